@@ -1,0 +1,27 @@
+"""Small public data sets for the examples, exported unchanged from R packages.
+
+| name | what | credit | R package |
+|---|---|---|---|
+| `uscrime` | crime rates in 47 US states, 1960 | Ehrlich (1973), Vandaele (1978) | MASS |
+| `pima` | diabetes in 532 women | US NIDDK; Smith et al. (1988) | MASS |
+| `galaxies` | 82 velocities, km/s | Postman, Huchra and Geller (1986); Roeder (1990) | MASS |
+| `fls_growth` | growth of 72 countries | Fernández, Ley and Steel (2001) | BMS |
+| `turtles` | survival of 244 hatchlings | Janzen, Tucker and Paukstis (2000) | bridgesampling |
+| `sleep` | extra sleep of 10 patients | Cushny and Peebles (1905); Student (1908) | datasets |
+
+`galaxies` has 26690 where the source has 26960. `fls_growth` follows Sala-i-Martin (1997), and
+its first column names the country. NIDDK is the National Institute of Diabetes and Digestive and
+Kidney Diseases.
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+
+def load_dataset(name: str) -> pd.DataFrame:
+    """One of the bundled tables: fls_growth, galaxies, pima, sleep, turtles or uscrime."""
+    files = {path.stem: path for path in Path(__file__).parent.glob("*.csv")}
+    if name not in files:
+        raise ValueError(f"There is no data set {name!r}. Choose from {sorted(files)}.")
+    return pd.read_csv(files[name])
