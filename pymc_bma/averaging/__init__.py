@@ -1,0 +1,1 @@
+"""From weights and fits to one DataTree."""

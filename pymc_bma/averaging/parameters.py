@@ -1,0 +1,199 @@
+"""Align the posterior variables of several models by name and label."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_bma.averaging.draws import one_draw, out_of_reach, with_variables
+from pymc_bma.averaging.labels import conform, explicit_labels, gather, layout_of
+from pymc_bma.averaging.matching import Matching
+from pymc_bma.averaging.slots import Slots
+from pymc_bma.evidence import Evidence
+
+
+class AlignmentError(ValueError):
+    """Nothing says which entries of a variable correspond between models."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """One variable across models.
+
+    Attributes
+    ----------
+    layout
+        The dimensions and labels of all the entries that any model has.
+    entries
+        For each model that has the variable, the flat position in `layout` of each of its own
+        flattened entries.
+    labelled
+        Whether the entries were matched by their own labels, as opposed to observed rows.
+    """
+
+    name: str
+    layout: xr.DataArray
+    entries: Mapping[str, np.ndarray]
+    labelled: bool = True
+
+    def presence(self, models: Sequence[str]) -> np.ndarray:
+        """(model, entry) flags: which model has which entry."""
+        present = np.zeros((len(models), self.layout.size), bool)
+        for row, model in zip(present, models):
+            row[self.entries.get(model, [])] = True
+        return present
+
+    def spread(self, model: str, draws: xr.Dataset, absent: float | None) -> np.ndarray:
+        """A model's draws as (draw, entry), with `absent` at the entries that it lacks."""
+        size = draws.sizes["chain"] * draws.sizes["draw"]
+        if model not in self.entries:
+            return np.full((size, self.layout.size), absent)
+        own, entries = draws[self.name].values.reshape(size, -1), self.entries[model]
+        if len(entries) == self.layout.size:
+            return own[:, np.argsort(entries)]
+        values = np.full((size, self.layout.size), absent, np.result_type(own, absent or 0))
+        values[:, entries] = own
+        return values
+
+
+def align(name: str, layouts: Mapping[str, xr.DataArray], matching: Matching) -> Alignment:
+    """Match a variable's entries by their labels, or by the observations that they belong to."""
+    first = next(iter(layouts.values()))
+    if len(layouts) == 1:
+        return Alignment(name, first, dict.fromkeys(layouts, np.arange(first.size)))
+    labelled = all(explicit_labels(a, d) is not None for a in layouts.values() for d in a.dims)
+    by_label = None
+    if labelled and all(layout.ndim == first.ndim for layout in layouts.values()):
+        by_label = _by_label(name, layouts)
+        if by_label.presence(list(layouts)).all():
+            return by_label
+    if all(matching.row_axes(model, layout) for model, layout in layouts.items()):
+        return _by_row(name, layouts, matching)
+    if by_label is None:
+        shapes = {model: dict(layout.sizes) for model, layout in layouts.items()}
+        raise AlignmentError(
+            f"The entries of {name!r} cannot be matched by label; its dimensions are {shapes}. "
+            "Give it the same number of `dims`, with unique `coords`, in every model, or say "
+            "what corresponds with `average_quantity`."
+        )
+    return by_label
+
+
+def _by_label(name: str, layouts: Mapping[str, xr.DataArray]) -> Alignment:
+    dims = next(iter(layouts.values())).dims
+    # The axes go by name where the models use the same names.
+    own = {m: dims if set(a.dims) == set(dims) else a.dims for m, a in layouts.items()}
+    unions = [
+        reduce(pd.Index.append, (a.get_index(own[m][axis]) for m, a in layouts.items())).unique()
+        for axis in range(len(dims))
+    ]
+    shape = tuple(len(union) for union in unions)
+    coords = {d: (d, union.to_numpy(), {"labelled": 1}) for d, union in zip(dims, unions)}
+    position = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    entries = {}
+    for model, layout in layouts.items():
+        at = [union.get_indexer(layout.get_index(d)) for union, d in zip(unions, own[model])]
+        axes = [own[model].index(dim) for dim in layout.dims]
+        entries[model] = position[np.ix_(*at)].transpose(axes).ravel()
+    return Alignment(name, xr.DataArray(position, coords, dims), entries)
+
+
+def _by_row(name: str, layouts: Mapping[str, xr.DataArray], matching: Matching) -> Alignment:
+    moved = {
+        model: matching.on_common_rows(model, a.copy(data=np.arange(a.size).reshape(a.shape)))
+        for model, a in layouts.items()
+    }
+    layout = next(iter(moved.values()))
+    entries = {}
+    for model, array in moved.items():
+        try:
+            order = conform(array.expand_dims(["chain", "draw"]), layout, f"{name!r} of {model!r}")
+        except ValueError as error:
+            raise AlignmentError(str(error)) from error
+        entries[model] = np.argsort(order.ravel())
+    return Alignment(name, layout, entries, labelled=False)
+
+
+def align_all(
+    evidences: Mapping[str, Evidence],
+    matching: Matching,
+    names: Sequence[str] | None,
+    *,
+    shared: bool = False,
+) -> dict[str, Alignment]:
+    """The named variables, or else all that are safe to merge unasked.
+
+    `shared` narrows the latter to those of which every model has every entry.
+    """
+    draws = {model: one_draw(evidence, model, names) for model, evidence in evidences.items()}
+    known = list(dict.fromkeys(str(name) for draw in draws.values() for name in draw))
+
+    def aligned(name: str) -> Alignment:
+        layouts = {model: layout_of(draw[name]) for model, draw in draws.items() if name in draw}
+        if not layouts:
+            raise ValueError(f"No model has a variable {name!r}. They have {known}.")
+        return align(name, layouts, matching)
+
+    if names is not None:
+        return {name: aligned(name) for name in names}
+    hidden = {name for evidence in evidences.values() for name in out_of_reach(evidence)}
+    found = {}
+    for name in known:
+        holders = [model for model, draw in draws.items() if name in draw]
+        scales = {evidences[model].response_scale for model in holders}
+        if name in hidden or len(scales) > 1 or (shared and len(holders) < len(draws)):
+            continue
+        try:
+            alignment = aligned(name)
+        except AlignmentError:
+            continue
+        if alignment.labelled and (not shared or alignment.presence(holders).all()):
+            found[name] = alignment
+    return found
+
+
+def check_absent(absent: Mapping[str, float] | None) -> dict[str, float]:
+    """An `absent` argument as a dict of finite numbers."""
+    if absent is not None and not isinstance(absent, Mapping | pd.Series):
+        raise TypeError(f"absent maps variables to values, as in {{'beta': 0}}, not {absent!r}.")
+    values = {} if absent is None else dict(absent)
+    for name, value in values.items():
+        if not isinstance(value, Real) or not np.isfinite(value):
+            raise ValueError(f"absent[{name!r}] must be one finite number, not {value!r}.")
+    return values
+
+
+def mix_posterior(
+    evidences: Mapping[str, Evidence],
+    matching: Matching,
+    slots: Slots,
+    var_names: Sequence[str] | None,
+    absent: Mapping[str, float],
+) -> xr.Dataset:
+    """The `posterior` group of an average."""
+    chosen = align_all(evidences, matching, var_names, shared=True) if var_names != [] else {}
+    if extra := [name for name in absent if name not in chosen]:
+        chosen |= align_all(evidences, matching, extra)
+    models = list(evidences)
+    for name, alignment in chosen.items():
+        complete = alignment.presence(models).all(axis=1)
+        if name not in absent and not complete.all():
+            lacking = [model for model, has in zip(models, complete) if not has]
+            raise ValueError(
+                f"The models {lacking} lack {name!r}, or some of its labels. Say what it is "
+                f"there, as in `absent={{{name!r}: 0}}`."
+            )
+    if not chosen:
+        # ArviZ needs a posterior, and the choice of model is the one parameter left.
+        return xr.Dataset({"model_index": slots.label(slots.part)})
+    pieces: dict[str, dict[str, np.ndarray]] = {name: {} for name in chosen}
+    for model, index in slots.kept.items():
+        held = [name for name, alignment in chosen.items() if model in alignment.entries]
+        draws = with_variables(evidences[model], model, evidences[model].take(index), held)
+        for name, alignment in chosen.items():
+            pieces[name][model] = alignment.spread(model, draws, absent.get(name))
+    return gather({name: slots.fill(pieces[name], chosen[name].layout) for name in chosen})

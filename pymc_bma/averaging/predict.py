@@ -1,0 +1,163 @@
+"""Averaged predictions at new inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_bma.averaging.average import draw_slots
+from pymc_bma.averaging.draws import source_of
+from pymc_bma.averaging.inputs import agree, by_name, merge_inputs
+from pymc_bma.averaging.labels import conform, gather, layout_of, own_dims
+from pymc_bma.averaging.matching import Matching
+from pymc_bma.averaging.responses import fitted_inputs
+from pymc_bma.averaging.slots import Slots, build_tree, describe_weights, stream
+from pymc_bma.evidence import Evidence
+from pymc_bma.weights.prior import check_names
+
+
+def predict_fits(
+    evidences: Mapping[str, Evidence],
+    weights: xr.DataArray,
+    matching: Matching,
+    data: Any,
+    coords: Mapping[str, Sequence[Any]],
+    var_names: Sequence[str] | None,
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    """Predict with each model at its share of the draws, and mix."""
+    if not isinstance(data, Mapping | pd.DataFrame):
+        raise TypeError(
+            f"data must map input names to values or be a DataFrame, not {type(data).__name__}."
+        )
+    if var_names == []:
+        raise ValueError("var_names is empty, so there is nothing to predict.")
+    sources = {model: source_of(fit, model, "predictions") for model, fit in evidences.items()}
+    wanted = {model: _own_names(matching, model, var_names) for model in sources}
+    needs = {model: source.inputs(wanted[model]) for model, source in sources.items()}
+    fitted = fitted_inputs(evidences, matching)
+    _check_inputs(data, needs, fitted, matching)
+
+    slots = draw_slots(evidences, weights, rng)
+    predictions, inputs = {}, {}
+    for model, index in slots.kept.items():
+        predictions[model], inputs[model] = sources[model].predict(
+            evidences[model].take(index),
+            _own_data(data, model),
+            _own_coords(matching, model, coords),
+            wanted[model],
+            stream(rng),
+        )
+    mixed = mix_predictions(predictions, matching, slots, var_names)
+    groups = {
+        "predictions": mixed,
+        "predictions_constant_data": _on_predicted_rows(inputs, matching, mixed),
+        "observed_data": matching.observed.copy(deep=True),
+        "constant_data": merge_inputs(fitted),
+    }
+    return build_tree(slots, groups, describe_weights(weights))
+
+
+def _own_names(matching: Matching, model: str, names: Sequence[str] | None) -> list[str] | None:
+    pairs = matching.pairings[model]
+    return None if names is None else [pairs[n].name if n in pairs else n for n in names]
+
+
+def _common_dims(matching: Matching, model: str) -> dict[Any, Any]:
+    pairs = matching.pairings[model].values()
+    return {dim: common for pair in pairs for dim, (common, _) in pair.axes.items()}
+
+
+def _own_coords(matching: Matching, model: str, coords: Mapping[str, Any]) -> dict[str, Any]:
+    """Labels for the new rows reach a model under its own name for their dimension."""
+    renamed = {common: dim for dim, common in _common_dims(matching, model).items()}
+    return {renamed.get(dim, dim): labels for dim, labels in coords.items()}
+
+
+def _own_data(data: Any, model: str) -> Any:
+    if isinstance(data, pd.DataFrame):
+        return data
+    return {
+        name: value[model] if isinstance(value, Mapping) else value
+        for name, value in data.items()
+        if not isinstance(value, Mapping) or model in value
+    }
+
+
+def _check_inputs(
+    data: Any,
+    needs: Mapping[str, frozenset[str]],
+    fitted: Mapping[str, Mapping[str, xr.DataArray]],
+    matching: Matching,
+) -> None:
+    known = set(fitted).union(*needs.values())
+    responses = {pair.name for pairs in matching.pairings.values() for pair in pairs.values()}
+    if not isinstance(data, pd.DataFrame) and (unknown := set(data) - known - responses):
+        raise ValueError(
+            f"No model has the inputs {sorted(unknown, key=str)}. They have {sorted(known)}."
+        )
+    for name in data:
+        if isinstance(data[name], Mapping):
+            check_names(list(data[name]), list(needs), f"The input {name!r}")
+            continue
+        users = {m: array for m, array in fitted.get(name, {}).items() if name in needs[m]}
+        if users and not agree(users.values()):
+            raise ValueError(
+                f"The input {name!r} means different things in the models {list(users)}: they "
+                f"were fitted to different values of it. Give each its own, as in "
+                f"`{{{name!r}: {{{next(iter(users))!r}: ...}}}}`, or name the inputs apart."
+            )
+
+
+def mix_predictions(
+    pieces: Mapping[str, xr.Dataset],
+    matching: Matching,
+    slots: Slots,
+    var_names: Sequence[str] | None,
+) -> xr.Dataset:
+    """Each model's predictions, under the common names, as one group."""
+    mixed = {}
+    for name in var_names or [str(name) for name in matching.observed]:
+        own = {model: (_own_names(matching, model, [name]) or [name])[0] for model in pieces}
+        if lacking := [model for model in pieces if own[model] not in pieces[model]]:
+            if var_names is None:
+                continue
+            raise ValueError(f"The models {lacking} cannot predict {name!r}.")
+        arrays = {m: _with_common_dims(matching, m, pieces[m][own[m]]) for m in pieces}
+        layout = layout_of(max(arrays.values(), key=lambda array: bool(own_dims(array))))
+        for model, array in arrays.items():
+            # A model without predictors has one expected value, which holds at every row.
+            if layout.ndim and not own_dims(array) and name not in matching.observed:
+                arrays[model] = array.expand_dims(dict(layout.sizes))
+        values = {m: conform(a, layout, f"{name!r} of model {m!r}") for m, a in arrays.items()}
+        mixed[name] = slots.fill(values, layout)
+    if not mixed:
+        raise ValueError("No observed variable can be simulated by all models. Pass var_names.")
+    return gather(mixed)
+
+
+def _with_common_dims(matching: Matching, model: str, array: xr.DataArray) -> xr.DataArray:
+    dims = _common_dims(matching, model)
+    return array.rename({dim: dims[dim] for dim in array.dims if dims.get(dim, dim) != dim})
+
+
+def _on_predicted_rows(
+    inputs: Mapping[str, xr.Dataset], matching: Matching, predictions: xr.Dataset
+) -> xr.Dataset:
+    """The new inputs. An unnamed leading dimension as long as the predictions' takes its name."""
+    rows = [dim for array in predictions.values() for dim in own_dims(array)[:1]]
+
+    def placed(model: str, array: xr.DataArray) -> xr.DataArray:
+        array = _with_common_dims(matching, model, array)
+        for dim in rows:
+            unnamed = array.dims[:1] == (f"{array.name}_dim_0",) and dim not in array.dims
+            if unnamed and len(array) == predictions.sizes[dim]:
+                array = array.rename({array.dims[0]: dim})
+                return array.assign_coords({dim: predictions[dim].variable})
+        return array
+
+    return merge_inputs(
+        by_name({m: [placed(m, array) for array in group.values()] for m, group in inputs.items()})
+    )

@@ -1,0 +1,117 @@
+"""Share the draws of an average among its parts."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from pymc_bma.evidence import SAMPLE_DIMS
+
+type Seed = int | np.random.Generator | None
+
+
+def allocate(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """The part that fills each of `size` slots, shuffled.
+
+    Systematic resampling: each part's count is within one of `size` times its weight, and
+    equals it on average.
+    """
+    edges = np.cumsum(weights)
+    counts = np.diff(np.floor(edges / edges[-1] * size + rng.random()).clip(max=size), prepend=0)
+    return rng.permutation(np.repeat(np.arange(len(weights)), counts.astype(int)))
+
+
+def stream(rng: np.random.Generator) -> np.random.Generator:
+    """A generator for one part, which stays independent of the others' even if it is copied."""
+    return np.random.default_rng(rng.integers(2**63))
+
+
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """Which draw of which part stands at each (chain, draw) of an average.
+
+    Attributes
+    ----------
+    names
+        The parts, usually models.
+    part
+        (chain, draw) positions in `names`.
+    draw
+        (chain, draw) positions among that part's own draws, its chains laid end to end.
+    """
+
+    names: Sequence[str]
+    part: np.ndarray
+    draw: np.ndarray
+
+    @classmethod
+    def by_weight(
+        cls, weights: np.ndarray, shapes: Mapping[str, tuple[int, int]], rng: np.random.Generator
+    ) -> "Slots":
+        """As many slots as the largest part has draws; `shapes` gives each one's (chain, draw)."""
+        shape = max(shapes.values(), key=lambda shape: shape[0] * shape[1])
+        part = allocate(weights, shape[0] * shape[1], rng)
+        draw = np.empty_like(part)
+        available = [chains * draws for chains, draws in shapes.values()]
+        for k, count in zip(*np.unique(part, return_counts=True)):
+            # No draw repeats until all of the part's draws are used.
+            draw[part == k] = np.resize(rng.permutation(available[k]), count)
+        return cls(tuple(shapes), part.reshape(shape), draw.reshape(shape))
+
+    @classmethod
+    def of_average(cls, average: xr.DataTree, names: Sequence[str]) -> "Slots":
+        """The slots that a finished average used."""
+        stats = average["sample_stats"]
+        part = np.vectorize(list(names).index)(stats["source_model"].values)
+        return cls(names, part, stats["source_draw"].values)
+
+    @cached_property
+    def positions(self) -> dict[str, np.ndarray]:
+        """The flat slots of each part that has any."""
+        return {self.names[k]: np.flatnonzero(self.part == k) for k in np.unique(self.part)}
+
+    @cached_property
+    def kept(self) -> dict[str, np.ndarray]:
+        """The draws to take from each part that has slots."""
+        return {name: self.draw.ravel()[slots] for name, slots in self.positions.items()}
+
+    def fill(self, pieces: Mapping[str, np.ndarray], layout: xr.DataArray) -> xr.DataArray:
+        """Interleave each part's (kept draw, ...) values; `layout` labels the other axes."""
+        dtype = np.result_type(*{piece.dtype for piece in pieces.values()})
+        values = np.empty((self.part.size, *layout.shape), dtype)
+        for name, slots in self.positions.items():
+            values[slots] = pieces[name].reshape(len(slots), *layout.shape)
+        samples = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, self.part.shape)}
+        return xr.DataArray(
+            values.reshape(*self.part.shape, *layout.shape),
+            coords={**samples, **layout.coords},
+            dims=(*SAMPLE_DIMS, *layout.dims),
+        )
+
+    def label(self, values: np.ndarray) -> xr.DataArray:
+        """A (chain, draw) array with its coordinates."""
+        return xr.DataArray(values, [(d, np.arange(n)) for d, n in zip(SAMPLE_DIMS, values.shape)])
+
+
+def describe_weights(weights: xr.DataArray) -> dict[str, str]:
+    """The attributes by which an average says how it was weighted."""
+    by_name = dict(zip(weights["model"].values.tolist(), weights.values.tolist()))
+    return {"weight_kind": weights.attrs["weight_kind"], "weights": json.dumps(by_name)}
+
+
+def build_tree(
+    slots: Slots, groups: Mapping[str, xr.Dataset], attrs: Mapping[str, str]
+) -> xr.DataTree:
+    """The groups that hold anything, and `sample_stats` to say where each draw came from."""
+    stats = xr.Dataset(
+        {
+            "source_model": slots.label(np.array(slots.names)[slots.part]),
+            "source_draw": slots.label(slots.draw),
+        }
+    )
+    filled = {name: group for name, group in groups.items() if group.data_vars}
+    root = xr.Dataset(attrs={"inference_library": "pymc_bma", **attrs})
+    return xr.DataTree.from_dict({"/": root, **filled, "sample_stats": stats})

@@ -1,0 +1,56 @@
+"""A result's table for terminals and notebooks."""
+
+from collections.abc import Sequence
+from html import escape
+
+import pandas as pd
+
+MAX_ROWS = 20
+
+
+def with_error(value: float, error: float, digits: int = 3) -> str:
+    """An estimate and its Monte Carlo error."""
+    return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def share(value: float) -> str:
+    """A probability or weight; a small one is not rounded to zero."""
+    return f"{value:.1e}" if 0 < value < 0.0005 else f"{value:.3f}"
+
+
+def model_table(summary: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A result's `summary` as text, heaviest model first, and notes on what is left out."""
+    weight = "probability" if "probability" in summary else "weight"
+    rows = summary.sort_values(weight, ascending=False, kind="stable")
+    rows, rest = rows.iloc[:MAX_ROWS], rows.iloc[MAX_ROWS:]
+    columns = {
+        "log evidence": list(map(with_error, rows["log_evidence"], rows["log_evidence_mcse"])),
+        "log Bayes factor": [f"{value:.3f}" for value in rows["log_bayes_factor"]],
+    }
+    if weight == "probability":
+        columns["prior"] = list(map(share, rows["prior"]))
+        columns[weight] = [
+            f"{share(value)} ± {share(error) if value < 0.0005 else f'{error:.3f}'}"
+            for value, error in zip(rows[weight], rows["probability_mcse"])
+        ]
+    else:
+        columns[weight] = list(map(share, rows[weight]))
+    notes = [f"{len(rest)} more models share {share(rest[weight].sum())}."] if len(rest) else []
+    return pd.DataFrame(columns, index=list(rows.index)), notes
+
+
+def as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
+    """For a terminal. Control characters in names are shown, not obeyed."""
+    shown = table.rename(index=lambda name: name if name.isprintable() else repr(name))
+    with pd.option_context("display.unicode.east_asian_width", True):
+        body = shown.to_string(col_space={name: len(name) + 2 for name in table})
+    return "\n".join([title, body, *notes])
+
+
+def as_html(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
+    """For a notebook. Names stay text, for the browser and for MathJax."""
+    footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><strong>{escape(title)}</strong></p>{table.to_html(border=0)}{footer}</div>"
+    )

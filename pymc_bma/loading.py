@@ -1,0 +1,54 @@
+"""Read a saved result of any kind."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pymc_bma.evidence import Evidence
+from pymc_bma.result import Lookup, ModelAverage
+from pymc_bma.storage import Archive, FilePath, read_archive
+from pymc_bma.weights.prior import check_names
+
+
+def attach_models(evidences: Mapping[str, Evidence], models: Any) -> dict[str, Evidence]:
+    """The fits with their models, each checked against what was stored."""
+    from pymc_bma.adapters import attach  # A file can be read without importing PyMC.
+
+    names = list(evidences)
+    if not isinstance(models, Mapping):
+        if not isinstance(models, list | tuple) or len(models) != len(names):
+            raise ValueError(f"models must map the names {names} to models, or list them in order.")
+        models = dict(zip(names, models))
+    check_names(list(models), names, "models")
+    if missing := [name for name in names if name not in models]:
+        raise ValueError(f"models lacks {missing}, which the file holds.")
+    return {name: attach(evidence, models[name], name) for name, evidence in evidences.items()}
+
+
+def _read_model_average(archive: Archive, models: Any) -> ModelAverage:
+    result = ModelAverage.from_archive(archive)
+    if models is None:
+        return result
+    return replace(result, evidences=Lookup(attach_models(result.evidences, models)))
+
+
+READERS: dict[str, Callable[[Archive, Any], Any]] = {"ModelAverage": _read_model_average}
+
+
+def load(path: FilePath, models: Any = None) -> Any:
+    """Read a result that `save` wrote.
+
+    Parameters
+    ----------
+    path
+        The netCDF file. It holds no code, and nothing in it is executed.
+    models
+        The models, by name or in order. They are checked against the file, and are needed only
+        for new draws of predictions or deterministics.
+    """
+    archive = read_archive(path)
+    if archive.kind not in READERS:
+        raise ValueError(
+            f"{path} holds a {archive.kind!r}, which this version cannot read. Upgrade pymc_bma."
+        )
+    return READERS[archive.kind](archive, models)

@@ -1,0 +1,41 @@
+"""Refuse probabilities that an unreliable evidence could change."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from pymc_bma.errors import EvidenceError
+from pymc_bma.evidence import Evidence
+
+LARGEST_CHANGE = 0.001
+
+
+def check_reliable(evidences: Mapping[str, Evidence], log_prior: np.ndarray) -> None:
+    """Raise if the unreliable evidences could move a probability by more than 0.001.
+
+    Each could be anything from zero to its ceiling, so no probability can move by more than
+    the share that they take together at their ceilings.
+    """
+    candidates = {name: prior for name, prior in zip(evidences, log_prior) if prior > -np.inf}
+    doubtful = [name for name in candidates if not evidences[name].reliable]
+    if not doubtful or len(candidates) == 1:
+        return
+    at_most = [
+        candidates[name] + np.maximum(evidences[name].ceiling, evidences[name].log_evidence)
+        for name in doubtful
+    ]
+    trusted = [
+        prior + evidences[name].log_evidence
+        for name, prior in candidates.items()
+        if name not in doubtful
+    ]
+    if expit(logsumexp(at_most) - logsumexp(trusted)) <= LARGEST_CHANGE:
+        return
+    causes = " ".join(f"{name!r}: {'; '.join(evidences[name].problems)}." for name in doubtful)
+    raise EvidenceError(
+        f"An unreliable evidence could change the model probabilities by more than "
+        f"{LARGEST_CHANGE}. {causes} Reparameterise or simplify such a model, or leave it out. "
+        "The finished fits are in this error's `fits`.",
+        evidences,
+    )
