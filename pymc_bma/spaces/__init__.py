@@ -1,0 +1,1 @@
+"""Sets of models too large to list by hand."""

@@ -1,0 +1,101 @@
+"""Bayes factors of Gaussian regressions under Zellner's g-prior and mixtures of it.
+
+Against the model with only an intercept, k columns that leave a fraction r of the variance of
+n rows unexplained have the Bayes factor (1 + g)^((n - 1 - k) / 2) (1 + g r)^(-(n - 1) / 2)
+(Liang, Paulo, Molina, Clyde and Berger 2008).
+"""
+
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy.interpolate import CubicSpline
+
+MIXTURES = ("hyper-g", "zellner-siow")
+KNOT_SPACING = 0.02
+LEAST_RESIDUAL = 1e-24
+
+
+class Scorer(NamedTuple):
+    """What `log_bayes_factor` needs: a fixed `g`, or else `spline` (columns, knot, 4)."""
+
+    rows: int
+    g: float
+    spline: np.ndarray
+
+
+def resolve_g(g: float | str | None, rows: int, columns: int) -> float | str:
+    """A user's `g` as a number or the name of a mixture."""
+    if g is None or g == "unit-information":
+        return float(rows)
+    if g == "benchmark":
+        return float(max(rows, columns**2))
+    if isinstance(g, str) and g in MIXTURES:
+        return g
+    if isinstance(g, Real) and not isinstance(g, bool) and 0 < float(g) < np.inf:
+        return float(g)
+    raise ValueError(
+        "g must be a positive number, 'unit-information', 'benchmark', 'hyper-g' or "
+        f"'zellner-siow', not {g!r}."
+    )
+
+
+def quadrature(
+    g: float | str, rows: int, widest: int, least_residual: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The prior of g as nodes and log weights: the trapezoid rule in log g."""
+    if not isinstance(g, str):
+        return np.array([g]), np.zeros(1)
+    step = min(0.3, 1 / np.sqrt(widest + 1))  # The posterior of log g narrows with the columns.
+    start = -22.0 if g == "hyper-g" else np.log(rows) - 6 - np.log(widest + 1) - np.log(rows) / 2
+    nodes = np.exp(np.arange(min(start, -3.0), np.log(rows / least_residual) + 22, step))
+    if g == "hyper-g":  # With a = 3.
+        log_density = np.log(0.5) - 1.5 * np.log1p(nodes)
+    else:  # Inverse gamma (1/2, n/2).
+        log_density = 0.5 * np.log(rows / (2 * np.pi)) - 1.5 * np.log(nodes) - rows / (2 * nodes)
+    return nodes, log_density + np.log(step * nodes)
+
+
+def make_scorer(g: float | str, rows: int, widest: int, least_residual: float) -> Scorer:
+    """Tabulate a mixture's integral once, so that a model costs no more than under a fixed g."""
+    if not isinstance(g, str):
+        return Scorer(rows, g, np.empty((0, 0, 4)))
+    nodes, log_weights = quadrature(g, rows, widest, least_residual)
+    knots = np.arange(0, np.log1p(rows / least_residual) + 4 * KNOT_SPACING, KNOT_SPACING)
+    explained = np.expm1(knots)[:, None] / rows  # R^2 / (1 - R^2)
+    shared = log_weights - (rows - 1) / 2 * np.log1p(explained / (1 + nodes))
+    values = _integrate(shared, np.log1p(nodes) / 2, widest)
+    spline = CubicSpline(knots, values, axis=1).c.transpose(2, 1, 0)
+    return Scorer(rows, 0.0, np.ascontiguousarray(spline))
+
+
+@njit(cache=True, nogil=True)
+def _integrate(shared: np.ndarray, penalty: np.ndarray, widest: int) -> np.ndarray:
+    values = np.empty((widest + 1, len(shared)))
+    for columns in range(widest + 1):
+        for knot in range(len(shared)):
+            terms = shared[knot] - columns * penalty
+            top, total = terms.max(), 0.0
+            for term in terms:
+                if term > top - 35:
+                    total += np.exp(term - top)
+            values[columns, knot] = top + np.log(total)
+    return values
+
+
+@njit(cache=True, nogil=True, inline="always", error_model="numpy")
+def log_bayes_factor(scorer: Scorer, columns: int, residual: float) -> float:
+    """Against the intercept alone, for a model that leaves `residual` = 1 - R^2."""
+    rows, g, spline = scorer
+    residual = min(max(residual, LEAST_RESIDUAL), 1.0)
+    if columns == 0:
+        return 0.0
+    if g > 0:
+        return (rows - 1 - columns) / 2 * np.log(1 + g) - (rows - 1) / 2 * np.log(1 + g * residual)
+    place = np.log1p(rows * (1 - residual) / residual)
+    knot = min(int(place / KNOT_SPACING), spline.shape[1] - 1)
+    value = 0.0
+    for power in range(4):
+        value = value * (place - knot * KNOT_SPACING) + spline[columns, knot, power]
+    return value - (rows - 1) / 2 * np.log(residual)

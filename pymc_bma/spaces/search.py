@@ -1,0 +1,178 @@
+"""Sequential Monte Carlo over inclusion vectors.
+
+Independent runs temper from the model prior to the posterior, keeping every state of their
+chains as a particle (Dau and Chopin 2022). The chains then go on for as long as the tolerance
+needs. All errors come from the spread between runs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.spaces.census import Census, in_threads, probabilities
+from pymc_bma.spaces.space import Space
+
+RUNS = 32
+CHAINS = 12
+STAGE_SCANS = 6
+KEPT_PER_CHAIN = 48
+MAX_THIN = 256
+
+type Chains = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Walker:
+    """How to score models and move between them.
+
+    `move(origins, beta, kept, thin, rng)` is as `gibbs.run_chains`, and its scores may differ
+    from `log_evidence` by a constant, `baseline`.
+    """
+
+    log_evidence: Callable[[np.ndarray], np.ndarray]
+    move: Callable[[np.ndarray, float, int, int, np.random.Generator], Chains]
+    baseline: float = 0.0
+
+
+class Run(NamedTuple):
+    """One run: its latest states, and its own estimate of the space's evidence."""
+
+    origins: np.ndarray
+    log_total: float
+    rng: np.random.Generator
+
+
+def search_space(
+    space: Space, walker: Walker, tolerance: float, rng: np.random.Generator, cores: int
+) -> Census:
+    """Estimate every inclusion probability to a standard error of `tolerance`."""
+    runs = list(in_threads(partial(_temper, space, walker), rng.spawn(RUNS), cores))
+
+    def extend(thin: int, run: Run) -> Chains:
+        chains = walker.move(run.origins, 1.0, KEPT_PER_CHAIN, thin, run.rng)
+        run.origins[:] = chains[0][KEPT_PER_CHAIN - 1 :: KEPT_PER_CHAIN]
+        return chains
+
+    # The first round only sizes the next, so a chance dip in its error cannot end the search.
+    thin, pilot = 1, True
+    while True:
+        states, scores, totals = zip(*in_threads(partial(extend, thin), runs, cores))
+        inclusion, exclusion, sizes = probabilities(space, np.array(totals))
+        # A state too rare to have been visited can still shift the answer by about one visit.
+        unseen = ~space.forced / (RUNS * CHAINS * KEPT_PER_CHAIN * thin)
+        mcse = np.hypot(_standard_error(inclusion), unseen)
+        if not pilot and (mcse.max() <= tolerance or thin == MAX_THIN):
+            break
+        wanted = np.ceil(1.3 * thin * (mcse.max() / tolerance) ** 2)
+        thin, pilot = int(min(wanted, MAX_THIN)), False
+
+    visited = np.concatenate(states)
+    first, visits = distinct(visited)
+    members, evidence = visited[first], np.concatenate(scores)[first] + walker.baseline
+    joint = evidence + space.log_prior(members)
+    log_total, log_total_mcse = _log_total(joint, visits.reshape(RUNS, -1), runs)
+    order = np.argsort(-joint, kind="stable")
+    problem = (
+        f"the inclusion probability of {space.terms[mcse.argmax()]!r} has an error of "
+        f"{mcse.max():.2g} at the search's limit, above the tolerance of {tolerance:g}"
+    )
+    return Census(
+        method="search",
+        members=members[order],
+        log_evidence=evidence[order],
+        log_evidence_mcse=np.zeros(len(order)),
+        share=np.bincount(visits)[order] / len(visits),
+        log_total=log_total,
+        log_total_mcse=log_total_mcse,
+        inclusion=inclusion.mean(axis=0),
+        exclusion=exclusion.mean(axis=0),
+        inclusion_mcse=mcse,
+        sizes=sizes.mean(axis=0),
+        # A model this probable is expected ten times among the states, so it is all but surely one.
+        complete_above=10 / len(visits),
+        problems=(problem,) if mcse.max() > tolerance else (),
+    )
+
+
+def distinct(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct model of (model, term) first occurs, and which one each row is."""
+    packed = np.ascontiguousarray(np.packbits(members, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Indices in proportion to weights, each within one of its expected number."""
+    edges = np.cumsum(weights)
+    return np.searchsorted(edges, (rng.random() + np.arange(count)) / count * edges[-1])
+
+
+def _temper(space: Space, walker: Walker, rng: np.random.Generator) -> Run:
+    states = _prior_draws(space, CHAINS * STAGE_SCANS, rng)
+    scores = walker.log_evidence(states)
+    states[np.isinf(scores)] = space.forced
+    if space.needs.any() or np.ptp(space.log_odds) > 0 or np.isinf(scores).any():
+        states = walker.move(states, 0.0, 1, 10, rng)[0]  # The draws were only approximate.
+        scores = walker.log_evidence(states)
+    scores = scores - walker.baseline
+    beta, log_total = 0.0, walker.baseline
+    while beta < 1:
+        step = _step(scores, 1 - beta)
+        beta = 1.0 if step == 1 - beta else beta + step
+        weights = np.exp(step * (scores - scores.max()))
+        log_total += step * scores.max() + np.log(weights.mean())
+        origins = states[systematic(weights, CHAINS, rng)]
+        states, scores, _ = walker.move(origins, beta, STAGE_SCANS, 1, rng)
+    return Run(states[STAGE_SCANS - 1 :: STAGE_SCANS].copy(), log_total, rng)
+
+
+def _prior_draws(space: Space, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Sizes from the prior, filled at random: exact if terms are exchangeable."""
+    sizes = rng.choice(space.cap + 1, count, p=space.prior_sizes)
+    keys = np.where(space.forced, np.inf, rng.logistic(-space.log_odds, size=(count, len(space.terms))))
+    for term in np.flatnonzero(space.needs.any(axis=1)):
+        for parent in np.flatnonzero(space.needs[term] & ~space.forced):
+            keys[:, term] = np.maximum(keys[:, term], keys[:, parent])
+    ranks = np.argsort(np.argsort(keys, axis=1, kind="stable"), axis=1)
+    return (ranks < sizes[:, None]) | space.forced
+
+
+def _step(scores: np.ndarray, room: float) -> float:
+    """The longest step in temperature, on a log grid, that keeps half the effective sample."""
+    steps = room * 0.75 ** np.arange(80)
+    weights = np.exp(steps[:, None] * (scores - scores.max()))
+    enough = weights.sum(axis=1) ** 2 >= 0.5 * len(scores) * (weights**2).sum(axis=1)
+    return float(steps[enough.argmax()])
+
+
+def _standard_error(values: np.ndarray) -> np.ndarray:
+    return values.std(axis=0, ddof=1) / np.sqrt(len(values))
+
+
+def _log_total(joint: np.ndarray, visits: np.ndarray, runs: list[Run]) -> tuple[float, float]:
+    """The evidence of the space and its error, from the sharper of two estimates.
+
+    The models that one half of the runs visited have a known unnormalised mass, and the other
+    half shows what fraction of the whole that is (George and McCulloch 1997). Where models are
+    hardly ever revisited, the product of the tempering weights serves instead.
+    """
+    tempered = np.array([run.log_total for run in runs])
+    ratios = np.exp(tempered - tempered.max())
+    estimate = tempered.max() + np.log(ratios.mean())
+    error = _standard_error(ratios) / ratios.mean()
+
+    mass = np.exp(joint - joint.max())
+    halves = np.split(visits, 2)
+    seen = [np.bincount(half.ravel(), minlength=len(joint)) > 0 for half in halves]
+    recaptured = np.concatenate([seen[1][halves[0]], seen[0][halves[1]]])
+    if recaptured.sum() >= 200:
+        known = np.repeat([mass[seen[1]].sum(), mass[seen[0]].sum()], RUNS // 2)
+        inverse = recaptured.mean(axis=1) / known
+        # The halves share their matches, which at worst doubles the variance.
+        spread = np.hypot(np.sqrt(2) * _standard_error(inverse) / inverse.mean(), 1 / visits.size)
+        if spread < error:
+            estimate, error = joint.max() - np.log(inverse.mean()), spread
+    return float(max(estimate, joint.max() + np.log(mass.sum()))), float(error)
