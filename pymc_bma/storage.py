@@ -96,7 +96,7 @@ def pack_evidences(evidences: Mapping[str, Evidence]) -> xr.DataTree:
             "response_scale": evidence.response_scale,
         }
         free = group_of(evidence, "posterior")
-        derived = out_of_reach(evidence) or [v for v in one_draw(evidence, name) if v not in free]
+        derived = [*out_of_reach(evidence), *(v for v in one_draw(evidence, name) if v not in free)]
         child = evidence.stored.copy()
         child.attrs |= {"evidence_fields": json.dumps(fields), DETERMINISTICS: json.dumps(derived)}
         children[f"fit_{position}"] = child

@@ -96,5 +96,5 @@ def lazy_posterior(evidence: Evidence, model: str) -> xr.Dataset:
             shape = (*sample_shape(evidence), *layout_of(first[name]).shape)
             values = _Deferred(partial(compute, name), shape, first[name].dtype)
             deferred[name] = xr.Variable(first[name].dims, indexing.LazilyIndexedArray(values))
-    labels = first.drop_vars(SAMPLE_DIMS).coords
+    labels = first.drop_dims(SAMPLE_DIMS).coords
     return free.copy(deep=True).assign(deferred).assign_coords(labels)

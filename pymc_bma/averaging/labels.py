@@ -54,7 +54,7 @@ def gather(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:
 
 
 def conform(array: xr.DataArray, layout: xr.DataArray, what: str) -> np.ndarray:
-    """The values of one chain of draws as (draw, *layout.shape), with no broadcasting.
+    """The values, with chains laid end to end, as (draw, *layout.shape), with no broadcasting.
 
     Dimensions are matched by name and entries by explicit label where both arrays have them,
     and otherwise by position.
@@ -65,7 +65,7 @@ def conform(array: xr.DataArray, layout: xr.DataArray, what: str) -> np.ndarray:
         raise ValueError(
             f"{what} has shape {array.shape[2:]}, but {layout.shape} in another model."
         )
-    values = array.values[0]
+    values = array.values.reshape(-1, *array.shape[2:])
     if array.shape[2:] == layout.shape:
         for axis, (dim, target_dim) in enumerate(zip(own_dims(array), layout.dims), start=1):
             labels, target = explicit_labels(array, dim), explicit_labels(layout, target_dim)

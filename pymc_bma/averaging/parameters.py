@@ -162,7 +162,7 @@ def check_absent(absent: Mapping[str, float] | None) -> dict[str, float]:
         raise TypeError(f"absent maps variables to values, as in {{'beta': 0}}, not {absent!r}.")
     values = {} if absent is None else dict(absent)
     for name, value in values.items():
-        if not isinstance(value, Real) or not np.isfinite(value):
+        if not isinstance(value, Real) or not np.isfinite(float(value)):
             raise ValueError(f"absent[{name!r}] must be one finite number, not {value!r}.")
     return values
 

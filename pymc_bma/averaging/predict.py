@@ -45,12 +45,12 @@ def predict_fits(
     for model, index in slots.kept.items():
         predictions[model], inputs[model] = sources[model].predict(
             evidences[model].take(index),
-            _own_data(data, model),
+            _own_data(data, model, needs[model]),
             _own_coords(matching, model, coords),
             wanted[model],
             stream(rng),
         )
-    mixed = mix_predictions(predictions, matching, slots, var_names)
+    mixed = mix_predictions(predictions, matching, slots, var_names, new_rows=len(data) > 0)
     groups = {
         "predictions": mixed,
         "predictions_constant_data": _on_predicted_rows(inputs, matching, mixed),
@@ -76,14 +76,19 @@ def _own_coords(matching: Matching, model: str, coords: Mapping[str, Any]) -> di
     return {renamed.get(dim, dim): labels for dim, labels in coords.items()}
 
 
-def _own_data(data: Any, model: str) -> Any:
+def _own_data(data: Any, model: str, needs: frozenset[str]) -> Any:
     if isinstance(data, pd.DataFrame):
         return data
-    return {
-        name: value[model] if isinstance(value, Mapping) else value
-        for name, value in data.items()
-        if not isinstance(value, Mapping) or model in value
-    }
+    own = {}
+    for name, value in data.items():
+        if not isinstance(value, Mapping):
+            own[name] = value
+        elif model in value:
+            own[name] = value[model]
+        elif value and not needs:
+            # A model without inputs still has to learn how many rows there are.
+            own[name] = next(iter(value.values()))
+    return own
 
 
 def _check_inputs(
@@ -116,8 +121,13 @@ def mix_predictions(
     matching: Matching,
     slots: Slots,
     var_names: Sequence[str] | None,
+    *,
+    new_rows: bool = True,
 ) -> xr.Dataset:
-    """Each model's predictions, under the common names, as one group."""
+    """Each model's predictions, under the common names, as one group.
+
+    `new_rows` go by position, whatever labels a model has kept from its fit.
+    """
     mixed = {}
     for name in var_names or [str(name) for name in matching.observed]:
         own = {model: (_own_names(matching, model, [name]) or [name])[0] for model in pieces}
@@ -128,6 +138,8 @@ def mix_predictions(
         arrays = {m: _with_common_dims(matching, m, pieces[m][own[m]]) for m in pieces}
         layout = layout_of(max(arrays.values(), key=lambda array: bool(own_dims(array))))
         for model, array in arrays.items():
+            if new_rows:
+                arrays[model] = array.drop_vars(list(matching.observed.dims), errors="ignore")
             # A model without predictors has one expected value, which holds at every row.
             if layout.ndim and not own_dims(array) and name not in matching.observed:
                 arrays[model] = array.expand_dims(dict(layout.sizes))

@@ -64,7 +64,7 @@ class Slots:
     @classmethod
     def of_average(cls, average: xr.DataTree, names: Sequence[str]) -> "Slots":
         """The slots that a finished average used."""
-        stats = average["sample_stats"]
+        stats = average["sample_stats"].to_dataset()
         part = np.vectorize(list(names).index)(stats["source_model"].values)
         return cls(names, part, stats["source_draw"].values)
 

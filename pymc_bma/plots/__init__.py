@@ -1,0 +1,19 @@
+"""Plots on arviz-plots. Each returns a `PlotCollection`.
+
+All take `backend`; `visuals`, which maps a visual's name to keywords for the backend or to
+False; and `figure_kwargs`. Every plot has the visuals `labels`, `ticklabels` and `legend`.
+"""
+
+from pymc_bma.plots.coefficient import plot_coefficient
+from pymc_bma.plots.models import plot_bayes_factors, plot_probabilities, plot_sensitivity
+from pymc_bma.plots.predictions import plot_predictions
+from pymc_bma.plots.tempering import plot_tempering
+
+__all__ = [
+    "plot_bayes_factors",
+    "plot_coefficient",
+    "plot_predictions",
+    "plot_probabilities",
+    "plot_sensitivity",
+    "plot_tempering",
+]

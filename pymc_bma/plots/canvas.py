@@ -1,0 +1,98 @@
+"""Draw through an arviz-plots backend, with its `visuals` convention."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_base import rcParams
+from arviz_plots import PlotCollection
+
+type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
+
+
+class Canvas:
+    """A grid of panels. Each mark belongs to a named visual that users restyle or turn off."""
+
+    def __init__(
+        self,
+        keys: Iterable[str],
+        visuals: Visuals,
+        backend: str | None,
+        figure_kwargs: Mapping[str, Any] | None,
+        *,
+        size: tuple[float, float],
+        panels: int = 1,
+        columns: int = 1,
+        **layout: Any,
+    ) -> None:
+        self.visuals = dict(visuals or {})
+        valid = sorted({*keys, "labels", "ticklabels", "legend"})
+        if unknown := sorted(set(self.visuals).difference(valid)):
+            raise ValueError(f"Unknown visuals {unknown}. This plot has {valid}.")
+        self.name = backend or rcParams["plot.backend"]
+        self.backend = import_module(f"arviz_plots.backend.{self.name}")
+        if self.name == "matplotlib":
+            layout["layout"] = "constrained"
+        figure, targets = self.backend.create_plotting_grid(
+            panels,
+            rows=-(-panels // columns),
+            cols=columns,
+            squeeze=False,
+            **{"figsize": size, **layout, **(figure_kwargs or {})},
+        )
+        self.targets = np.ravel(targets)[:panels]
+        plot = ("panel", self.targets) if panels > 1 else self.targets.reshape(())
+        viz = xr.Dataset({"figure": np.array(figure, dtype=object), "plot": plot})
+        self.collection = PlotCollection(xr.Dataset(), xr.DataTree(viz), backend=self.name)
+
+    def colors(self, count: int) -> Sequence[Any]:
+        """The first colours of the current style."""
+        return self.backend.get_default_aes("color", count, {})
+
+    def literal(self, text: Any) -> str:
+        """Users' text, so that the backend reads no mathematics or markup into it."""
+        if self.name == "plotly":
+            return escape(str(text)).replace("$", "&#36;")
+        return str(text).replace("$", r"\$") if self.name == "matplotlib" else str(text)
+
+    def style(self, visual: str, defaults: Mapping[str, Any]) -> dict[str, Any] | None:
+        """A visual's keywords, or None if it is turned off."""
+        given = self.visuals.get(visual, True)
+        if isinstance(given, Mapping):
+            return {**defaults, **given}
+        return dict(defaults) if given else None
+
+    def draw(self, visual: str, mark: str, *data: Any, panel: int = 0, **defaults: Any) -> None:
+        """Call the backend's function `mark` on one panel."""
+        if (style := self.style(visual, defaults)) is not None:
+            getattr(self.backend, mark)(*data, self.targets[panel], **style)
+
+    def label(self, panel: int = 0, **texts: str) -> None:
+        """Set a panel's `title`, `xlabel` or `ylabel`."""
+        for mark, text in texts.items():
+            self.draw("labels", mark, self.literal(text), panel=panel)
+
+    def rows(self, names: Sequence[str], panel: int = 0) -> np.ndarray:
+        """Name the rows of a panel from the top down, and return their heights."""
+        heights = -np.arange(len(names), dtype=float)
+        self.draw("ticklabels", "yticks", heights, list(map(self.literal, names)), panel=panel)
+        self.backend.ylim((0.4 - len(names), 0.6), self.targets[panel])
+        return heights
+
+    def intervals(
+        self, centre: np.ndarray, error: np.ndarray, heights: np.ndarray, panel: int = 0
+    ) -> None:
+        """Estimates with bars of two standard errors on each side."""
+        color = self.colors(1)[0]
+        for x, width, y in zip(centre, 2 * error, heights):
+            self.draw("error_bar", "line", [x - width, x + width], [y, y], panel=panel, color=color)
+        self.draw("point_estimate", "scatter", centre, heights, panel=panel, color=color)
+
+    def legend(self, entries: Mapping[str, Mapping[str, Any]]) -> None:
+        """A legend from labels and their line properties."""
+        if (style := self.style("legend", {})) is not None:
+            labels = list(map(self.literal, entries))
+            self.backend.legend(self.collection, list(entries.values()), labels, **style)

@@ -1,0 +1,66 @@
+"""The sampler's record of one fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from arviz_plots import PlotCollection
+
+from pymc_bma.evidence import Evidence
+from pymc_bma.plots.canvas import Canvas, Visuals
+from pymc_bma.plots.models import GREY, heaviest
+from pymc_bma.result import ModelAverage
+
+PATHS = {"beta": "inverse temperature", "ess": "effective sample size", "acceptance": "acceptance"}
+
+
+def plot_tempering(
+    fit: Evidence | ModelAverage,
+    model: str | None = None,
+    *,
+    backend: str | None = None,
+    visuals: Visuals = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+) -> PlotCollection:
+    """Each exploring run's path from prior to posterior, and its evidence beside the final one.
+
+    Visuals: line, point_estimate, ref_line.
+
+    Parameters
+    ----------
+    fit, model
+        One fit, or a result and the name of a model, by default its heaviest.
+    """
+    if isinstance(fit, ModelAverage):
+        model = heaviest(fit.weights, 1)[0] if model is None else model
+        fit = fit.evidences[model]
+    assert isinstance(fit, Evidence)
+    if "smc" not in fit.stored or not fit.stored["smc"].sizes.get("stage"):
+        raise ValueError("This fit has no tempering path: its evidence needed no sampling.")
+    record = fit.stored["smc"].to_dataset().transpose("run", "stage", ...)
+    keys = ("line", "point_estimate", "ref_line")
+    canvas = Canvas(keys, visuals, backend, figure_kwargs, size=(9, 6), panels=4, columns=2)
+    runs = np.arange(record.sizes["run"])
+    for run, color in zip(runs, canvas.colors(len(runs))):
+        # A run that finished early is padded with stages at temperature one.
+        length = min(int((record["beta"][run] < 1).sum()) + 1, record.sizes["stage"])
+        for panel, name in enumerate(PATHS):
+            path = np.arange(1, length + 1), record[name].values[run, :length]
+            canvas.draw("line", "line", *path, panel=panel, color=color)
+            canvas.draw("point_estimate", "scatter", *path, panel=panel, color=color, size=12)
+        estimate = [record["log_evidence"].values[run] - fit.log_evidence]
+        canvas.draw("point_estimate", "scatter", [run], estimate, panel=3, color=color)
+    stages = np.arange(1, record.sizes["stage"] + 1)[:: -(-record.sizes["stage"] // 8)]
+    for panel, label in enumerate(PATHS.values()):
+        canvas.label(panel, xlabel="stage", ylabel=label)
+        canvas.draw("ticklabels", "xticks", stages, list(map(str, stages)), panel=panel)
+    canvas.backend.yscale(canvas.targets[0], "log")
+    canvas.draw("ref_line", "hline", 0, panel=3, color=GREY, linestyle="C1")
+    canvas.draw("ticklabels", "xticks", runs, list(map(str, runs)), panel=3)
+    canvas.label(3, xlabel="exploring run", ylabel="log evidence minus the final one")
+    verdict = f"log evidence {fit.log_evidence:.3f} ± {fit.mcse:.3f}"
+    verdict += "" if fit.reliable else " (unreliable)"
+    title = canvas.literal(verdict if model is None else f"{model}: {verdict}")
+    if (style := canvas.style("labels", {})) is not None:
+        canvas.backend.set_figure_title(canvas.collection.get_viz("figure"), title, **style)
+    return canvas.collection
