@@ -1,0 +1,10 @@
+"""Evidence by sequential Monte Carlo, on plain arrays.
+
+`estimate` explores from the prior and then measures. `estimate_near` measures from a Gaussian
+guess, for a posterior that is known to have one mode.
+"""
+
+from pymc_bma.smc.engine import Estimate, estimate, estimate_near
+from pymc_bma.smc.target import Relabelling, Target
+
+__all__ = ["Estimate", "Relabelling", "Target", "estimate", "estimate_near"]

@@ -1,0 +1,47 @@
+"""Bridge sampling (Meng and Wong 1996), with its error (Frühwirth-Schnatter 2004).
+
+Log weights are logs of target over reference: `posterior` at the states of Markov chains, of
+shape (sweeps, chains), and `reference` at independent draws from the reference.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+
+class Bridge(NamedTuple):
+    """`influence` is each posterior state's share in the error: its mean would be subtracted."""
+
+    log_evidence: float
+    mcse: float
+    influence: np.ndarray
+    overlap: float  # how many draws from the reference count, in effect
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
+    sweeps, chains = posterior.shape
+    middle = float(np.median(posterior))
+    if not np.isfinite(middle) or not np.isfinite(reference).any():
+        return Bridge(middle, np.inf, np.zeros(posterior.shape), 0.0)
+    below = posterior < middle
+    repeats = np.clip(sweeps * below.mean(axis=0).var() / 0.25, 1, sweeps)
+    shift = np.log(posterior.size / repeats / len(reference))
+
+    def sides(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
+        return _sigmoid(log_evidence - shift - posterior), _sigmoid(reference + shift - log_evidence)
+
+    def imbalance(log_evidence: float) -> float:
+        first, second = sides(log_evidence)
+        return np.log(first.mean() + 1e-300) - np.log(second.mean() + 1e-300) + shift
+
+    low, high = sorted([middle, float(reference.max())])
+    log_evidence = optimize.brentq(imbalance, low - 40, high + 40, xtol=1e-7)
+    first, second = (side / side.mean() for side in sides(log_evidence))
+    variance = first.mean(axis=0).var(ddof=1) / chains + second.var() / len(second)
+    mcse = float(np.nan_to_num(np.sqrt(variance), nan=np.inf))
+    return Bridge(log_evidence, mcse, first - 1, len(second) / np.mean(second**2))

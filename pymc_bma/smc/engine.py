@@ -1,0 +1,148 @@
+"""Explore, measure, check, and work harder if a check fails."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_bma.smc import checks
+from pymc_bma.smc.chains import Context
+from pymc_bma.smc.folding import fit_fold, plain_fold
+from pymc_bma.smc.measuring import learn, measure
+from pymc_bma.smc.target import Particles, Target
+from pymc_bma.smc.tempering import Run, Stage, temper
+
+RUNS = 4
+EFFORTS = 3
+"""Each further effort has four times the particles, more moves and twice the budget."""
+
+_BUDGET = 1.5e10
+_LEAST_EVALUATIONS = 2e5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`draws` has shape (draws, dim). `stages` holds each exploration's record."""
+
+    log_evidence: float
+    mcse: float
+    draws: np.ndarray
+    stages: tuple[tuple[Stage, ...], ...]
+    problems: tuple[str, ...] = ()
+    ceiling: float = np.inf
+
+
+def estimate(
+    target: Target,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+    context: Context | None = None,
+    guide: np.ndarray | None = None,
+) -> Estimate:
+    """The log of the integral of `exp(base + tilt)`, and draws from it.
+
+    `guide` holds posterior points from elsewhere. They add to what the explorations find.
+    Raises `NoSupport` if the density seems to be zero everywhere.
+    """
+    context = context or Context()
+    if not target.dim:
+        exact = float(target.at(np.zeros((1, 0))).log_density()[0])
+        return Estimate(exact, 0.0, np.zeros((draws, 0)), ((Stage(1.0, 1.0, 1.0, exact),),) * RUNS)
+    earlier: list[Estimate] = []
+    with np.errstate(all="ignore"):
+        for effort in range(EFFORTS):
+            runs = _explore(target, effort, rng, context)
+            result, doubtful = _measured(target, runs, guide, draws, tolerance, effort, rng, context)
+            lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
+            if lost > result.log_evidence + 5 * result.mcse + 0.5:
+                problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
+                result = replace(result, problems=(*result.problems, problem))
+            if not result.problems and (effort or not doubtful):
+                return result
+            earlier.append(result)
+            guide = result.draws if guide is None else np.concatenate([guide, result.draws])
+    values = np.array([_highest(attempt) for attempt in earlier])
+    return replace(result, ceiling=float(values.max() + 3 * np.ptp(values) + 20))
+
+
+def _highest(attempt: Estimate) -> float:
+    explored = (sum(stage.log_increment for stage in run) for run in attempt.stages)
+    return float(np.nanmax([attempt.log_evidence + 5 * attempt.mcse, *explored]))
+
+
+def estimate_near(
+    target: Target,
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Estimate:
+    """Like `estimate`, but skips exploring unless a check fails. Other modes would be missed."""
+    with np.errstate(all="ignore"):
+        start = rng.multivariate_normal(mean, covariance, (RUNS, 128), method="cholesky")
+        runs = [Run(target.at(x), (Stage(1.0, np.nan, np.nan, np.nan),)) for x in start]
+        result, _ = _measured(target, runs, None, draws, tolerance, 0, rng, Context())
+    return estimate(target, draws, tolerance, rng) if result.problems else result
+
+
+def _explore(target: Target, effort: int, rng: np.random.Generator, context: Context) -> list[Run]:
+    # While a batch costs no more than the calls that it takes, particles are nearly free.
+    count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 384))
+    if target.slope is None:
+        count = max(count, min(16 * target.dim, 512), 128)
+    count = count // 2 * 2 * 4**effort
+    windowed = plain_fold(target).of(target)
+
+    def run(rng: np.random.Generator) -> Run:
+        return temper(windowed, count, effort, rng, lambda beta: context.pulse(beta / 2))
+
+    return context.over(run, rng.spawn(RUNS), threaded=target.lanes(RUNS * count) > 1)
+
+
+def _measured(
+    target: Target,
+    runs: list[Run],
+    guide: np.ndarray | None,
+    draws: int,
+    tolerance: float,
+    effort: int,
+    rng: np.random.Generator,
+    context: Context,
+) -> tuple[Estimate, bool]:
+    """The estimate, and whether exploring looked hard enough to deserve a second effort."""
+    fold = fit_fold(target, Particles.joined(run.particles for run in runs), rng)
+    folded = fold.of(target)
+    found = [fold.fold(run.particles.x) for run in runs]
+    # Halves by position, so that relatives stay on one side.
+    halves = [np.array_split(x[:: 1 + len(x) // (512 * 2**effort)], 2) for x in found]
+    learners, witnesses = (np.concatenate(side) for side in zip(*halves))
+    if guide is not None:
+        extra = fold.fold(guide[rng.integers(len(guide), size=len(learners) // 2)])
+        learners = np.concatenate([learners, extra[np.isfinite(folded.at(extra).tilt)]])
+    budget = max(_BUDGET, _LEAST_EVALUATIONS * target.work) * 2**effort
+    budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
+
+    context.pulse(0.5)
+    learned = learn(folded, folded.at(learners), folded.at(witnesses), tolerance, budget, rng, context)
+    context.pulse(0.7)
+    measurement = measure(learned, draws, tolerance, budget, rng, context)
+    log_evidence, mcse = measurement.bridge[:2]
+
+    explored = np.array([run.log_evidence for run in runs])
+    by_finders = checks.mass_by_finders(learned.reference, found, measurement.draws)
+    problems = (
+        checks.rare_modes(by_finders),
+        checks.contradiction(log_evidence, mcse, explored),
+        checks.heavy_weights(measurement),
+        checks.unsettled(measurement, len(runs)),
+    )
+    doubtful = by_finders[:-1].sum() > 0.2 or log_evidence - explored.max() > 3 + target.dim / 2
+    result = Estimate(
+        float(log_evidence),
+        mcse,
+        fold.unfold(measurement.draws, rng),
+        tuple(run.stages for run in runs),
+        tuple(filter(None, problems)),
+    )
+    return result, bool(doubtful)

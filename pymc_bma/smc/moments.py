@@ -1,0 +1,56 @@
+"""Scales and covariances from few, heavy-tailed points."""
+
+import numpy as np
+
+
+def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and a standard deviation that ignores the outer tenths."""
+    count = len(values)
+    low, middle, high = np.sort(values, axis=0)[[count // 10, count // 2, -1 - count // 10]]
+    scale = (high - low) / 2.563
+    if not scale.all():
+        scale = np.where(scale > 0, scale, np.ptp(values, axis=0))
+    return middle, np.where(scale > 0, scale, 1e-8 * np.abs(middle) + 1e-100)
+
+
+def _tamed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows whose cross product is a covariance, in units of the scale, with outliers pulled in.
+
+    Whole rows are weighted, which keeps tight linear relations between columns.
+    """
+    middle, scale = robust_scale(values)
+    z = np.clip((values - middle) / scale, -1e100, 1e100)
+    weights = 1 / np.maximum(np.abs(z).max(axis=1) / 6, 1) ** 2
+    weights /= weights.sum()
+    return (z - weights @ z) * np.sqrt(weights)[:, None], scale
+
+
+def safe_cholesky(covariance: np.ndarray) -> np.ndarray:
+    diagonal = np.diag(np.diag(covariance) + 1e-30)
+    for jitter in (1e-13, 1e-9, 1e-5):
+        try:
+            return np.linalg.cholesky(covariance + jitter * diagonal)
+        except np.linalg.LinAlgError:
+            continue
+    return np.sqrt(diagonal)
+
+
+def covariance_root(x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """A square root of the geometric mean of cov(x) and the inverse of cov(gradients).
+
+    That mean is exact for a Gaussian, however few the points, and is a good Hamiltonian metric
+    otherwise. With fewer than three points a
+    dimension the result is the diagonal, as a vector.
+    """
+    positions, scale = _tamed(x)
+    slopes, slope_scale = _tamed(gradients * scale)
+    slopes = slopes * np.minimum(slope_scale, 1e100)
+    variance, curvature = (positions**2).sum(axis=0) + 1e-30, (slopes**2).sum(axis=0)
+    # A smooth density has variance * curvature >= 1. Less means that an edge holds it in.
+    edge = np.where(variance * curvature < 0.5, 1 / variance - curvature, 0.0)
+    if len(x) < 3 * x.shape[1]:
+        return scale * (variance / (curvature + edge)) ** 0.25
+    factor = safe_cholesky(positions.T @ positions)
+    whitened = slopes @ factor
+    values, vectors = np.linalg.eigh(whitened.T @ whitened + (factor.T * edge) @ factor)
+    return scale[:, None] * (factor @ vectors) * np.maximum(values, 0.25) ** -0.25

@@ -1,0 +1,96 @@
+"""What the engine integrates, and the points at which it has looked."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""Like the built-in `map`, perhaps over threads."""
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0, int)
+
+
+class Relabelling(NamedTuple):
+    """Coordinates that might be permuted together without changing the density.
+
+    `plain` has shape (m, k). Each row of `simplex`, of shape (s, k - 1), stands for k values
+    that sum to zero.
+    """
+
+    plain: np.ndarray
+    simplex: np.ndarray
+
+
+@dataclass(frozen=True)
+class Target:
+    """The densities `exp(base + beta * tilt)`. The integral at `beta = 1` is wanted.
+
+    Points are arrays of shape (n, dim). An integer parameter is a real coordinate that the
+    densities round, which turns its sum into an integral.
+
+    Attributes
+    ----------
+    draw
+        `(rng, n)` to points from `exp(base)`. They only start the search, so they may be rough.
+    terms
+        Points to `base` and `tilt`, the log prior and the log likelihood.
+    slope
+        Points and `beta` to `base`, `tilt` and the gradient. None where there is no gradient.
+    discrete, periodic
+        The coordinates that are rounded, and those that repeat every 2 pi.
+    leaders
+        The coordinates most likely to set the location or scale of others, likeliest first.
+    cost, overhead
+        Counted work for `terms`, per point and per call, in rough nanoseconds.
+    """
+
+    dim: int
+    draw: Callable[[np.random.Generator, int], np.ndarray]
+    terms: Callable[[np.ndarray], Sequence[np.ndarray]]
+    slope: Callable[[np.ndarray, float], Sequence[np.ndarray]] | None = None
+    discrete: np.ndarray = field(default_factory=_nothing)
+    periodic: np.ndarray = field(default_factory=_nothing)
+    leaders: np.ndarray = field(default_factory=_nothing)
+    relabellings: tuple[Relabelling, ...] = ()
+    cost: float = 1e3
+    overhead: float = 5e4
+
+    @property
+    def work(self) -> float:
+        """The cost of a point, with the engine's own arithmetic."""
+        return self.cost + 100 + 25 * self.dim + 0.05 * self.dim**2
+
+    def lanes(self, count: int) -> int:
+        """Into how many tasks to split a batch. Small ones would only fight over the GIL."""
+        return 4 if count * self.cost > 8 * self.overhead + 1e6 or self.dim > 60 else 1
+
+    def at(self, x: np.ndarray) -> "Particles":
+        return Particles.checked(x, *self.terms(x))
+
+
+class Particles(NamedTuple):
+    """Points of shape (n, dim), with their `base` and `tilt`."""
+
+    x: np.ndarray
+    base: np.ndarray
+    tilt: np.ndarray
+
+    @classmethod
+    def checked(cls, x: np.ndarray, base: np.ndarray, tilt: np.ndarray) -> "Particles":
+        """Anything but a finite density, as after an overflow, counts as zero."""
+        finite = np.isfinite(base + tilt)
+        return cls(x, np.where(finite, base, -np.inf), np.where(finite, tilt, -np.inf))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Particles"]) -> "Particles":
+        return cls(*map(np.concatenate, zip(*parts)))
+
+    def rows(self, index: np.ndarray | slice) -> "Particles":
+        return Particles(self.x[index], self.base[index], self.tilt[index])
+
+    def log_density(self, beta: float = 1.0) -> np.ndarray:
+        return self.base + beta * self.tilt
