@@ -1,9 +1,11 @@
 """Align the posterior variables of several models by name and label."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Real
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -118,6 +120,17 @@ def _by_row(name: str, layouts: Mapping[str, xr.DataArray], matching: Matching) 
     return Alignment(name, layout, entries, labelled=False)
 
 
+def warn_across_scales(name: str, fits: Iterable[Evidence]) -> None:
+    """Warn that a variable asked for by name may mean different things in these fits."""
+    if len({fit.response_scale for fit in fits}) > 1:
+        warnings.warn(
+            f"{name!r} is merged across models whose responses are on different scales. If it "
+            "is on each model's own scale, convert it first, with `average_quantity`.",
+            skip_file_prefixes=(str(Path(__file__).parents[1]),),
+            stacklevel=2,
+        )
+
+
 def align_all(
     evidences: Mapping[str, Evidence],
     matching: Matching,
@@ -139,6 +152,8 @@ def align_all(
         return align(name, layouts, matching)
 
     if names is not None:
+        for name in names:
+            warn_across_scales(name, (evidences[m] for m, draw in draws.items() if name in draw))
         return {name: aligned(name) for name in names}
     hidden = {name for evidence in evidences.values() for name in out_of_reach(evidence)}
     found = {}

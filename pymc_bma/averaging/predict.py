@@ -12,6 +12,7 @@ from pymc_bma.averaging.draws import source_of
 from pymc_bma.averaging.inputs import agree, by_name, merge_inputs
 from pymc_bma.averaging.labels import conform, gather, layout_of, own_dims
 from pymc_bma.averaging.matching import Matching
+from pymc_bma.averaging.parameters import warn_across_scales
 from pymc_bma.averaging.responses import fitted_inputs
 from pymc_bma.averaging.slots import Slots, build_tree, describe_weights, stream
 from pymc_bma.evidence import Evidence
@@ -39,17 +40,23 @@ def predict_fits(
     needs = {model: source.inputs(wanted[model]) for model, source in sources.items()}
     fitted = fitted_inputs(evidences, matching)
     _check_inputs(data, needs, fitted, matching)
+    for name in var_names or ():
+        if name not in matching.observed:
+            warn_across_scales(name, (e for e, w in zip(evidences.values(), weights.values) if w))
+    own = {model: _own_data(data, model, needs[model]) for model in sources}
+
+    def predict(model: str, index: np.ndarray) -> tuple[xr.Dataset, xr.Dataset]:
+        draws, labels = evidences[model].take(index), _own_coords(matching, model, coords)
+        return sources[model].predict(draws, own[model], labels, wanted[model], stream(rng))
 
     slots = draw_slots(evidences, weights, rng)
+    # Whether a missing input is an error must not depend on which models the seed gave slots.
+    for model, weight in zip(sources, weights.values):
+        if weight > 0 and model not in slots.kept and needs[model].difference(own[model]):
+            predict(model, np.zeros(1, int))
     predictions, inputs = {}, {}
     for model, index in slots.kept.items():
-        predictions[model], inputs[model] = sources[model].predict(
-            evidences[model].take(index),
-            _own_data(data, model, needs[model]),
-            _own_coords(matching, model, coords),
-            wanted[model],
-            stream(rng),
-        )
+        predictions[model], inputs[model] = predict(model, index)
     mixed = mix_predictions(predictions, matching, slots, var_names, new_rows=len(data) > 0)
     groups = {
         "predictions": mixed,

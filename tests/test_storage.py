@@ -1,0 +1,134 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import pymc_bma as bma
+from tests.conjugate import ROWS, Regression, result_of
+
+NAMES = ["a/b c", "<b>$x$</b>", "模型 β", ""]
+
+
+@pytest.fixture(scope="module")
+def result():
+    fits = dict(zip(NAMES, result_of().evidences.values()))
+    fits[""] = replace(fits[""], problems=("the runs disagree",), ceiling=-60.0, log_evidence=-70.0)
+    return bma.ModelAverage.from_evidences(fits, [2, 1, 0, 1])
+
+
+@pytest.fixture(scope="module")
+def path(result, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "result.nc"
+    result.save(path, random_seed=1)
+    return path
+
+
+def test_round_trip(result, path):
+    loaded = bma.load(path)
+    pd.testing.assert_frame_equal(loaded.summary(), result.summary(), check_exact=True)
+    xr.testing.assert_identical(loaded.average(), result.average(random_seed=1))
+    assert repr(loaded) == repr(result)
+    assert loaded.evidences[""].ceiling == -60
+    for name in NAMES:
+        xr.testing.assert_equal(loaded.evidences[name].stored, result.evidences[name].stored)
+
+
+def test_a_new_process_reads_it(result, path):
+    code = "import sys, pymc_bma; print(pymc_bma.load(sys.argv[1]).summary().to_json())"
+    printed = subprocess.check_output([sys.executable, "-c", code, path], text=True)
+    assert printed.strip() == result.summary().to_json()
+
+
+def test_what_works_without_the_models(result, path, tmp_path):
+    loaded, options = bma.load(path), {"absent": {"beta": 0}}
+    xr.testing.assert_identical(loaded.average(**options), result.average(**options, random_seed=1))
+    pd.testing.assert_frame_equal(bma.inclusion_summary(loaded), bma.inclusion_summary(result))
+    loaded.save(tmp_path / "again.nc")
+    xr.testing.assert_identical(xr.load_datatree(tmp_path / "again.nc"), xr.load_datatree(path))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda loaded: loaded.predict({"x": [0], "z": [0]}),
+        lambda loaded: loaded.average(random_seed=2),
+        lambda loaded: loaded.average(absent={"mu": 0}),
+        lambda loaded: loaded.with_weights([1, 1, 1, 1]).average(),
+        lambda loaded: bma.average_quantity(loaded, lambda p: p["mu"]),
+    ],
+)
+def test_what_needs_the_models_says_so(path, call):
+    with pytest.raises(ValueError, match="models="):
+        call(bma.load(path))
+
+
+def test_a_given_average_and_other_weights(result, tmp_path):
+    other = result.with_weights([1, 2, 3, 4], kind="stacking")
+    average = other.average("mu")
+    other.save(tmp_path / "other.nc", average=average)
+    loaded = bma.load(str(tmp_path / "other.nc"))
+    assert loaded.weights.identical(other.weights)
+    xr.testing.assert_identical(loaded.average(), average)
+    with pytest.raises(ValueError, match="this result"):
+        result.save(tmp_path / "other.nc", average=average)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [pd.date_range("2020", periods=ROWS), pd.Index([f"é/{i}" for i in range(ROWS)])],
+)
+def test_labels_survive(labels, tmp_path):
+    result = result_of({name: Regression(row_labels=labels) for name in "ab"})
+    result.save(tmp_path / "labels.nc", random_seed=1)
+    loaded = bma.load(tmp_path / "labels.nc")
+    xr.testing.assert_identical(loaded.average(), result.average(random_seed=1))
+
+
+def test_a_failed_save_leaves_the_old_file(result, tmp_path):
+    target = tmp_path / "result.nc"
+    target.write_bytes(b"old")
+    average = result.average()
+    average["posterior"]["unwritable"] = ("k", np.array([{}, 1], object))
+    with pytest.raises(ValueError):
+        result.save(target, average=average)
+    assert list(tmp_path.iterdir()) == [target]
+    assert target.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.999])
+def test_a_truncated_file(path, tmp_path, share):
+    content = path.read_bytes()
+    (tmp_path / "cut.nc").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(ValueError, match="truncated"):
+        bma.load(tmp_path / "cut.nc")
+
+
+def test_foreign_newer_and_missing_files(path, tmp_path):
+    other = tmp_path / "other.nc"
+    with pytest.raises(FileNotFoundError):
+        bma.load(other)
+    xr.Dataset({"a": 1}).to_netcdf(other)
+    with pytest.raises(ValueError, match="not a result saved by"):
+        bma.load(other)
+    for attribute, value in (("pymc_bma_format", 2), ("kind", "Future")):
+        other.write_bytes(path.read_bytes())
+        with h5py.File(other, "r+") as file:
+            file.attrs[attribute] = value
+        with pytest.raises(ValueError, match="Upgrade"):
+            bma.load(other)
+
+
+def test_format_one_stays_readable():
+    loaded = bma.load(Path(__file__).with_name("format_1.nc"))
+    assert loaded.names == ["flat", "x/β"]
+    assert_allclose(loaded.summary()["log_evidence"], [-3, -3])
+    assert_allclose(loaded.weights, [0.25, 0.75])
+    assert (loaded.average().sample_stats["source_model"] == "flat").sum() == 2
+    assert list(bma.inclusion_summary(loaded).index) == ["beta[x]"]
