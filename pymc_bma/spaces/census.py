@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import batched
 
 import numpy as np
@@ -48,6 +48,32 @@ class Census:
     sizes: np.ndarray
     complete_above: float
     problems: tuple[str, ...] = ()
+
+    def held_to(self, tolerance: float) -> "Census":
+        """The same census, with a problem if any inclusion probability is less precise."""
+        worst = self.inclusion_mcse.max()
+        problem = (
+            f"an inclusion probability has an error of {worst:.2g} at the limit of effort, "
+            f"above the tolerance of {tolerance:g}"
+        )
+        return replace(self, problems=(problem,) if worst > tolerance else ())
+
+    def positions(self, members: np.ndarray) -> np.ndarray:
+        """Where in the list each of some listed models (model, term) stands."""
+        return locate(members, self.members)
+
+
+def distinct(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct model of (model, term) first occurs, and which one each row is."""
+    packed = np.ascontiguousarray(np.packbits(members, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def locate(members: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The row of `among` that equals each row of `members`."""
+    first, which = distinct(np.concatenate([among, members]))
+    return first[which[len(among) :]]
 
 
 def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> Iterator[R]:

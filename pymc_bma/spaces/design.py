@@ -74,7 +74,7 @@ def check_design(design: Design, widest: int, forced: np.ndarray, floor: float) 
         hint = f" {design.terms[big]!r} alone has {design.widths[big]} columns."
         raise ValueError(
             f"The largest model has {widest} columns, but {rows} rows allow at most "
-            f"{max(rows - 2, 0)}. Remove terms or set max_size.{hint * (design.widths[big] > 1)}"
+            f"{max(rows - 2, 0)}. Remove terms or set max_size.{hint * bool(design.widths[big] > 1)}"
         )
     x = design.unit.values
     if len(names) < rows:

@@ -20,6 +20,7 @@ from pymc_bma.spaces.design import Design
 
 FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
 NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal"}
+LEVELS_OF = re.compile(r"\b[CST]\(\s*([\w.]+)\s*[,)]")
 QUOTED_OR_DOT = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
 
 
@@ -64,7 +65,7 @@ def read_formula(
     }
     # Inside a call, a name may also be one of the caller's own variables.
     used = [n for n in wanted if n in columns or n in plain or n not in environment.namespace]
-    table = _table(data, used, missing)
+    table = _table(data, used, missing, LEVELS_OF.findall(formula))
     response = model.response.term
     try:
         with np.errstate(all="ignore"):
@@ -142,7 +143,9 @@ def _parse(formula: str) -> Model:
     terms = [Term(*deepcopy(t.components)) for t in model.common_terms if isinstance(t, Term)]
     distinct = {tuple(part.name for part in term.components): term for term in terms}
     ordered = sorted(distinct.values(), key=lambda term: len(term.components))
-    return Model(Intercept(), *ordered, response=model.response)
+    intercept = Intercept()
+    intercept.name = "`1`"  # formulae keys terms by name, and no column can have this one.
+    return Model(intercept, *ordered, response=model.response)
 
 
 def _expand_dot(formula: str, columns: Sequence[str]) -> str:
@@ -170,7 +173,9 @@ def _column_names(data: pd.DataFrame) -> list[str]:
     return [str(name) for name in data.columns]
 
 
-def _table(data: pd.DataFrame, used: Iterable[str], missing: str) -> pd.DataFrame:
+def _table(
+    data: pd.DataFrame, used: Iterable[str], missing: str, labels: Iterable[str] = ()
+) -> pd.DataFrame:
     """The used columns, complete and in the dtypes that formulae understands."""
     columns, used = _column_names(data), list(used)
     if absent := [name for name in used if name not in columns]:
@@ -188,10 +193,10 @@ def _table(data: pd.DataFrame, used: Iterable[str], missing: str) -> pd.DataFram
     table = table[~gaps.any(axis=1)].reset_index(drop=True)
     if table.empty:
         raise ValueError("The data have no complete rows.")
-    return pd.DataFrame({name: _plain(name, table[name]) for name in used})
+    return pd.DataFrame({name: _plain(name, table[name], name in labels) for name in used})
 
 
-def _plain(name: str, column: pd.Series) -> pd.Series:
+def _plain(name: str, column: pd.Series, label: bool) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         # formulae keeps the order of levels only for ordered categories.
         return column.cat.remove_unused_categories().cat.as_ordered()
@@ -200,9 +205,8 @@ def _plain(name: str, column: pd.Series) -> pd.Series:
         return column.astype(object)
     if kind not in NUMBERS:
         raise ValueError(f"Column {name!r} holds {kind} values. Convert it to numbers or text.")
-    # Large integers become floats, whose powers and products do not wrap around.
-    small = kind in ("integer", "boolean") and column.astype(float).abs().max() < 100
-    return column.astype("int64" if small else float)
+    # Integers become floats, whose powers and products do not wrap around, unless they label levels.
+    return column.astype("int64" if label and kind == "integer" else float)
 
 
 def _finite(name: str, values: Any) -> np.ndarray:

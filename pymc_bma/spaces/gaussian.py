@@ -70,6 +70,15 @@ class GaussianModels:
         level = rng.normal(self._response.centre, sigma / np.sqrt(rows))
         return {"Intercept": level - beta @ self.design.unit.centre, "beta": beta, "sigma": sigma}
 
+    def fit(
+        self, member: np.ndarray, size: int, rng: np.random.Generator
+    ) -> tuple[dict[str, np.ndarray], float, float]:
+        """Draws of one model, its log evidence and that value's error."""
+        log_evidence = float(self.log_evidence(member[None].copy())[0])
+        if log_evidence == -np.inf:
+            raise ValueError("That model's columns are collinear, so it has no g-prior.")
+        return self.draw(np.tile(member, (size, 1)), rng), log_evidence, 0.0
+
     def moments(self, members: np.ndarray) -> np.ndarray:
         """The coefficients' means, sds and chances of being positive: (3, model, column)."""
         chunks = np.split(members, range(CHUNK, len(members), CHUNK))

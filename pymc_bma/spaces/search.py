@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.spaces.census import Census, in_threads, probabilities
+from pymc_bma.averaging.slots import allocate
+from pymc_bma.spaces.census import Census, distinct, in_threads, probabilities
 from pymc_bma.spaces.space import Space
 
-RUNS = 32
-CHAINS = 12
 STAGE_SCANS = 6
 KEPT_PER_CHAIN = 48
 MAX_THIN = 256
@@ -37,6 +36,18 @@ class Walker:
     baseline: float = 0.0
 
 
+class Effort(NamedTuple):
+    """How many runs there are, and how many chains in each.
+
+    Tempering scores models from all over the space. Without it, chains go straight from prior
+    draws to the posterior, and the first round is their warm-up.
+    """
+
+    runs: int
+    chains: int
+    tempered: bool = True
+
+
 class Run(NamedTuple):
     """One run: its latest states, and its own estimate of the space's evidence."""
 
@@ -46,10 +57,15 @@ class Run(NamedTuple):
 
 
 def search_space(
-    space: Space, walker: Walker, tolerance: float, rng: np.random.Generator, cores: int
+    space: Space,
+    walker: Walker,
+    effort: Effort,
+    tolerance: float,
+    rng: np.random.Generator,
+    cores: int,
 ) -> Census:
     """Estimate every inclusion probability to a standard error of `tolerance`."""
-    runs = list(in_threads(partial(_temper, space, walker), rng.spawn(RUNS), cores))
+    runs = list(in_threads(partial(_start, space, walker, effort), rng.spawn(effort.runs), cores))
 
     def extend(thin: int, run: Run) -> Chains:
         chains = walker.move(run.origins, 1.0, KEPT_PER_CHAIN, thin, run.rng)
@@ -62,7 +78,7 @@ def search_space(
         states, scores, totals = zip(*in_threads(partial(extend, thin), runs, cores))
         inclusion, exclusion, sizes = probabilities(space, np.array(totals))
         # A state too rare to have been visited can still shift the answer by about one visit.
-        unseen = ~space.forced / (RUNS * CHAINS * KEPT_PER_CHAIN * thin)
+        unseen = ~space.forced / (effort.runs * effort.chains * KEPT_PER_CHAIN * thin)
         mcse = np.hypot(_standard_error(inclusion), unseen)
         if not pilot and (mcse.max() <= tolerance or thin == MAX_THIN):
             break
@@ -73,12 +89,8 @@ def search_space(
     first, visits = distinct(visited)
     members, evidence = visited[first], np.concatenate(scores)[first] + walker.baseline
     joint = evidence + space.log_prior(members)
-    log_total, log_total_mcse = _log_total(joint, visits.reshape(RUNS, -1), runs)
+    log_total, log_total_mcse = _log_total(joint, visits.reshape(len(runs), -1), runs)
     order = np.argsort(-joint, kind="stable")
-    problem = (
-        f"the inclusion probability of {space.terms[mcse.argmax()]!r} has an error of "
-        f"{mcse.max():.2g} at the search's limit, above the tolerance of {tolerance:g}"
-    )
     return Census(
         method="search",
         members=members[order],
@@ -91,27 +103,15 @@ def search_space(
         exclusion=exclusion.mean(axis=0),
         inclusion_mcse=mcse,
         sizes=sizes.mean(axis=0),
-        # A model this probable is expected ten times among the states, so it is all but surely one.
-        complete_above=10 / len(visits),
-        problems=(problem,) if mcse.max() > tolerance else (),
-    )
+        # A model this probable is expected seven times among the states, so it is all but surely one.
+        complete_above=7 / len(visits),
+    ).held_to(tolerance)
 
 
-def distinct(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct model of (model, term) first occurs, and which one each row is."""
-    packed = np.ascontiguousarray(np.packbits(members, axis=1))
-    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
-
-
-def systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Indices in proportion to weights, each within one of its expected number."""
-    edges = np.cumsum(weights)
-    return np.searchsorted(edges, (rng.random() + np.arange(count)) / count * edges[-1])
-
-
-def _temper(space: Space, walker: Walker, rng: np.random.Generator) -> Run:
-    states = _prior_draws(space, CHAINS * STAGE_SCANS, rng)
+def _start(space: Space, walker: Walker, effort: Effort, rng: np.random.Generator) -> Run:
+    if not effort.tempered:
+        return Run(_prior_draws(space, effort.chains, rng), -np.inf, rng)
+    states = _prior_draws(space, effort.chains * STAGE_SCANS, rng)
     scores = walker.log_evidence(states)
     states[np.isinf(scores)] = space.forced
     if space.needs.any() or np.ptp(space.log_odds) > 0 or np.isinf(scores).any():
@@ -124,7 +124,7 @@ def _temper(space: Space, walker: Walker, rng: np.random.Generator) -> Run:
         beta = 1.0 if step == 1 - beta else beta + step
         weights = np.exp(step * (scores - scores.max()))
         log_total += step * scores.max() + np.log(weights.mean())
-        origins = states[systematic(weights, CHAINS, rng)]
+        origins = states[allocate(weights, effort.chains, rng)]
         states, scores, _ = walker.move(origins, beta, STAGE_SCANS, 1, rng)
     return Run(states[STAGE_SCANS - 1 :: STAGE_SCANS].copy(), log_total, rng)
 
@@ -132,7 +132,9 @@ def _temper(space: Space, walker: Walker, rng: np.random.Generator) -> Run:
 def _prior_draws(space: Space, count: int, rng: np.random.Generator) -> np.ndarray:
     """Sizes from the prior, filled at random: exact if terms are exchangeable."""
     sizes = rng.choice(space.cap + 1, count, p=space.prior_sizes)
-    keys = np.where(space.forced, np.inf, rng.logistic(-space.log_odds, size=(count, len(space.terms))))
+    keys = np.where(
+        space.forced, np.inf, rng.logistic(-space.log_odds, size=(count, len(space.terms)))
+    )
     for term in np.flatnonzero(space.needs.any(axis=1)):
         for parent in np.flatnonzero(space.needs[term] & ~space.forced):
             keys[:, term] = np.maximum(keys[:, term], keys[:, parent])
@@ -160,16 +162,18 @@ def _log_total(joint: np.ndarray, visits: np.ndarray, runs: list[Run]) -> tuple[
     hardly ever revisited, the product of the tempering weights serves instead.
     """
     tempered = np.array([run.log_total for run in runs])
-    ratios = np.exp(tempered - tempered.max())
-    estimate = tempered.max() + np.log(ratios.mean())
-    error = _standard_error(ratios) / ratios.mean()
+    estimate, error = -np.inf, np.inf
+    if np.isfinite(tempered).all():
+        ratios = np.exp(tempered - tempered.max())
+        estimate = tempered.max() + np.log(ratios.mean())
+        error = _standard_error(ratios) / ratios.mean()
 
     mass = np.exp(joint - joint.max())
     halves = np.split(visits, 2)
     seen = [np.bincount(half.ravel(), minlength=len(joint)) > 0 for half in halves]
     recaptured = np.concatenate([seen[1][halves[0]], seen[0][halves[1]]])
-    if recaptured.sum() >= 200:
-        known = np.repeat([mass[seen[1]].sum(), mass[seen[0]].sum()], RUNS // 2)
+    if recaptured.sum() >= (200 if np.isfinite(error) else 1):
+        known = np.repeat([mass[seen[1]].sum(), mass[seen[0]].sum()], len(runs) // 2)
         inverse = recaptured.mean(axis=1) / known
         # The halves share their matches, which at worst doubles the variance.
         spread = np.hypot(np.sqrt(2) * _standard_error(inverse) / inverse.mean(), 1 / visits.size)
