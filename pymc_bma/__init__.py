@@ -13,23 +13,31 @@ from pymc_bma.loading import load
 from pymc_bma.plots import (
     plot_bayes_factors,
     plot_coefficient,
+    plot_inclusion,
     plot_predictions,
     plot_probabilities,
     plot_sensitivity,
     plot_tempering,
+    plot_top_models,
 )
 from pymc_bma.quantities import AveragedQuantity, average_quantity
 from pymc_bma.result import ModelAverage
+from pymc_bma.spaces import BetaBinomial, ChoiceAverage, SubsetAverage, fit_choices, fit_subsets
 from pymc_bma.weights.probabilities import model_probabilities, probabilities_from_bayes_factors
 
 __all__ = [
     "AveragedQuantity",
+    "BetaBinomial",
+    "ChoiceAverage",
     "Evidence",
     "EvidenceError",
     "ModelAverage",
+    "SubsetAverage",
     "average_quantity",
     "bayes_factors",
     "family_summary",
+    "fit_choices",
+    "fit_subsets",
     "inclusion_summary",
     "load",
     "load_dataset",
@@ -37,9 +45,11 @@ __all__ = [
     "model_probabilities",
     "plot_bayes_factors",
     "plot_coefficient",
+    "plot_inclusion",
     "plot_predictions",
     "plot_probabilities",
     "plot_sensitivity",
     "plot_tempering",
+    "plot_top_models",
     "probabilities_from_bayes_factors",
 ]

@@ -1,6 +1,7 @@
 """Averaged predictions at new inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,10 @@ def predict_fits(
         raise ValueError("var_names is empty, so there is nothing to predict.")
     sources = {model: source_of(fit, model, "predictions") for model, fit in evidences.items()}
     wanted = {model: _own_names(matching, model, var_names) for model in sources}
-    needs = {model: source.inputs(wanted[model]) for model, source in sources.items()}
+    needs = {}
+    for model, source in sources.items():
+        with _naming(model):
+            needs[model] = source.inputs(wanted[model])
     fitted = fitted_inputs(evidences, matching)
     _check_inputs(data, needs, fitted, matching)
     for name in var_names or ():
@@ -47,7 +51,8 @@ def predict_fits(
 
     def predict(model: str, index: np.ndarray) -> tuple[xr.Dataset, xr.Dataset]:
         draws, labels = evidences[model].take(index), _own_coords(matching, model, coords)
-        return sources[model].predict(draws, own[model], labels, wanted[model], stream(rng))
+        with _naming(model):
+            return sources[model].predict(draws, own[model], labels, wanted[model], stream(rng))
 
     slots = draw_slots(evidences, weights, rng)
     # Whether a missing input is an error must not depend on which models the seed gave slots.
@@ -65,6 +70,15 @@ def predict_fits(
         "constant_data": merge_inputs(fitted),
     }
     return build_tree(slots, groups, describe_weights(weights))
+
+
+@contextmanager
+def _naming(model: str) -> Iterator[None]:
+    """A source does not know its model's name, so its errors get it here."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Model {model!r}: {error}") from error
 
 
 def _own_names(matching: Matching, model: str, names: Sequence[str] | None) -> list[str] | None:

@@ -7,13 +7,16 @@ False; and `figure_kwargs`. Every plot has the visuals `labels`, `ticklabels` an
 from pymc_bma.plots.coefficient import plot_coefficient
 from pymc_bma.plots.models import plot_bayes_factors, plot_probabilities, plot_sensitivity
 from pymc_bma.plots.predictions import plot_predictions
+from pymc_bma.plots.subsets import plot_inclusion, plot_top_models
 from pymc_bma.plots.tempering import plot_tempering
 
 __all__ = [
     "plot_bayes_factors",
     "plot_coefficient",
+    "plot_inclusion",
     "plot_predictions",
     "plot_probabilities",
     "plot_sensitivity",
     "plot_tempering",
+    "plot_top_models",
 ]

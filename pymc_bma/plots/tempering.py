@@ -34,7 +34,8 @@ def plot_tempering(
     if isinstance(fit, ModelAverage):
         model = heaviest(fit.weights, 1)[0] if model is None else model
         fit = fit.evidences[model]
-    assert isinstance(fit, Evidence)
+    if not isinstance(fit, Evidence):
+        raise TypeError(f"Expected an Evidence or a ModelAverage, not {type(fit).__name__}.")
     if "smc" not in fit.stored or not fit.stored["smc"].sizes.get("stage"):
         raise ValueError("This fit has no tempering path: its evidence needed no sampling.")
     record = fit.stored["smc"].to_dataset().transpose("run", "stage", ...)

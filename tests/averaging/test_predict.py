@@ -96,7 +96,7 @@ def test_an_ambiguous_input_is_given_per_model():
     ("data", "var_names", "message"),
     [
         (NEW | {"xx": [1]}, None, r"No model has the inputs \['xx'\]"),
-        ({"x": [1]}, None, r"Missing inputs \['z'\]"),
+        ({"x": [1]}, None, r"Model 'z': Missing inputs \['z'\]"),
         (NEW, "nu", "cannot predict 'nu'"),
         (NEW, [], "nothing to predict"),
         (NEW | {"x": {"typo": [1]}}, None, r"unknown models \['typo'\]"),
