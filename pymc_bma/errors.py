@@ -19,3 +19,11 @@ class EvidenceError(ValueError):
     def __init__(self, message: str, fits: Mapping[str, "Evidence"] | None = None) -> None:
         super().__init__(message)
         self.fits = dict(fits or {})
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `fit`. `fits` holds the models that had finished, as in `EvidenceError`."""
+
+    def __init__(self, fits: Mapping[str, "Evidence"]) -> None:
+        super().__init__(f"The finished fits {list(fits)} are in this exception's `fits`.")
+        self.fits = dict(fits)

@@ -58,6 +58,7 @@ class Target:
     relabellings: tuple[Relabelling, ...] = ()
     cost: float = 1e3
     overhead: float = 5e4
+    threadsafe: bool = True
 
     @property
     def work(self) -> float:
@@ -66,7 +67,8 @@ class Target:
 
     def lanes(self, count: int) -> int:
         """Into how many tasks to split a batch. Small ones would only fight over the GIL."""
-        return 4 if count * self.cost > 8 * self.overhead + 1e6 or self.dim > 60 else 1
+        large = count * self.cost > 8 * self.overhead + 1e6 or self.dim > 60
+        return 4 if large and self.threadsafe else 1
 
     def at(self, x: np.ndarray) -> "Particles":
         return Particles.checked(x, *self.terms(x))

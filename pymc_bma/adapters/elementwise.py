@@ -1,0 +1,61 @@
+"""PyTensor's scalar operations as NumPy functions."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.scalar import math as scalar_math
+
+from pymc_bma.arrays import functions as fn
+from pymc_bma.arrays.algebra import apply, cast, where
+from pymc_bma.arrays.expr import Expr, widest
+from pymc_bma.arrays.shapes import broadcast
+
+_OWN = {
+    scalar_math.Sigmoid: fn.sigmoid,
+    scalar_math.Softplus: fn.softplus,
+    scalar_math.Log1mexp: fn.log1mexp,
+    scalar_math.TriGamma: fn.trigamma,
+    ps.RoundHalfAwayFromZero: fn.round_away,
+}
+
+SCALAR_OPS: dict[Any, ps.ScalarOp] = {}
+"""The PyTensor operation behind each function met so far, which knows its derivative."""
+
+
+def function_of(op: ps.ScalarOp) -> Callable[..., np.ndarray] | None:
+    function = _OWN.get(type(op))
+    if function is None and (spec := getattr(op, "nfunc_spec", None)):
+        module, _, name = spec[0].rpartition(".")
+        function = getattr(import_module(module or "numpy"), name)
+    if function is not None:
+        SCALAR_OPS[function] = op
+    return function
+
+
+def lower_scalar_op(op: ps.ScalarOp, args: Sequence[Expr], dtype: str) -> Expr | None:
+    """The operation on each entry, or None if NumPy and SciPy have no such function."""
+    if isinstance(op, ps.Cast | ps.Identity):
+        return cast(args[0], dtype)
+    if isinstance(op, ps.Second):
+        return broadcast(args[1], np.broadcast_shapes(args[0].shape, args[1].shape))
+    if isinstance(op, ps.Switch):
+        return where(cast(args[0], bool), cast(args[1], dtype), cast(args[2], dtype))
+    if isinstance(op, ps.Clip):
+        value, low, high = (cast(arg, dtype) for arg in args)
+        clipped = apply(function_of(ps.maximum), value, low)
+        return apply(function_of(ps.minimum), clipped, high)
+    function = function_of(op)
+    if function is None:
+        return None
+    wide = widest(dtype)
+    if wide.kind in "fi" and not isinstance(op, scalar_math.PolyGamma):
+        args = [cast(arg, np.result_type(arg.dtype, wide)) for arg in args]
+    if isinstance(op, ps.Add | ps.Mul):
+        # Small operands first, so that each large array is passed over once.
+        ordered = sorted(args, key=lambda arg: (arg.size, not arg.is_constant))
+        return cast(reduce(lambda a, b: apply(function, a, b), ordered), dtype)
+    return cast(apply(function, *args), dtype)

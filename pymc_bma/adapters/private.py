@@ -1,0 +1,7 @@
+"""Every private name of PyMC that the package uses. A test fails if one moves."""
+
+from pymc.distributions.mixture import _HurdleRV as HurdleRV
+from pymc.distributions.multivariate import _LKJCholeskyCovRV as LKJCholeskyCovRV
+from pymc.distributions.transforms import _default_transform as default_transform
+
+__all__ = ["HurdleRV", "LKJCholeskyCovRV", "default_transform"]

@@ -1,0 +1,84 @@
+"""Refusals that take a look at the densities: undefined terms and improper priors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_bma.adapters.densities import Density, Draw
+from pymc_bma.adapters.parameters import Parameter
+from pymc_bma.arrays.program import Program
+from pymc_bma.errors import EvidenceError
+from pymc_bma.smc import Target
+
+_REAL_PART = 0.002
+"""A share of the prior that, if lost, moves the log evidence by a fifth of the usual tolerance."""
+
+
+def check_defined(density: Density, draw: Draw) -> None:
+    """Refuse a model whose terms are NaN, or have invalid parameters, on a real part of the prior.
+
+    A point counts only if it is still at fault when nothing may overflow or underflow. Data
+    outside a distribution's support are no fault: their likelihood is truly zero.
+    """
+    outputs = [x for t in density.terms for x in (t.value, *(holds for holds, _ in t.checks))]
+    plain = Program([density.x], outputs)
+    count = int(np.clip(1e7 / (plain.cost + 25 * density.x.size + 1), 256, 4000))
+    # The verdict is about the model, so it must not depend on the user's seed.
+    x = draw(np.random.default_rng(0), count)
+    x = x[~np.isinf(x).any(axis=1)]
+    x = np.where(np.isnan(x), 0.0, x)
+    suspect = np.any([fault for fault, _ in _faults(density, plain(x))], axis=0)
+    if suspect.sum() <= _REAL_PART * count:
+        return
+    forgiving = Program([density.x], outputs, forgiving=True)
+    faults = _faults(density, forgiving(x[suspect]))
+    fault, what = max(faults, key=lambda pair: pair[0].sum())
+    if sum(fault.sum() for fault, _ in faults) > max(_REAL_PART * count, 1):
+        raise EvidenceError(
+            f"{what} on about {fault.sum() / count:.1%} of the prior, so the evidence would "
+            "silently lose that part. Give the parameters priors that keep it valid (a HalfNormal "
+            "for a scale, say), and check the inputs for NaN."
+        )
+
+
+def _faults(density: Density, results: Sequence[np.ndarray]) -> list[tuple[np.ndarray, str]]:
+    """Each point is blamed on the first thing that goes wrong there."""
+    values, faults = iter(results), []
+    possible = np.ones(len(results[0]), bool)
+    priors = {parameter.rv for parameter in density.parameters}
+    for term in density.terms:
+        value, name = next(values), term.variable.name
+        for _, demand in term.checks:
+            holds = next(values).reshape(len(value), -1).all(axis=1)
+            faults.append((possible & ~holds, f"the parameters of {name!r} are invalid ({demand})"))
+            possible = possible & holds
+        undefined = ~(value < 1e90)
+        faults.append((possible & undefined, f"the log density of {name!r} is NaN or infinite"))
+        possible = possible & ~undefined & ((value > -1e90) | (term.variable not in priors))
+    return faults
+
+
+def improper(names: Sequence[str], evidence: str) -> EvidenceError:
+    return EvidenceError(
+        f"the prior of {', '.join(map(repr, names))} is improper: {evidence}. The evidence is then "
+        "undefined. Use a proper prior whose width you can defend, for Bayes factors depend on it."
+    )
+
+
+def check_tails(prior: Target, density: Density, doubtful: Sequence[Parameter]) -> None:
+    """Refuse a prior whose mass does not thin out along an axis, or along all of them at once."""
+    with np.errstate(all="ignore"):
+        drawn = prior.at(prior.draw(np.random.default_rng(0), 256))
+        start = drawn.x[drawn.log_density().argmax()]
+        for parameter in doubtful:
+            if parameter.is_periodic:
+                continue
+            places = density.places(parameter)
+            # On a log scale the second is close to where floating point ends.
+            near, far = (1e20, 1e40) if parameter.transform is None else (300.0, 600.0)
+            directions = np.zeros((min(len(places), 50) + 1, prior.dim))
+            directions[np.arange(len(directions) - 1), places[:50]] = directions[-1, places] = 1
+            directions = np.concatenate([directions, -directions])
+            inner, outer = (prior.at(start + r * directions).log_density() for r in (near, far))
+            if np.any(outer + np.log(far / near) > inner - 0.01):
+                raise improper([parameter.rv.name], "its density does not fall off in the tails")

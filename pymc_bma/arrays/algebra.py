@@ -1,0 +1,249 @@
+"""Elementwise operations, simplified as they are built.
+
+The rules save work, and they keep quantities in log space where they were written there: the
+logarithm of an exponential never underflows. A comparison that cannot fail is dropped.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pymc_bma.arrays import functions as fn
+from pymc_bma.arrays.expr import Expr, constant, node, widest
+from pymc_bma.arrays.shapes import broadcast, compact, matmul, ravel, reshape, take, with_rank
+
+type Operand = Expr | float
+
+_CASTS = {"b": fn.as_bool, "i": fn.as_int, "f": fn.as_float, "c": fn.as_complex}
+
+
+def apply(function: Any, *operands: Operand) -> Expr:
+    """The function of each entry, with NumPy's broadcasting."""
+    args = [x if isinstance(x, Expr) else constant(x) for x in operands]
+    shapes = {arg.shape for arg in args}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    args = [with_rank(compact(arg), len(shape)) for arg in args]
+    if all(arg.is_constant for arg in args):
+        with np.errstate(all="ignore"):
+            return broadcast(constant(function(*(arg.param for arg in args))), shape)
+    simpler = _before_moving(function, args)
+    if simpler is None and function in _RULES:
+        simpler = _RULES[function](*args)
+    if simpler is None:
+        dtype = _result_type(function, *(arg.dtype for arg in args))
+        bounds = fn.value_range(function, [arg.bounds for arg in args])
+        own_shape = np.broadcast_shapes(*(arg.shape for arg in args))
+        simpler = node("map", args, function, own_shape, dtype, bounds)
+    return broadcast(simpler, shape)
+
+
+def cast(x: Expr, dtype: Any) -> Expr:
+    wanted = widest(dtype)
+    return x if x.dtype == wanted else apply(_CASTS[wanted.kind], x)
+
+
+def add(a: Operand, b: Operand) -> Expr:
+    return apply(np.add, a, b)
+
+
+def subtract(a: Operand, b: Operand) -> Expr:
+    return apply(np.subtract, a, b)
+
+
+def multiply(a: Operand, b: Operand) -> Expr:
+    return apply(np.multiply, a, b)
+
+
+def divide(a: Operand, b: Operand) -> Expr:
+    return apply(np.true_divide, a, b)
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Expr:
+    return apply(np.where, condition, a, b)
+
+
+def log(x: Expr) -> Expr:
+    return apply(np.log, x)
+
+
+def exp(x: Expr) -> Expr:
+    return apply(np.exp, x)
+
+
+@cache
+def _result_type(function: Any, *dtypes: np.dtype) -> np.dtype:
+    with np.errstate(all="ignore"):
+        return function(*(np.ones(1, dtype) for dtype in dtypes)).dtype
+
+
+def _before_moving(function: Any, args: list[Expr]) -> Expr | None:
+    """Work on an array before it is reshaped or repeated, if the other operands are scalars."""
+    arrays = [arg for arg in args if arg.size != 1]
+    if not arrays:
+        if not args[0].ndim:
+            return None
+        return apply(function, *(reshape(arg, ()) for arg in args))
+    if len(set(arrays)) > 1 or (array := arrays[0]).op not in ("reshape", "take"):
+        return None
+    inner = array.args[0]
+    if inner.size > array.size:
+        return None
+    result = apply(function, *(inner if arg is array else reshape(arg, ()) for arg in args))
+    if array.op == "take":
+        return take(ravel(result), array.args[1].param)
+    return reshape(result, array.shape)
+
+
+def _scaled(x: Expr) -> tuple[float, Expr]:
+    if x.applies(np.multiply) and x.args[0].is_constant and x.args[0].size == 1:
+        return x.args[0].param.item(), x.args[1]
+    return 1, x
+
+
+def _add(a: Expr, b: Expr) -> Expr | None:
+    if b.is_constant:
+        a, b = b, a
+    if a.equals(0):
+        return cast(b, np.result_type(a.dtype, b.dtype))
+    if a.is_constant and b.applies(np.add):
+        for fixed, rest in (b.args, b.args[::-1]):
+            if fixed.is_constant and max(a.size, fixed.size) == 1 and add(a, fixed).equals(0):
+                return rest
+    return None
+
+
+def _subtract(a: Expr, b: Expr) -> Expr | None:
+    if b.is_constant:
+        return add(a, multiply(-1, b))
+    if a.equals(1) and b.applies(fn.sigmoid):
+        return apply(fn.sigmoid, multiply(-1, b.args[0]))
+    if a.equals(1) and b.applies(special.ndtr):
+        return apply(special.ndtr, multiply(-1, b.args[0]))
+    return multiply(-1, cast(b, np.result_type(a.dtype, b.dtype))) if a.equals(0) else None
+
+
+def _multiply(a: Expr, b: Expr) -> Expr | None:
+    if b.is_constant:
+        return multiply(b, a)
+    if a.equals(1):
+        return cast(b, np.result_type(a.dtype, b.dtype))
+    if a.equals(0.5) and b.applies(special.erfc):
+        return apply(special.ndtr, multiply(-np.sqrt(2), b.args[0]))
+    if a.is_constant and b.applies(np.multiply) and b.args[0].is_constant:
+        return multiply(multiply(a, b.args[0]), b.args[1])
+    if a.size == 1 and b.op == "matmul" and b.args[0].is_constant and b.args[1].size < b.size:
+        return matmul(b.args[0], multiply(a, b.args[1]))
+    return apply(np.square, a) if a is b else None
+
+
+def _divide(a: Expr, b: Expr) -> Expr | None:
+    if b.is_constant or b.size < a.size or b.applies(np.exp) or a.equals(1):
+        return multiply(a, apply(np.reciprocal, cast(b, np.result_type(b.dtype, float))))
+    return None
+
+
+def _power_of_exp(exponent: float) -> Callable[[Expr], Expr | None]:
+    return lambda x: exp(multiply(exponent, x.args[0])) if x.applies(np.exp) else None
+
+
+def _power(x: Expr, exponent: Expr) -> Expr | None:
+    if x.applies(np.exp):
+        return exp(multiply(exponent, x.args[0]))
+    if not exponent.is_constant or exponent.size != 1 or x.dtype.kind != "f":
+        return None
+    number = exponent.param.item()
+    if number in (-0.5, -1, -2, -3):
+        return apply(np.reciprocal, apply(np.power, x, -number))
+    if number in (0.5, 2):
+        return apply(np.sqrt if number == 0.5 else np.square, x)
+    if number == 3:
+        return multiply(x, apply(np.square, x))
+    return x if number == 1 else None
+
+
+def _log(x: Expr) -> Expr | None:
+    if x.op != "map":
+        return None
+    first = x.args[0]
+    if x.param is np.exp:
+        return first
+    if x.param is fn.sigmoid:
+        return multiply(-1, apply(fn.softplus, multiply(-1, first)))
+    if x.param is special.ndtr:
+        return apply(special.log_ndtr, first)
+    if x.param in (np.sqrt, np.reciprocal):
+        return multiply(0.5 if x.param is np.sqrt else -1, log(first))
+    # Only next to an exponential: one logarithm is cheaper than two.
+    splits = all(arg.bounds[0] > 0 for arg in x.args) and any(
+        arg.applies(np.exp) or arg.applies(fn.sigmoid) for arg in x.args
+    )
+    if splits and x.param in (np.multiply, np.true_divide):
+        return (add if x.param is np.multiply else subtract)(log(first), log(x.args[1]))
+    return None
+
+
+def _log1p(x: Expr) -> Expr | None:
+    factor, inner = _scaled(x)
+    if factor == -1 and (inner.applies(fn.sigmoid) or inner.applies(special.ndtr)):
+        return log(subtract(1, inner))
+    return apply(fn.softplus, x.args[0]) if x.applies(np.exp) else None
+
+
+def _where(condition: Expr, a: Expr, b: Expr) -> Expr | None:
+    dtype = np.result_type(a.dtype, b.dtype)
+    if a is b or condition.equals(1):
+        return cast(a, dtype)
+    return cast(b, dtype) if condition.equals(0) else None
+
+
+def _less(a: Expr, b: Expr, *, strict: bool) -> Expr | None:
+    (a_low, a_high), (b_low, b_high) = a.bounds, b.bounds
+    if a_high < b_low or (not strict and a_high <= b_low):
+        return constant(True)
+    if a_low > b_high or (strict and a_low >= b_high):
+        return constant(False)
+    return None
+
+
+def _equal(a: Expr, b: Expr, *, negate: bool) -> Expr | None:
+    apart = a.bounds[1] < b.bounds[0] or b.bounds[1] < a.bounds[0]
+    return constant(negate) if apart else None
+
+
+def _logical(a: Expr, b: Expr, *, absorbing: bool) -> Expr | None:
+    if a.dtype.kind == b.dtype.kind == "b":
+        for fixed, other in ((a, b), (b, a)):
+            if fixed.equals(absorbing):
+                return fixed
+            if fixed.equals(not absorbing):
+                return other
+    return None
+
+
+_RULES: dict[Any, Callable[..., Expr | None]] = {
+    np.add: _add,
+    np.subtract: _subtract,
+    np.multiply: _multiply,
+    np.true_divide: _divide,
+    np.negative: lambda x: multiply(-1, x),
+    np.power: _power,
+    np.sqrt: _power_of_exp(0.5),
+    np.square: _power_of_exp(2),
+    np.reciprocal: _power_of_exp(-1),
+    np.absolute: lambda x: x if x.bounds[0] >= 0 else None,
+    np.sign: lambda x: constant(x.dtype.type(1)) if x.bounds[0] > 0 else None,
+    np.log: _log,
+    np.log1p: _log1p,
+    np.where: _where,
+    np.less: lambda a, b: _less(a, b, strict=True),
+    np.less_equal: lambda a, b: _less(a, b, strict=False),
+    np.greater: lambda a, b: _less(b, a, strict=True),
+    np.greater_equal: lambda a, b: _less(b, a, strict=False),
+    np.equal: lambda a, b: _equal(a, b, negate=False),
+    np.not_equal: lambda a, b: _equal(a, b, negate=True),
+    np.bitwise_and: lambda a, b: _logical(a, b, absorbing=False),
+    np.bitwise_or: lambda a, b: _logical(a, b, absorbing=True),
+}

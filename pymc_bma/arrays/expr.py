@@ -1,0 +1,122 @@
+"""The expression graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import inf, prod
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+type Shape = tuple[int, ...]
+type Bounds = tuple[float, float]
+
+TINY = 5e-324
+"""As a lower bound: positive in exact arithmetic, though it may underflow."""
+
+_WIDEST = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
+
+
+def widest(dtype: Any) -> np.dtype:
+    """Everything is computed in 64 bits, whatever precision the model was written in."""
+    return np.dtype(_WIDEST[np.dtype(dtype).kind])
+
+
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
+class Expr:
+    """One array per point: a constant, an input, or an operation on other expressions."""
+
+    op: str
+    args: tuple["Expr", ...]
+    param: Any
+    shape: Shape
+    dtype: np.dtype
+    bounds: Bounds = (-inf, inf)
+    example: Any = field(default=None)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "constant"
+
+    def applies(self, function: Callable[..., Any]) -> bool:
+        return self.op == "map" and self.param is function
+
+    def equals(self, number: float) -> bool:
+        return self.is_constant and self.bounds == (number, number)
+
+
+class Routine(ABC):
+    """An operation that the graph does not look into. Its arrays have the points first."""
+
+    per_point = False
+    """Whether it loops in Python, which is slow and may not be safe in threads."""
+
+    @abstractmethod
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        """Evaluate `count` points. Constant arguments have a first axis of length one."""
+
+    def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
+        raise NotImplementedError
+
+    def forgiving(self) -> "Routine":
+        """A variant in which rounding cannot make a valid argument invalid."""
+        return self
+
+
+_known: WeakValueDictionary[Any, Expr] = WeakValueDictionary()
+
+
+def node(
+    op: str,
+    args: Sequence[Expr],
+    param: Any,
+    shape: Shape,
+    dtype: Any,
+    bounds: Bounds = (-inf, inf),
+) -> Expr:
+    """Equal operations on the same arguments are one object, and so are computed once."""
+    made = Expr(op, tuple(args), param, shape, np.dtype(dtype), bounds)
+    return _known.setdefault((op, tuple(map(id, args)), param, shape), made)
+
+
+def constant(value: Any) -> Expr:
+    array = np.asarray(value)
+    array = array.astype(widest(array.dtype), copy=False)
+    key = (array.shape, array.dtype, array.tobytes()) if array.size <= 4096 else object()
+    if (found := _known.get(key)) is not None:
+        return found
+    bounds = (-inf, inf)
+    if array.size and array.dtype.kind != "c" and not np.isnan(low := float(array.min())):
+        bounds = (low, float(array.max()))
+    made = Expr("constant", (), array.copy(), array.shape, array.dtype, bounds)
+    return _known.setdefault(key, made)
+
+
+def placeholder(example: np.ndarray) -> Expr:
+    """An input. The example gives its shape, and those of routines that cannot state theirs."""
+    example = np.asarray(example, widest(example.dtype))
+    return Expr("input", (), None, example.shape, example.dtype, example=example)
+
+
+def in_order(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Each expression after its arguments. Unrolled recurrences are too deep for recursion."""
+    seen: set[Expr] = set()
+    stack = [(output, False) for output in reversed(list(outputs))]
+    while stack:
+        current, ready = stack.pop()
+        if ready:
+            yield current
+        elif current not in seen:
+            seen.add(current)
+            stack.append((current, True))
+            if stop is None or not stop(current):
+                stack.extend((arg, False) for arg in reversed(current.args))

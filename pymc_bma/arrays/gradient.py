@@ -1,0 +1,160 @@
+"""Reverse-mode differentiation.
+
+Gradients only steer proposals. An error here would cost speed, not accuracy.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pymc_bma.arrays import functions as fn
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.algebra import add, apply, cast, divide, exp, multiply, subtract, where
+from pymc_bma.arrays.expr import Expr, constant, in_order
+
+type Partials = Callable[[Expr], Sequence[Expr | None]]
+
+
+def _mills(y: Expr, x: Expr) -> Expr:
+    return exp(subtract(add(multiply(-0.5, apply(np.square, x)), -0.5 * np.log(2 * np.pi)), y))
+
+
+# The derivative of y = f(x), for functions that PyTensor lacks or differentiates at more cost.
+_SLOPES: dict[Any, Callable[[Expr, Expr], Expr]] = {
+    np.exp: lambda y, x: y,
+    np.log: lambda y, x: apply(np.reciprocal, cast(x, float)),
+    np.sqrt: lambda y, x: divide(0.5, y),
+    np.square: lambda y, x: multiply(2.0, x),
+    np.reciprocal: lambda y, x: multiply(-1.0, apply(np.square, y)),
+    fn.softplus: lambda y, x: exp(subtract(x, y)),
+    fn.sigmoid: lambda y, x: multiply(y, subtract(1.0, y)),
+    special.ndtr: lambda y, x: _mills(constant(0.0), x),
+    special.log_ndtr: _mills,
+}
+
+
+def gradient(output: Expr, wrt: Expr, partials: Partials) -> Expr:
+    """The gradient of a scalar.
+
+    `partials` gives the derivatives of other elementwise functions, and like a routine raises
+    NotImplementedError where there is none.
+    """
+    order = list(in_order([output]))
+    active = {wrt}
+    for x in order:
+        if x.dtype.kind == "f" and not active.isdisjoint(x.args):
+            active.add(x)
+    cotangents = {output: constant(1.0)}
+    for x in reversed(order):
+        if x is wrt or x not in active or x not in cotangents:
+            continue
+        for index, (arg, pull) in enumerate(zip(x.args, _pullbacks(x, cotangents.pop(x), partials))):
+            if arg in active and (part := pull(index)) is not None:
+                part = _shrunk(part, arg.shape)
+                cotangents[arg] = add(cotangents[arg], part) if arg in cotangents else part
+    return sh.broadcast(cotangents.get(wrt, constant(0.0)), wrt.shape)
+
+
+def _shrunk(x: Expr, shape: tuple[int, ...]) -> Expr:
+    """Undo broadcasting."""
+    axes = [axis for axis, length in enumerate(shape) if length != x.shape[axis]]
+    if not axes:
+        return x
+    if x.applies(np.multiply):
+        for factor, rest in (x.args, x.args[::-1]):
+            if factor.size == 1:
+                return multiply(factor, _shrunk(rest, shape))
+    return sh.reshape(sh.reduce(np.add, x, axes), shape)
+
+
+def _pullbacks(x: Expr, g: Expr, partials: Partials) -> list[Callable[[int], Expr | None]]:
+    """For each argument, a function that builds its cotangent if that is wanted."""
+    if x.op == "routine":
+        return [x.param.pullback(x, g).__getitem__] * len(x.args)
+    if x.op == "map":
+        return [lambda index: _through_map(x, g, index, partials)] * len(x.args)
+    return [lambda index: _through_shape(x, g, index)] * len(x.args)
+
+
+def _through_map(y: Expr, g: Expr, index: int, partials: Partials) -> Expr | None:
+    if y.param is np.add or y.param is fn.as_float:
+        return g
+    if y.param is np.subtract:
+        return multiply(-1.0, g) if index else g
+    if y.param is np.multiply:
+        return _times(g, y.args[1 - index])
+    if y.param is np.true_divide:
+        ratio = divide(g, y.args[1])
+        return multiply(-1.0, multiply(ratio, y)) if index else ratio
+    if y.param is np.where:
+        if y.args[3 - index].equals(-np.inf):
+            return g
+        return where(y.args[0], *((g, 0.0) if index == 1 else (0.0, g)))
+    slope = _SLOPES[y.param](y, y.args[0]) if y.param in _SLOPES else partials(y)[index]
+    return None if slope is None else _times(g, slope)
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    """A product with its scalar factors gathered, so that they can pass later steps cheaply."""
+    scalar, arrays = constant(1.0), []
+    for x in (a, b):
+        x = sh.compact(x)
+        factors = x.args if x.applies(np.multiply) and min(f.size for f in x.args) == 1 else (x,)
+        for factor in factors:
+            if factor.size == 1:
+                scalar = multiply(scalar, sh.reshape(factor, ()))
+            else:
+                arrays.append(factor)
+    product = multiply(*arrays) if len(arrays) == 2 else (arrays or [constant(1.0)])[0]
+    return sh.broadcast(multiply(scalar, product), np.broadcast_shapes(a.shape, b.shape))
+
+
+def _through_shape(y: Expr, g: Expr, index: int) -> Expr | None:
+    x = y.args[index]
+    if g.op == "reshape" and g.args[0].applies(np.multiply):
+        scaled = g.args[0]
+    else:
+        scaled = g
+    if y.op in ("matmul", "take") and scaled.applies(np.multiply) and x.size < y.size:
+        factor, rest = scaled.args
+        if factor.size == 1 and (inner := _through_shape(y, sh.reshape(rest, y.shape), index)):
+            return multiply(sh.reshape(factor, ()), inner)
+    match y.op:
+        case "reshape":
+            return sh.reshape(g, x.shape)
+        case "broadcast":
+            return g
+        case "transpose":
+            return sh.transpose(g, np.argsort(y.param).tolist())
+        case "take" | "lookup":
+            return sh.scatter(g, y.args[1], x.size)
+        case "scatter":
+            places = y.args[1]
+            return sh.take(g, places.param) if places.is_constant else sh.lookup(g, places)
+        case "join":
+            return sh.take(g, sum(part.size for part in y.args[:index]) + np.arange(x.size))
+        case "squares":
+            return multiply(multiply(2.0, g), x)
+        case "matmul":
+            a, b = y.args
+            if index and a.is_constant and a.shape[:-1] == (1,) and g.size == 1:
+                return multiply(g, sh.swap_last(a))
+            return sh.matmul(sh.swap_last(a), g) if index else sh.matmul(g, sh.swap_last(b))
+        case "accumulate":
+            function, axis = y.param
+            flipped = np.flip(sh.positions(x.shape), axis)
+            g = g if function is np.add else multiply(g, y)
+            tail = sh.take(sh.accumulate(np.add, sh.take(g, flipped), axis), flipped)
+            return tail if function is np.add else divide(tail, x)
+        case "reduce":
+            function, axes = y.param
+            kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+            g, result = sh.reshape(g, kept), sh.reshape(y, kept)
+            if function is np.add:
+                return sh.broadcast(g, x.shape)
+            if function is np.multiply:
+                return divide(multiply(g, result), x)
+            return where(apply(np.equal, x, result), g, 0.0) if y.param[0] is not np.fmax else None
+    raise NotImplementedError(y.op)

@@ -1,0 +1,93 @@
+"""Cholesky factors and triangular systems for stacks of matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from pymc_bma.arrays.algebra import add, multiply
+from pymc_bma.arrays.expr import Expr, Routine, constant, node
+from pymc_bma.arrays.shapes import matmul, swap_last, with_rank
+
+
+def cholesky(matrix: Expr) -> Expr:
+    """The lower factor, or NaN where the matrix is not positive definite."""
+    if matrix.is_constant:
+        return constant(_Cholesky()(None, 1, matrix.param[None])[0])
+    return node("routine", [matrix], _Cholesky(), matrix.shape, np.float64)
+
+
+def solve_lower(factor: Expr, right: Expr, *, transposed: bool = False) -> Expr:
+    """The solution of L x = right, or of L' x = right."""
+    right = with_rank(right, factor.ndim)
+    factor = with_rank(factor, right.ndim)
+    solve = _Solve(transposed)
+    if factor.is_constant:
+        identity = np.eye(factor.shape[-1])
+        return matmul(constant(solve(None, 1, factor.param[None], identity[None])[0]), right)
+    shape = (*np.broadcast_shapes(factor.shape[:-2], right.shape[:-2]), *right.shape[-2:])
+    return node("routine", [factor, right], solve, shape, np.float64)
+
+
+@dataclass(frozen=True)
+class _Cholesky(Routine):
+    jitter: float = 0.0
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        (matrices,) = arrays
+        if self.jitter:
+            matrices = matrices * (1 + self.jitter * np.eye(matrices.shape[-1]))
+        try:
+            return np.linalg.cholesky(matrices)
+        except np.linalg.LinAlgError:
+            factors = np.full(matrices.shape, np.nan)
+            for index in np.ndindex(matrices.shape[:-2]):
+                factor, failed = lapack.dpotrf(matrices[index], lower=True)
+                if not failed:
+                    factors[index] = factor
+            return factors
+
+    def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
+        """Murray (2016), "Differentiation of the Cholesky decomposition", in symmetric form."""
+        size = node.shape[-1]
+        lower = multiply(constant(np.tri(size)), cotangent)
+        halved = multiply(constant(np.tri(size) - np.eye(size) / 2), matmul(swap_last(node), lower))
+        inverse = solve_lower(node, constant(np.eye(size)))
+        full = matmul(swap_last(inverse), matmul(halved, inverse))
+        return [multiply(0.5, add(full, swap_last(full)))]
+
+    def forgiving(self) -> Routine:
+        return _Cholesky(1e-8)
+
+
+@dataclass(frozen=True)
+class _Solve(Routine):
+    transposed: bool
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        factor, right = arrays
+        stack = np.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
+        out = np.array(np.broadcast_to(right, stack + right.shape[-2:]), dtype=float, order="C")
+        size = factor.shape[-1]
+        if size > 12 and right.shape[-1] > 4:
+            factor = np.broadcast_to(factor, (*stack, size, size))
+            for index in np.ndindex(stack):
+                solved, failed = lapack.dtrtrs(factor[index].T, out[index], 0, not self.transposed)
+                out[index] = np.nan if failed else solved
+            return out
+        # Substitution a row at a time, for the whole stack at once.
+        if self.transposed:
+            factor = factor.mT
+        for row in reversed(range(size)) if self.transposed else range(size):
+            done = slice(row + 1, None) if self.transposed else slice(row)
+            out[..., row : row + 1, :] -= factor[..., row : row + 1, done] @ out[..., done, :]
+            out[..., row, :] /= factor[..., row, row, None]
+        return out
+
+    def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
+        right = solve_lower(node.args[0], cotangent, transposed=not self.transposed)
+        first, second = (node, right) if self.transposed else (right, node)
+        outer = matmul(first, swap_last(second))
+        return [multiply(constant(-np.tri(outer.shape[-1])), outer), right]

@@ -1,0 +1,148 @@
+"""Expressions flattened into a list of NumPy calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pymc_bma.arrays import functions
+from pymc_bma.arrays.expr import Expr, in_order
+from pymc_bma.arrays.kernels import Kernel, kernel
+
+_CACHE_ENTRIES = 2**16
+"""Points are taken in blocks whose largest array has about this many entries."""
+
+_VIEWS = ("reshape", "broadcast", "transpose", "take")
+
+# Rough nanoseconds per entry. Work is counted rather than timed, so that a seed repeats.
+_ENTRY_COST: dict[Any, float] = {
+    **dict.fromkeys((np.add, np.subtract, np.multiply, np.square), 0.3),
+    **dict.fromkeys((np.power, np.sin, np.cos, functions.softplus, functions.sigmoid), 4.0),
+    **dict.fromkeys((special.gammaln, special.psi, special.erfc, special.log_ndtr), 20.0),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    kernel: Kernel
+    args: tuple[int, ...]
+    result: int
+    is_routine: bool
+    overwrite: int | None
+    release: tuple[int, ...]
+
+
+class Program:
+    """Evaluates outputs from inputs. All arrays have the points first. Safe in threads.
+
+    Attributes
+    ----------
+    cost
+        Counted work per point, in rough nanoseconds.
+    overhead
+        The same per call.
+    per_point
+        Whether some step loops in Python.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Expr], outputs: Sequence[Expr], *, forgiving: bool = False
+    ) -> None:
+        given = set(inputs)
+        needed = [x for x in in_order(outputs, given.__contains__) if x not in given]
+        slot = {x: index for index, x in enumerate([*inputs, *needed])}
+        computed = [x for x in needed if not x.is_constant]
+        last_use = {arg: x for x in computed for arg in x.args}
+        kept = {*outputs, *(arg for x in computed if _may_be_view(x) for arg in x.args)}
+
+        self._initial = [x.param[..., None] if x.is_constant else None for x in slot]
+        self._dtypes = [x.dtype for x in inputs]
+        self._outputs = [(slot[x], x.shape, x.dtype) for x in outputs]
+        self._steps = []
+        for x in computed:
+            dying = [arg for arg in x.args if last_use[arg] is x and arg not in outputs]
+            # A fresh array that nothing else sees can hold the result.
+            spare = [
+                slot[arg]
+                for arg in dying
+                if arg.op == "map" and arg not in kept and arg not in given and not _may_be_view(arg)
+                if (arg.shape, arg.dtype) == (x.shape, x.dtype)
+            ]
+            in_place = spare and isinstance(x.param, np.ufunc) and not forgiving
+            step = _Step(
+                kernel(x, forgiving=forgiving),
+                tuple(slot[arg] for arg in x.args),
+                slot[x],
+                x.op == "routine",
+                spare[0] if in_place else None,
+                tuple(slot[arg] for arg in dying),
+            )
+            self._steps.append(step)
+
+        largest = max((x.size for x in computed if x.op not in _VIEWS[:3]), default=1)
+        self._block = _block_size(largest)
+        self.cost = sum(map(_cost, computed))
+        self.overhead = 1000.0 * len(computed)
+        self.per_point = any(x.op == "routine" and x.param.per_point for x in computed)
+
+    def __call__(
+        self, *arrays: np.ndarray, count: int | None = None, rng: np.random.Generator | None = None
+    ) -> list[np.ndarray]:
+        count = len(arrays[0]) if count is None else count
+        results = [np.empty((count, *shape), dtype) for _, shape, dtype in self._outputs]
+        with np.errstate(all="ignore"):
+            for start in range(0, count, self._block):
+                rows = slice(start, min(start + self._block, count))
+                values = self._run([array[rows] for array in arrays], rows.stop - start, rng)
+                for result, (slot, shape, _) in zip(results, self._outputs):
+                    result[rows] = values[slot].transpose(-1, *range(len(shape)))
+        return results
+
+    def _run(self, arrays: list[np.ndarray], count: int, rng: Any) -> list[Any]:
+        values: list[Any] = self._initial.copy()
+        for slot, (array, dtype) in enumerate(zip(arrays, self._dtypes)):
+            values[slot] = np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0), dtype)
+        for step in self._steps:
+            args = [values[slot] for slot in step.args]
+            if step.overwrite is not None:
+                values[step.result] = step.kernel(*args, values[step.overwrite])
+            elif step.is_routine:
+                values[step.result] = step.kernel(rng, count, *args)
+            else:
+                values[step.result] = step.kernel(*args)
+            for slot in step.release:
+                values[slot] = None
+        return values
+
+
+def _may_be_view(x: Expr) -> bool:
+    return x.op in _VIEWS or x.applies(np.real) or x.applies(np.imag)
+
+
+def _block_size(largest: int) -> int:
+    if largest > _CACHE_ENTRIES // 2:
+        return 1
+    return max(16, _CACHE_ENTRIES // max(largest, 1))
+
+
+def _cost(x: Expr) -> float:
+    if x.op == "routine":
+        return (2e4 if x.param.per_point else 0.0) + 10.0 * max(a.size for a in (x, *x.args))
+    if x.op == "matmul":
+        return x.size * (0.3 + 0.05 * x.args[0].shape[-1]) + 0.2 * x.args[1].size
+    if x.op == "map":
+        return x.size * _ENTRY_COST.get(x.param, 1.5)
+    return 0.0 if x.op in _VIEWS[:3] else 0.5 * max(x.size, x.args[0].size)
+
+
+def example_of(x: Expr) -> np.ndarray:
+    """The value at the examples of the inputs."""
+    if x.is_constant:
+        return x.param
+    if x.example is None:
+        known = [e for e in in_order([x], lambda e: e.example is not None) if e.example is not None]
+        run = Program(known, [x])
+        x.example = run(*(e.example[None] for e in known), count=1, rng=np.random.default_rng(0))[0][0]
+    return np.asarray(x.example)

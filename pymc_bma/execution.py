@@ -1,0 +1,96 @@
+"""Running the engine on this machine's cores or on an executor, with a progress bar."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from functools import cache, partial
+from threading import Event
+
+import cloudpickle
+import joblib
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from threadpoolctl import ThreadpoolController
+
+from pymc_bma.smc import Estimate
+from pymc_bma.smc.chains import Context
+
+type Job = Callable[..., Estimate]
+"""Takes a `context`."""
+
+type Report = Callable[[str, float], None]
+"""Hears what is being worked on, and how many models are finished."""
+
+_blas = cache(ThreadpoolController)
+
+
+@contextmanager
+def workers(cores: int | None) -> Iterator[Context]:
+    """Threads that stop at their next step when the block is left, as on Ctrl-C.
+
+    BLAS is held to one thread. Its own would compete with these, and change the rounding.
+    """
+    count, stopped = cores or joblib.cpu_count(), Event()
+
+    def pulse(_: float) -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(count) as pool:
+        try:
+            yield Context(pool.map if count > 1 else map, pulse)
+        finally:
+            stopped.set()
+
+
+@contextmanager
+def progress(total: int, *, shown: bool) -> Iterator[Report]:
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4, disable=not shown)
+    task = bar.add_task("Checking", total=total)
+    if shown:
+        bar.start()
+    try:
+        yield lambda what, done: bar.update(task, description=escape(what), completed=done)
+    finally:
+        if shown:
+            bar.stop()
+
+
+def run_here(
+    jobs: Mapping[str, Job], context: Context, report: Report
+) -> Iterator[tuple[str, Callable[[], Estimate]]]:
+    """Each job's name, and a function that gives its result."""
+    for done, (name, job) in enumerate(jobs.items()):
+
+        def pulse(fraction: float, name: str = name, done: int = done) -> None:
+            context.pulse(fraction)
+            if fraction >= 0:
+                report(name, done + fraction)
+
+        yield name, partial(job, context=Context(context.spread, pulse))
+        report(name, done + 1)
+
+
+def run_on(
+    executor: Executor, jobs: Mapping[str, Job], cores: int | None, report: Report
+) -> Iterator[tuple[str, Callable[[], Estimate]]]:
+    """Like `run_here`, in the order of finishing. The executor's workers get one core each by default."""
+    # Jobs hold closures and users' own operations, which plain pickle cannot carry.
+    futures = {
+        executor.submit(_run_pickled, cloudpickle.dumps(job), cores or 1): name
+        for name, job in jobs.items()
+    }
+    try:
+        for done, future in enumerate(as_completed(futures), 1):
+            yield futures[future], future.result
+            report(futures[future], done)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _run_pickled(job: bytes, cores: int) -> Estimate:
+    with workers(cores) as context:
+        return cloudpickle.loads(job)(context=context)
