@@ -9,6 +9,7 @@ from pymc_bma.comparison import (
 from pymc_bma.datasets import load_dataset
 from pymc_bma.errors import EvidenceError
 from pymc_bma.evidence import Evidence
+from pymc_bma.fitting import fit, sample_evidence
 from pymc_bma.loading import load
 from pymc_bma.plots import (
     plot_bayes_factors,
@@ -36,6 +37,7 @@ __all__ = [
     "average_quantity",
     "bayes_factors",
     "family_summary",
+    "fit",
     "fit_choices",
     "fit_subsets",
     "inclusion_summary",
@@ -52,4 +54,5 @@ __all__ = [
     "plot_tempering",
     "plot_top_models",
     "probabilities_from_bayes_factors",
+    "sample_evidence",
 ]

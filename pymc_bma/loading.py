@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from pymc_bma.adapters import attach
 from pymc_bma.evidence import Evidence
 from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.storage import Archive, FilePath, read_archive
@@ -12,8 +13,6 @@ from pymc_bma.weights.prior import check_names
 
 def attach_models(evidences: Mapping[str, Evidence], models: Any) -> dict[str, Evidence]:
     """The fits with their models, each checked against what was stored."""
-    from pymc_bma.adapters import attach  # A file can be read without importing PyMC.
-
     names = list(evidences)
     if not isinstance(models, Mapping):
         if not isinstance(models, list | tuple) or len(models) != len(names):
