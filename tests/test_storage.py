@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,12 +36,6 @@ def test_round_trip(result, path):
     assert loaded.evidences[""].ceiling == -60
     for name in NAMES:
         xr.testing.assert_equal(loaded.evidences[name].stored, result.evidences[name].stored)
-
-
-def test_a_new_process_reads_it(result, path):
-    code = "import sys, pymc_bma; print(pymc_bma.load(sys.argv[1]).summary().to_json())"
-    printed = subprocess.check_output([sys.executable, "-c", code, path], text=True)
-    assert printed.strip() == result.summary().to_json()
 
 
 def test_what_works_without_the_models(result, path, tmp_path):

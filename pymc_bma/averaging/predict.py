@@ -1,6 +1,6 @@
 """Averaged predictions at new inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -165,10 +165,11 @@ def mix_predictions(
             if layout.ndim and not own_dims(array) and name not in matching.observed:
                 arrays[model] = array.expand_dims(dict(layout.sizes))
         values = {m: conform(a, layout, f"{name!r} of model {m!r}") for m, a in arrays.items()}
-        mixed[name] = slots.fill(values, layout)
+        mixed[name] = slots.fill(values, layout).rename(name)
     if not mixed:
         raise ValueError("No observed variable can be simulated by all models. Pass var_names.")
-    return gather(mixed)
+    responses = {name: array for name, array in mixed.items() if name in matching.observed}
+    return gather({n: _on_rows_of(a, responses.values()) for n, a in mixed.items()} | responses)
 
 
 def _with_common_dims(matching: Matching, model: str, array: xr.DataArray) -> xr.DataArray:
@@ -176,21 +177,25 @@ def _with_common_dims(matching: Matching, model: str, array: xr.DataArray) -> xr
     return array.rename({dim: dims[dim] for dim in array.dims if dims.get(dim, dim) != dim})
 
 
+def _on_rows_of(array: xr.DataArray, others: Iterable[xr.DataArray]) -> xr.DataArray:
+    """Give an unnamed leading dimension the name of an equally long one that leads in `others`."""
+    unnamed = f"{array.name}_dim_0"
+    for other in others:
+        for dim in own_dims(other)[:1]:
+            if dim not in array.dims and array.sizes.get(unnamed) == other.sizes[dim]:
+                return array.rename({unnamed: dim}).assign_coords({dim: other[dim].variable})
+    return array
+
+
 def _on_predicted_rows(
     inputs: Mapping[str, xr.Dataset], matching: Matching, predictions: xr.Dataset
 ) -> xr.Dataset:
-    """The new inputs. An unnamed leading dimension as long as the predictions' takes its name."""
-    rows = [dim for array in predictions.values() for dim in own_dims(array)[:1]]
-
-    def placed(model: str, array: xr.DataArray) -> xr.DataArray:
-        array = _with_common_dims(matching, model, array)
-        for dim in rows:
-            unnamed = array.dims[:1] == (f"{array.name}_dim_0",) and dim not in array.dims
-            if unnamed and len(array) == predictions.sizes[dim]:
-                array = array.rename({array.dims[0]: dim})
-                return array.assign_coords({dim: predictions[dim].variable})
-        return array
-
-    return merge_inputs(
-        by_name({m: [placed(m, array) for array in group.values()] for m, group in inputs.items()})
-    )
+    """The new inputs, along the same dimension as the predictions."""
+    placed = {
+        model: [
+            _on_rows_of(_with_common_dims(matching, model, array), predictions.values())
+            for array in group.values()
+        ]
+        for model, group in inputs.items()
+    }
+    return merge_inputs(by_name(placed))

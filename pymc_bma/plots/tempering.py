@@ -11,7 +11,7 @@ from pymc_bma.plots.canvas import Canvas, Visuals
 from pymc_bma.plots.models import GREY, heaviest
 from pymc_bma.result import ModelAverage
 
-PATHS = {"beta": "inverse temperature", "ess": "effective sample size", "acceptance": "acceptance"}
+PATHS = {"beta": "inverse temperature", "ess": "ESS / particles", "acceptance": "acceptance"}
 
 
 def plot_tempering(
