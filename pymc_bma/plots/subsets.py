@@ -1,6 +1,7 @@
 """Plots with one row for each term of a space of models."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ def plot_top_models(
     for height, row in zip(heights, cells.T):
         # Neighbours of one kind are drawn as one bar.
         breaks = [0, *(np.flatnonzero(row[1:] != row[:-1]) + 1), len(row)]
-        for start, stop in zip(breaks, breaks[1:]):
+        for start, stop in pairwise(breaks):
             if row[start]:
                 bar = edges[[start, stop]], np.full(2, height - 0.42), np.full(2, height + 0.42)
                 canvas.draw("cell", "fill_between_y", *bar, color=colors[row[start]], alpha=1)

@@ -12,6 +12,7 @@ from pymc_bma.spaces.space import Space
 
 KEPT = 2**16
 LEADERS = 2**12
+LOWEST = -1e300  # Stands for the log of zero where that would be subtracted from itself.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,9 @@ def locate(members: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> Iterator[R]:
     """Map in order, holding only a few items at a time."""
+    if cores == 1:  # In this thread, where Ctrl-C reaches it.
+        yield from map(function, items)
+        return
     with ThreadPoolExecutor(cores) as pool:
         for batch in batched(items, 8 * cores):
             yield from pool.map(function, batch)
@@ -114,10 +118,10 @@ def enumerate_space(
     def score(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, np.ndarray]:
         evidence = log_evidence(block)
         joint = evidence + space.log_prior(block)
-        top = max(joint.max(), -np.finfo(float).max)
+        top = max(joint.max(), LOWEST)
         return block, evidence, joint, top, tally(space, block, np.exp(joint - top))
 
-    peak, totals = -np.finfo(float).max, np.zeros(2 * len(space.terms) + space.cap + 1)
+    peak, totals = LOWEST, np.zeros(2 * len(space.terms) + space.cap + 1)
     held: list[tuple[np.ndarray, ...]] = []
     least_joint = least_priority = -np.inf
     for block, evidence, joint, top, part in in_threads(score, space.blocks(), cores):

@@ -72,9 +72,10 @@ def check_design(design: Design, widest: int, forced: np.ndarray, floor: float) 
     if widest > rows - 2:
         big = design.widths.argmax()
         hint = f" {design.terms[big]!r} alone has {design.widths[big]} columns."
+        hint = hint if design.widths[big] > 1 else ""
         raise ValueError(
             f"The largest model has {widest} columns, but {rows} rows allow at most "
-            f"{max(rows - 2, 0)}. Remove terms or set max_size.{hint * bool(design.widths[big] > 1)}"
+            f"{max(rows - 2, 0)}. Remove terms or set max_size.{hint}"
         )
     x = design.unit.values
     if len(names) < rows:

@@ -20,6 +20,7 @@ from pymc_bma.spaces.design import Design
 
 FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
 NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal"}
+MAX_LEVELS = 1_000
 LEVELS_OF = re.compile(r"\b[CST]\(\s*([\w.]+)\s*[,)]")
 QUOTED_OR_DOT = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
 
@@ -66,6 +67,13 @@ def read_formula(
     # Inside a call, a name may also be one of the caller's own variables.
     used = [n for n in wanted if n in columns or n in plain or n not in environment.namespace]
     table = _table(data, used, missing, LEVELS_OF.findall(formula))
+    for name in plain:
+        # Before formulae builds a column for each level of what may be an identifier.
+        if table[name].dtype.kind not in "if" and (levels := table[name].nunique()) > MAX_LEVELS:
+            raise ValueError(
+                f"Column {name!r} has {levels} levels, and the limit is {MAX_LEVELS}. "
+                "Leave it out, or convert it to numbers."
+            )
     response = model.response.term
     try:
         with np.errstate(all="ignore"):
@@ -205,7 +213,7 @@ def _plain(name: str, column: pd.Series, label: bool) -> pd.Series:
         return column.astype(object)
     if kind not in NUMBERS:
         raise ValueError(f"Column {name!r} holds {kind} values. Convert it to numbers or text.")
-    # Integers become floats, whose powers and products do not wrap around, unless they label levels.
+    # Integers that are not labels become floats, whose powers and products do not wrap around.
     return column.astype("int64" if label and kind == "integer" else float)
 
 

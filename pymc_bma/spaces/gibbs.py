@@ -40,37 +40,37 @@ class Table(NamedTuple):
     swept: np.ndarray
     block: np.ndarray
     picked: np.ndarray
+    pivot: np.ndarray
 
 
 @kernel
 def _sweep(gram: np.ndarray, table: Table, column: int) -> None:
     """Take a column into the model, or out of it."""
     rows, diagonal, swept = table.rows, table.diagonal, table.swept
-    width = len(gram)
+    pivot, width = table.pivot, len(gram)
+    for j in range(width):
+        pivot[j] = rows[column, j] if swept[column] else gram[column, j]
     if not swept[column]:
-        for j in range(width):
-            rows[column, j] = gram[column, j]
         for i in range(width):
             if swept[i]:
                 slope = rows[i, column]
                 for j in range(width):
-                    rows[column, j] -= slope * gram[i, j]
+                    pivot[j] -= slope * gram[i, j]
         for i in range(width):
             if swept[i] or i == width - 1:
-                rows[column, i] = rows[i, column]
+                pivot[i] = rows[i, column]
     inverse = 1 / diagonal[column]
     sign = -1.0 if swept[column] else 1.0
-    pivot = rows[column]
     for i in range(width):
         if (swept[i] or i == width - 1) and i != column:
-            ratio, row = pivot[i] * inverse, rows[i]
+            ratio = pivot[i] * inverse
             for j in range(width):
-                row[j] -= ratio * pivot[j]
-            row[column] = sign * ratio
+                rows[i, j] -= ratio * pivot[j]
+            rows[i, column] = sign * ratio
     for j in range(width):
         diagonal[j] -= pivot[j] ** 2 * inverse
-        pivot[j] *= sign * inverse
-    diagonal[column] = pivot[column] = -inverse
+        rows[column, j] = sign * inverse * pivot[j]
+    diagonal[column] = rows[column, column] = -inverse
     swept[column] = not swept[column]
 
 
@@ -89,7 +89,7 @@ def _rebuild(gram: np.ndarray, starts: np.ndarray, table: Table, member: np.ndar
 @kernel
 def _residual_after(gram: np.ndarray, table: Table, count: int) -> float:
     """1 - R^2 if the first `count` picked columns changed sides; NaN if rank would be lost."""
-    rows, diagonal, swept, block, picked = table
+    rows, diagonal, swept, block, picked, _ = table
     picked[count] = len(gram) - 1
     for a in range(count + 1):
         block[a, a] = diagonal[picked[a]]
@@ -138,7 +138,9 @@ def run_chains(
     terms, width = len(forced), len(gram)
     span = 2 * (starts[1:] - starts[:-1]).max() + 1
     rows, diagonal, picked = np.zeros((width, width)), np.zeros(width), np.zeros(span, np.int64)
-    table = Table(rows, diagonal, np.zeros(width, np.bool_), np.zeros((span, span)), picked)
+    table = Table(
+        rows, diagonal, np.zeros(width, np.bool_), np.zeros((span, span)), picked, np.zeros(width)
+    )
     states = np.empty((len(origins) * kept, terms), np.bool_)
     scores, totals = np.empty(len(states)), np.zeros(2 * terms + len(log_size))
     columns, score = 0, 0.0

@@ -22,6 +22,7 @@ class Scorer(NamedTuple):
 
     rows: int
     g: float
+    log1p_g: float
     spline: np.ndarray
 
 
@@ -60,14 +61,14 @@ def quadrature(
 def make_scorer(g: float | str, rows: int, widest: int, least_residual: float) -> Scorer:
     """Tabulate a mixture's integral once, so that a model costs no more than under a fixed g."""
     if not isinstance(g, str):
-        return Scorer(rows, g, np.empty((0, 0, 4)))
+        return Scorer(rows, g, float(np.log1p(g)), np.empty((0, 0, 4)))
     nodes, log_weights = quadrature(g, rows, widest, least_residual)
     knots = np.arange(0, np.log1p(rows / least_residual) + 4 * KNOT_SPACING, KNOT_SPACING)
     explained = np.expm1(knots)[:, None] / rows  # R^2 / (1 - R^2)
     shared = log_weights - (rows - 1) / 2 * np.log1p(explained / (1 + nodes))
     values = _integrate(shared, np.log1p(nodes) / 2, widest)
     spline = CubicSpline(knots, values, axis=1).c.transpose(2, 1, 0)
-    return Scorer(rows, 0.0, np.ascontiguousarray(spline))
+    return Scorer(rows, 0.0, 0.0, np.ascontiguousarray(spline))
 
 
 @njit(cache=True, nogil=True)
@@ -84,15 +85,15 @@ def _integrate(shared: np.ndarray, penalty: np.ndarray, widest: int) -> np.ndarr
     return values
 
 
-@njit(cache=True, nogil=True, inline="always", error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def log_bayes_factor(scorer: Scorer, columns: int, residual: float) -> float:
     """Against the intercept alone, for a model that leaves `residual` = 1 - R^2."""
-    rows, g, spline = scorer
+    rows, g, log1p_g, spline = scorer
     residual = min(max(residual, LEAST_RESIDUAL), 1.0)
     if columns == 0:
         return 0.0
     if g > 0:
-        return (rows - 1 - columns) / 2 * np.log(1 + g) - (rows - 1) / 2 * np.log(1 + g * residual)
+        return (rows - 1 - columns) / 2 * log1p_g - (rows - 1) / 2 * np.log(1 + g * residual)
     place = np.log1p(rows * (1 - residual) / residual)
     knot = min(int(place / KNOT_SPACING), spline.shape[1] - 1)
     value = 0.0

@@ -108,7 +108,7 @@ def solve(
     for model in range(len(active)):
         columns = np.flatnonzero(active[model])
         for depth, column in enumerate(columns):
-            _append(vectors, column, depth, work)
+            _append(vectors, int(column), depth, work)
         residual[model] = _squared_length(work[1], len(columns))
         for row, column in enumerate(columns):
             for j in range(row, len(columns)):  # One row of the triangle's inverse.

@@ -8,6 +8,7 @@ needs. All errors come from the spread between runs.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -72,18 +73,21 @@ def search_space(
         run.origins[:] = chains[0][KEPT_PER_CHAIN - 1 :: KEPT_PER_CHAIN]
         return chains
 
-    # The first round only sizes the next, so a chance dip in its error cannot end the search.
-    thin, pilot = 1, True
-    while True:
-        states, scores, totals = zip(*in_threads(partial(extend, thin), runs, cores))
-        inclusion, exclusion, sizes = probabilities(space, np.array(totals))
+    # The first round sizes the next, so a chance dip in its error cannot end the search.
+    thin, counted, totals = 1, 0, np.zeros(1)
+    for round_ in count():
+        states, scores, tallies = zip(*in_threads(partial(extend, thin), runs, cores))
+        counted, totals = counted + thin, totals + tallies
+        inclusion, exclusion, sizes = probabilities(space, totals)
         # A state too rare to have been visited can still shift the answer by about one visit.
-        unseen = ~space.forced / (effort.runs * effort.chains * KEPT_PER_CHAIN * thin)
+        unseen = ~space.forced / (effort.runs * effort.chains * KEPT_PER_CHAIN * counted)
         mcse = np.hypot(_standard_error(inclusion), unseen)
-        if not pilot and (mcse.max() <= tolerance or thin == MAX_THIN):
+        if round_ and (mcse.max() <= tolerance or counted >= MAX_THIN):
             break
-        wanted = np.ceil(1.3 * thin * (mcse.max() / tolerance) ** 2)
-        thin, pilot = int(min(wanted, MAX_THIN)), False
+        wanted = min(1.15 * counted * (mcse.max() / tolerance) ** 2, MAX_THIN)
+        if not (round_ or effort.tempered):
+            counted, totals = 0, np.zeros(1)
+        thin = max(int(np.ceil(wanted)) - counted, 1)
 
     visited = np.concatenate(states)
     first, visits = distinct(visited)
@@ -103,7 +107,7 @@ def search_space(
         exclusion=exclusion.mean(axis=0),
         inclusion_mcse=mcse,
         sizes=sizes.mean(axis=0),
-        # A model this probable is expected seven times among the states, so it is all but surely one.
+        # A model this probable is expected seven times among the states, so is hardly ever missed.
         complete_above=7 / len(visits),
     ).held_to(tolerance)
 
@@ -129,11 +133,11 @@ def _start(space: Space, walker: Walker, effort: Effort, rng: np.random.Generato
     return Run(states[STAGE_SCANS - 1 :: STAGE_SCANS].copy(), log_total, rng)
 
 
-def _prior_draws(space: Space, count: int, rng: np.random.Generator) -> np.ndarray:
+def _prior_draws(space: Space, number: int, rng: np.random.Generator) -> np.ndarray:
     """Sizes from the prior, filled at random: exact if terms are exchangeable."""
-    sizes = rng.choice(space.cap + 1, count, p=space.prior_sizes)
+    sizes = rng.choice(space.cap + 1, number, p=space.prior_sizes)
     keys = np.where(
-        space.forced, np.inf, rng.logistic(-space.log_odds, size=(count, len(space.terms)))
+        space.forced, np.inf, rng.logistic(-space.log_odds, size=(number, len(space.terms)))
     )
     for term in np.flatnonzero(space.needs.any(axis=1)):
         for parent in np.flatnonzero(space.needs[term] & ~space.forced):

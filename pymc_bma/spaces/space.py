@@ -196,7 +196,7 @@ def _parents(needs: np.ndarray) -> list[tuple[int, ...]]:
     return [tuple(np.flatnonzero(row).tolist()) for row in needs]
 
 
-@njit(cache=True, nogil=True, inline="always")
+@njit(cache=True, nogil=True)
 def has_parents(needs: np.ndarray, member: np.ndarray, term: int) -> bool:
     """Whether a model has all that a term needs."""
     lacking = False

@@ -151,7 +151,7 @@ class SubsetAverage(SpaceAverage):
         return ModelAverage.from_evidences({"subsets": fit}), drawn
 
     def _with_sources(self, tree: xr.DataTree, drawn: np.ndarray) -> xr.DataTree:
-        source = tree["sample_stats"]["source_draw"]
+        source = tree["sample_stats"].to_dataset()["source_draw"]
         members = self.census.members[drawn[source.values.ravel()]]
         names = np.reshape([self.space.name(member) for member in members], source.shape)
         included = members.reshape(*source.shape, -1).astype(np.int8)

@@ -25,6 +25,8 @@ from pymc_bma.spaces.search import Effort, search_space
 from pymc_bma.spaces.space import ModelPrior, Space, make_space
 from pymc_bma.spaces.subset_average import Posteriors, SubsetAverage
 
+MAX_DRAWS = 1_000_000
+
 
 def fit_subsets(
     formula: str,
@@ -85,6 +87,8 @@ def fit_subsets(
     exact = family == "gaussian"
     tolerance = options.resolve_tolerance(tolerance, 0.003 if exact else 0.01)
     options.check_counts(draws=draws, chains=chains)
+    if draws * chains > MAX_DRAWS:
+        raise ValueError(f"draws * chains is {draws * chains:,}, and the limit is {MAX_DRAWS:,}.")
     rng = np.random.default_rng(random_seed)
 
     design, encoder = read_formula(formula, data, missing, Environment.capture(1))

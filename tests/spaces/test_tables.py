@@ -126,3 +126,9 @@ def test_bad_new_rows(data):
     ]:
         with pytest.raises(ValueError, match=message):
             result.predict(rows)
+
+
+def test_an_identifier_column_is_refused_before_it_is_expanded():
+    data = oracle.table(50_000, 2).assign(id=lambda data: data.index.astype(str))
+    with pytest.raises(ValueError, match="'id' has 50000 levels"):
+        fit_subsets("y ~ .", data)
