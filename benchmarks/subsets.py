@@ -21,11 +21,10 @@ import pymc_bma as bma
 
 BMS = """
 data <- read.csv(file("stdin"))
-for (seed in seq_len({runs})) {{
-  set.seed(seed)
+for (run in seq_len({runs})) {{
+  Sys.sleep(1)  # BMS seeds itself with the time in seconds.
   seconds <- system.time(
-    fit <- BMS::bms(data, g = {g}, mprior = "uniform", user.int = FALSE,
-                    randomizeTimer = FALSE, {options})
+    fit <- BMS::bms(data, g = {g}, mprior = "uniform", user.int = FALSE, {options})
   )[["elapsed"]]
   cat(seconds, coef(fit, order.by.pip = FALSE)[, "PIP"], "\\n")
 }}

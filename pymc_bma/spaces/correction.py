@@ -10,7 +10,7 @@ from pymc_bma.spaces.space import Space
 
 
 def choose(screen: Census, budget: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of about `budget` models to measure, and the chance that each was chosen.
+    """The positions of about `budget` models to measure, and every listed model's chance.
 
     The leading models are certain. Flattening the shares guards against a screen that underrates
     some of the others.
@@ -23,8 +23,7 @@ def choose(screen: Census, budget: int, rng: np.random.Generator) -> tuple[np.nd
         return np.minimum(np.exp(log_scale) * merit, 1)
 
     chance = chances(brentq(lambda log_scale: chances(log_scale).sum() - budget, -50, 400))
-    chosen = np.flatnonzero(rng.random(len(chance)) < chance)
-    return chosen, chance[chosen]
+    return np.flatnonzero(rng.random(len(chance)) < chance), chance
 
 
 def correct(
@@ -41,7 +40,7 @@ def correct(
     evidence among the models that make it up: a ratio estimator, exact if all were chosen.
     """
     members, log_ratio = screen.members[chosen], log_evidence - screen.log_evidence[chosen]
-    stands_for = screen.share[chosen] / chance
+    stands_for = screen.share[chosen] / chance[chosen]
     stands_for /= stands_for.sum()
     ratio = np.exp(log_ratio - log_ratio.max())
     mean_ratio = stands_for @ ratio
@@ -52,8 +51,16 @@ def correct(
     totals = np.concatenate([screen.inclusion, screen.exclusion, screen.sizes]) * factor
     inclusion, exclusion, sizes = probabilities(space, totals)
 
-    # What each model adds to the variance: by its evidence's error, and by the luck of the draw.
-    variance = (share * mcse) ** 2 + (1 - chance) * (share - stands_for) ** 2
+    def spread(models: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Models' variances as those of the inclusions and, last, of the log total."""
+        return np.append(variance @ (models - inclusion) ** 2, variance.sum())
+
+    # The luck of the draw, as the sample shows it. Where few models of a kind were drawn it shows
+    # too little, so the ratios' pooled variance gives a floor, with the noise of the shares too.
+    seen = spread(members, (1 - chance[chosen]) * (share - stands_for) ** 2)
+    luck = screen.share**2 * (1 / chance - 1) + screen.share * screen.complete_above
+    pooled = np.var(ratio / mean_ratio) * spread(screen.members, luck)
+    error = np.sqrt(spread(members, (share * mcse) ** 2) + np.maximum(seen, pooled))
     joint = log_evidence + space.log_prior(members)
     log_total = screen.log_total + log_ratio.max() + np.log(mean_ratio)
     order = np.argsort(-joint, kind="stable")
@@ -64,10 +71,10 @@ def correct(
         log_evidence_mcse=mcse[order],
         share=share[order],
         log_total=float(max(log_total, np.logaddexp.reduce(joint))),
-        log_total_mcse=float(np.sqrt(screen.log_total_mcse**2 + variance.sum())),
+        log_total_mcse=float(np.hypot(screen.log_total_mcse, error[-1])),
         inclusion=inclusion,
         exclusion=exclusion,
-        inclusion_mcse=np.sqrt(screen.inclusion_mcse**2 + variance @ (members - inclusion) ** 2),
+        inclusion_mcse=np.hypot(screen.inclusion_mcse, error[:-1]),
         sizes=sizes,
         complete_above=max(screen.complete_above, np.delete(screen.share, chosen).max(initial=0)),
     )

@@ -105,10 +105,12 @@ def survey_measured(
         for budget in BUDGETS:
             chosen, chance = choose(screen, budget, rng)
             members = screen.members[chosen]
-            jobs = zip(members, screen.share[chosen] / chance, rng.spawn(len(chosen)))
+            jobs = zip(members, (screen.share / chance)[chosen], rng.spawn(len(chosen)))
             values, evidences = zip(*in_threads(measure, jobs, cores))
             names = map(space.name, members)
-            check_reliable(dict(zip(names, evidences)), space.log_prior(members) - np.log(chance))
+            check_reliable(
+                dict(zip(names, evidences)), space.log_prior(members) - np.log(chance[chosen])
+            )
             log_evidence, mcse = np.transpose([(e.log_evidence, e.mcse) for e in evidences])
             census = correct(space, screen, chosen, chance, log_evidence, mcse)
             if census.inclusion_mcse.max() <= tolerance or (chance == 1).all():
