@@ -93,7 +93,9 @@ def fit(
     log_model_prior(list(named), model_prior)
     settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar)
     declared = (potentials, explains, normalized, transformed)
-    return ModelAverage.from_evidences(_evidences(named, declared, settings, random_seed), model_prior)
+    return ModelAverage.from_evidences(
+        _evidences(named, declared, settings, random_seed), model_prior
+    )
 
 
 def sample_evidence(
@@ -157,7 +159,9 @@ def _evidences(
             with closing(results):
                 for name, result in results:
                     with _blaming(name, finished):
-                        finished[name] = record(problems[name], result(), settings.chains, streams[name])
+                        finished[name] = record(
+                            problems[name], result(), settings.chains, streams[name]
+                        )
         except KeyboardInterrupt:
             raise Interrupted(finished) from None
     return {name: finished[name] for name in models}
@@ -167,7 +171,9 @@ def _job(problem: Problem, settings: options.Settings, rng: np.random.Generator)
     # The error of the prior's mass takes its share of the tolerance.
     spent = min(problem.mass.mcse, settings.tolerance / 2) if problem.mass else 0.0
     tolerance = np.sqrt(settings.tolerance**2 - spent**2)
-    return partial(estimate, problem.target, settings.draws * settings.chains, tolerance, *rng.spawn(1))
+    return partial(
+        estimate, problem.target, settings.draws * settings.chains, tolerance, *rng.spawn(1)
+    )
 
 
 def _check_same_data(

@@ -26,7 +26,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         counts = {"draws": self.draws, "chains": self.chains}
-        for name, count in (counts if self.cores is None else {**counts, "cores": self.cores}).items():
+        for name, count in (
+            counts if self.cores is None else {**counts, "cores": self.cores}
+        ).items():
             if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
         if self.draws * self.chains > MOST_DRAWS:
@@ -89,5 +91,7 @@ def declarations(
         ):
             known = sorted({v.name for model in models.values() for v in getattr(model, kind)})
             if unknown := [name for name in given if name not in known]:
-                raise ValueError(f"{option} names {unknown}, which no model has. They have {known}.")
+                raise ValueError(
+                    f"{option} names {unknown}, which no model has. They have {known}."
+                )
     return declared

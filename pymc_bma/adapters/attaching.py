@@ -18,7 +18,10 @@ from pymc_bma.evidence import Evidence
 
 
 def attach(
-    evidence: Evidence, model: Any, name: str, transformed: Scale | Mapping[str, Scale] | None = None
+    evidence: Evidence,
+    model: Any,
+    name: str,
+    transformed: Scale | Mapping[str, Scale] | None = None,
 ) -> Evidence:
     """The fit with a source, if the model has the variables, data and density that were stored.
 
@@ -33,12 +36,18 @@ def attach(
     record = json.loads(fingerprint.attrs["declared"])
     free = {rv.name for rv in snapshot.free}
     if free != set(stored["posterior"].data_vars):
-        raise refusal(f"it has the variables {sorted(free)}, not {list(stored['posterior'].data_vars)}")
+        raise refusal(
+            f"it has the variables {sorted(free)}, not {list(stored['posterior'].data_vars)}"
+        )
     if transformed is None and None in record["transformed"].values():
-        raise ValueError(f"Model {name!r} had a function for its response. Pass transformed= again.")
+        raise ValueError(
+            f"Model {name!r} had a function for its response. Pass transformed= again."
+        )
     observed = stored["observed_data"].data_vars if "observed_data" in stored else {}
     explains = {p: observed[p].values for p in record["potentials"] if p in observed}
-    declared = Declarations(record["potentials"], explains, (), transformed or record["transformed"])
+    declared = Declarations(
+        record["potentials"], explains, (), transformed or record["transformed"]
+    )
 
     data = read_data(snapshot, declared)
     if set(data) != set(observed):

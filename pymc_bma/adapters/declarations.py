@@ -45,7 +45,9 @@ class Declarations:
                 raise ValueError(f"The role of {name!r} must be one of {ROLES}, not {role!r}.")
         for name in self.explains:
             if self.potentials.get(name) != "likelihood":
-                raise ValueError(f"explains names {name!r}, which is not a likelihood in potentials.")
+                raise ValueError(
+                    f"explains names {name!r}, which is not a likelihood in potentials."
+                )
 
     def responses(self, names: Collection[str]) -> dict[str, "Response"]:
         """The declared transform of each of the named observed variables that has one."""

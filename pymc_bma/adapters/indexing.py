@@ -62,7 +62,9 @@ def write(op: Any, x: Expr, y: Expr, indices: Sequence[Expr]) -> Expr:
     y = sh.broadcast(cast(y, x.dtype), places.shape)
     if not op.set_instead_of_inc:
         if not getattr(op, "ignore_duplicates", False):
-            return cast(add(x, sh.reshape(sh.scatter(y, constant(places), x.size), x.shape)), x.dtype)
+            return cast(
+                add(x, sh.reshape(sh.scatter(y, constant(places), x.size), x.shape)), x.dtype
+            )
         y = add(y, sh.take(x, places))
     source = np.arange(x.size)
     source[places.ravel()] = x.size + np.arange(y.size)

@@ -186,7 +186,11 @@ class Lowering:
         return results
 
     def _pulled_back(
-        self, output: Variable, inputs: Sequence[Variable], cotangent: Expr, known: dict[Variable, Any]
+        self,
+        output: Variable,
+        inputs: Sequence[Variable],
+        cotangent: Expr,
+        known: dict[Variable, Any],
     ) -> list[Expr | None]:
         seed = output.type()
         wrt = [v for v in inputs if isinstance(known[v], Expr) and not known[v].is_constant]
@@ -199,7 +203,9 @@ class Lowering:
                 disconnected_inputs="ignore",
                 return_disconnected="disconnected",
             )
-            connected = {v: g for v, g in zip(wrt, grads) if not isinstance(g.type, DisconnectedType)}
+            connected = {
+                v: g for v, g in zip(wrt, grads) if not isinstance(g.type, DisconnectedType)
+            }
             lowered = Lowering({})._graph(list(connected.values()), {**known, seed: cotangent})
         except (NullTypeGradError, VaryingShape) as error:
             raise NotImplementedError from error

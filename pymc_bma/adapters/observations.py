@@ -51,14 +51,18 @@ def read_data(model: Snapshot, declared: Declarations) -> dict[str, np.ndarray]:
             data[potential.name] = np.array(declared.explains[potential.name])
     for name, values in data.items():
         if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-            raise EvidenceError(f"the data of {name!r} must be finite numbers. Drop the other rows.")
+            raise EvidenceError(
+                f"the data of {name!r} must be finite numbers. Drop the other rows."
+            )
     return data
 
 
 def observations(
     model: Snapshot, declared: Declarations, data: Mapping[str, np.ndarray], points: Points
 ) -> dict[str, Observation]:
-    masses = {name: np.full(values.shape, values.dtype.kind != "f") for name, values in data.items()}
+    masses = {
+        name: np.full(values.shape, values.dtype.kind != "f") for name, values in data.items()
+    }
     for rv in model.observed:
         masses[rv.name] |= _point_masses(rv, model, data[rv.name], declared, points)
     responses = declared.responses(list(data))
@@ -88,9 +92,9 @@ def _point_masses(
     for step in steps:
         if isinstance(step.op, HurdleRV):
             masses |= values == 0
-        elif isinstance(step.op, structure.CENSORED) and set(graph_inputs(step.inputs[1:3])).isdisjoint(
-            v for s in steps for v in getattr(s.op, "inner_inputs", ())
-        ):
+        elif isinstance(step.op, structure.CENSORED) and set(
+            graph_inputs(step.inputs[1:3])
+        ).isdisjoint(v for s in steps for v in getattr(s.op, "inner_inputs", ())):
             for bound in map(lower, step.inputs[1:3]):
                 if bound.is_constant:
                     masses |= values == bound.param
@@ -101,7 +105,9 @@ def _point_masses(
     return masses
 
 
-def _simulated_atoms(rv: Variable, model: Snapshot, values: np.ndarray, points: Points) -> np.ndarray:
+def _simulated_atoms(
+    rv: Variable, model: Snapshot, values: np.ndarray, points: Points
+) -> np.ndarray:
     """A value that a simulation hits exactly has a probability of its own."""
     free = {variable: constant(value[0]) for variable, value in points().items()}
     simulate = Program([], [model.lowering(free)(rv)])
@@ -116,7 +122,9 @@ def pointwise_graphs(model: Snapshot) -> tuple[dict[Variable, Variable], dict[Va
     return inputs, {rv: graphs[value] for rv, value in inputs.items()}
 
 
-def _check_normalised(rv: Variable, model: Snapshot, values: np.ndarray, points: Points) -> np.ndarray:
+def _check_normalised(
+    rv: Variable, model: Snapshot, values: np.ndarray, points: Points
+) -> np.ndarray:
     """Refuse a hand-written likelihood unless it is seen to add up to one. Returns its atoms."""
     vouch = f"pass normalized=[{rv.name!r}] to vouch that it is normalised"
     inputs, graphs = pointwise_graphs(model)
@@ -125,14 +133,18 @@ def _check_normalised(rv: Variable, model: Snapshot, values: np.ndarray, points:
     given = {inputs[v]: free.get(v) or conditioned(v) for v in inputs}
     y, slices = placeholder(np.array(float(values.flat[0]))), []
     for row in np.unique(np.linspace(0, values.size - 1, 3).astype(int)):
-        changed = where(constant(sh.positions(values.shape) == row), cast(y, rv.dtype), constant(values))
+        changed = where(
+            constant(sh.positions(values.shape) == row), cast(y, rv.dtype), constant(values)
+        )
         pointwise = model.lowering({**given, inputs[rv]: changed})(graphs[rv])
         if pointwise.shape != values.shape or getattr(rv.owner.op, "ndim_supp", 0):
             raise EvidenceError(
                 f"the density of {rv.name!r} is hand-written and not one of each value alone, so it "
                 f"cannot be checked for dropped constants. Check that it has them all, and {vouch}."
             )
-        program = Program([y, *free.values()], [sh.reshape(entries(pointwise, np.array([row])), ())])
+        program = Program(
+            [y, *free.values()], [sh.reshape(entries(pointwise, np.array([row])), ())]
+        )
         for point in zip(*points().values()) if free else [()]:
             slices.append((partial(_along, program, point), float(values.flat[row])))
 

@@ -138,11 +138,17 @@ def find_parameters(model: Snapshot) -> tuple[Parameter, ...]:
     return tuple(parameters)
 
 
-def _narrows(rv: Variable, steps: Sequence[Any], like: Expr, model: Snapshot, lower: Lowering) -> bool:
+def _narrows(
+    rv: Variable, steps: Sequence[Any], like: Expr, model: Snapshot, lower: Lowering
+) -> bool:
     """Whether the transform is not the distribution's own, and so might cut off some of it."""
     transform = model.transforms[rv]
     step = rv.owner if rv.owner in steps else steps[-1]
-    own = default_transform(step.op, step.default_output()) if step.op.default_output is not None else None
+    own = (
+        default_transform(step.op, step.default_output())
+        if step.op.default_output is not None
+        else None
+    )
     if transform is None:
         # Without its transform, a simplex or the like has no volume.
         return own is not None and bool(own.ndim_supp)

@@ -77,27 +77,41 @@ class Reading:
     def parents(self) -> set[Variable]:
         return set(ancestors([v for rv in self.model.free for v in rv.owner.inputs]))
 
-    def density(self, parameters: Sequence[Parameter], others: list[Variable], draw: Draw) -> Density:
+    def density(
+        self, parameters: Sequence[Parameter], others: list[Variable], draw: Draw
+    ) -> Density:
         tries = draw(np.random.default_rng(0), 16)
         example = tries[np.nan_to_num(np.abs(tries).sum(axis=1), nan=np.inf).argmin()]
         return density(self.model, self.graphs, parameters, others, np.nan_to_num(example))
 
     def sampler(
-        self, wanted: Sequence[Parameter], given: Sequence[Parameter] = (), pool: np.ndarray | None = None
+        self,
+        wanted: Sequence[Parameter],
+        given: Sequence[Parameter] = (),
+        pool: np.ndarray | None = None,
     ) -> Draw:
         """Draws from the prior. The given parameters come from rows of the pool."""
-        program, rows = completion(self.model, given, wanted), np.zeros((1, 0)) if pool is None else pool
+        program, rows = (
+            completion(self.model, given, wanted),
+            np.zeros((1, 0)) if pool is None else pool,
+        )
         return lambda rng, count: program(rows[rng.integers(len(rows), size=count)], rng=rng)[0]
 
 
 def prepare(
-    model: Snapshot, declared: Declarations, tolerance: float, rng: np.random.Generator, context: Context
+    model: Snapshot,
+    declared: Declarations,
+    tolerance: float,
+    rng: np.random.Generator,
+    context: Context,
 ) -> Problem:
     """Run every check on one model, and renormalise its prior if that is needed."""
     reading = Reading.of(model, declared.potentials)
     data = read_data(model, declared)
     if not any(values.size for values in data.values()) and len(reading.likelihoods) == len(data):
-        raise EvidenceError("it has no data. Give a variable observed=, or declare a likelihood Potential.")
+        raise EvidenceError(
+            "it has no data. Give a variable observed=, or declare a likelihood Potential."
+        )
     constrained, mass = _prior_mass(reading, tolerance / 2, rng, context)
     integrated = reading.integrated
     draw = reading.sampler(integrated, constrained, mass and mass.draws)
@@ -127,7 +141,9 @@ def prepare(
 
     seen = observations(model, declared, data, plausible)
     as_written = Program([joint.x], [joint.total])
-    return Problem(model, declared, reading.parameters, tuple(integrated), posterior, as_written, mass, seen)
+    return Problem(
+        model, declared, reading.parameters, tuple(integrated), posterior, as_written, mass, seen
+    )
 
 
 def _prior_mass(
@@ -140,7 +156,9 @@ def _prior_mass(
     parameters = reading.behind([*(parameter.rv for parameter in doubtful), *reading.priors])
     names = [variable.name for variable in (*(p.rv for p in doubtful), *reading.priors)]
     if any(parameter.is_missing_data for parameter in parameters):
-        raise EvidenceError(f"the prior of {names} depends on missing data and cannot be normalised.")
+        raise EvidenceError(
+            f"the prior of {names} depends on missing data and cannot be normalised."
+        )
     draw = reading.sampler(parameters)
     joint = reading.density(parameters, reading.priors, draw)
     stand_ins = joint.stand_ins(doubtful)

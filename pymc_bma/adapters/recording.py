@@ -57,9 +57,14 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
         "fingerprint": fingerprint,
     }
     if mass := problem.mass:
-        groups["smc"].attrs |= {"log_prior_mass": mass.log_evidence, "log_prior_mass_mcse": mass.mcse}
+        groups["smc"].attrs |= {
+            "log_prior_mass": mass.log_evidence,
+            "log_prior_mass_mcse": mass.mcse,
+        }
         problems = (*estimate.problems, *(f"for the prior's mass, {p}" for p in mass.problems))
-        estimate = replace(estimate, mcse=float(np.hypot(estimate.mcse, mass.mcse)), problems=problems)
+        estimate = replace(
+            estimate, mcse=float(np.hypot(estimate.mcse, mass.mcse)), problems=problems
+        )
     kept = {name: group for name, group in groups.items() if len(group) or name == "posterior"}
     return Evidence(
         estimate.log_evidence + log_jacobian,

@@ -54,10 +54,13 @@ class Perform(Routine):
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
         lead = 1 + self.stacked
-        stack = np.broadcast_shapes((count,) + (1,) * self.stacked, *(a.shape[:lead] for a in arrays))
+        stack = np.broadcast_shapes(
+            (count,) + (1,) * self.stacked, *(a.shape[:lead] for a in arrays)
+        )
         total = int(np.prod(stack))
         flat = [
-            np.broadcast_to(a, stack + a.shape[lead:]).reshape(total, *a.shape[lead:]) for a in arrays
+            np.broadcast_to(a, stack + a.shape[lead:]).reshape(total, *a.shape[lead:])
+            for a in arrays
         ]
         results = _each_point(self._one, total, flat)
         return results.reshape(stack + results.shape[1:]).astype(widest(results.dtype))
@@ -106,7 +109,9 @@ class Compiled(Routine):
 class Draw(Routine):
     """Random values. Where the parameters are invalid they are NaN, or far out of range."""
 
-    def __init__(self, op: RandomVariable, size: Shape, support: Shape, *, vectorised: bool) -> None:
+    def __init__(
+        self, op: RandomVariable, size: Shape, support: Shape, *, vectorised: bool
+    ) -> None:
         self.op, self.size, self.support, self.vectorised = op, size, support, vectorised
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:

@@ -76,7 +76,9 @@ class Snapshot:
         lowered = {v.name: lower(v) for v in self.data if v not in responses}
         return self.dataset({name: x.param for name, x in lowered.items() if isinstance(x, Expr)})
 
-    def dataset(self, arrays: Mapping[str, np.ndarray], samples: Mapping[str, np.ndarray] | None = None) -> xr.Dataset:
+    def dataset(
+        self, arrays: Mapping[str, np.ndarray], samples: Mapping[str, np.ndarray] | None = None
+    ) -> xr.Dataset:
         """Arrays under their variables' dims. `samples` labels the axes that lead.
 
         An array with fewer axes than its variable, like a multivariate log likelihood, takes
@@ -103,7 +105,8 @@ class Snapshot:
 def _labels(dim: str, labels: Any, length: int) -> tuple[str, Any, dict[str, int]]:
     if labels is None:
         return dim, np.arange(length), {}
-    index = pd.Index(labels, tupleize_cols=False)
-    # netCDF has no place for tuples, categories or mixed types.
-    values = np.asarray(index) if index.dtype.kind in "biufmM" else np.array([*map(str, labels)])
+    values = np.asarray(pd.Index(labels, tupleize_cols=False))
+    # netCDF has no place for tuples, time zones or mixed types.
+    if values.dtype.kind not in "biufmM":
+        values = np.array([*map(str, labels)])
     return dim, values, {"labelled": 1}

@@ -26,7 +26,9 @@ class ModelSource:
     model: Snapshot
     observations: Mapping[str, Observation]
 
-    def deterministics(self, draws: xr.Dataset, var_names: Sequence[str] | None = None) -> xr.Dataset:
+    def deterministics(
+        self, draws: xr.Dataset, var_names: Sequence[str] | None = None
+    ) -> xr.Dataset:
         wanted = [v for v in self.model.deterministics if var_names is None or v.name in var_names]
         lower = self.model.conditioned()
         # A Deterministic may hold an unnamed random variable, whose draws should repeat.
@@ -97,11 +99,15 @@ class ModelSource:
         for rv in self.model.free:
             array = draws.variables[rv.name].values
             arrays.append(array.reshape(count, *array.shape[2:]))
-            inputs.append(placeholder(arrays[-1][0] if count else np.ones(array.shape[2:], array.dtype)))
+            inputs.append(
+                placeholder(arrays[-1][0] if count else np.ones(array.shape[2:], array.dtype))
+            )
             lower.bind(rv, inputs[-1])
         built = outputs()
         results = Program(inputs, list(built.values()))(*arrays, count=count, rng=rng)
-        shaped = {name: result.reshape(lead + result.shape[1:]) for name, result in zip(built, results)}
+        shaped = {
+            name: result.reshape(lead + result.shape[1:]) for name, result in zip(built, results)
+        }
         labels = {dim: draws.variables[dim].values for dim in ("chain", "draw")}
         return self.model.dataset(shaped, samples=labels)
 

@@ -30,7 +30,9 @@ IMPROPER = (FlatRV, HalfFlatRV)
 _RANDOM = (RandomVariable, SymbolicRandomVariable, DimSymbolicRandomVariable)
 _LIBRARY = ("pymc.distributions.", "pymc.dims.distributions.", "pytensor.tensor.random.basic")
 
-_SUBSAMPLED = "is subsampled by Minibatch or total_size, which is not the data's density. Use all rows"
+_SUBSAMPLED = (
+    "is subsampled by Minibatch or total_size, which is not the data's density. Use all rows"
+)
 _NO_DENSITY = {
     MinibatchRandomVariable: _SUBSAMPLED,
     MinibatchOp: _SUBSAMPLED,
@@ -46,7 +48,9 @@ _NO_DENSITY = {
 }
 
 
-def steps_in(variables: Collection[Variable], blockers: Collection[Variable] = ()) -> Iterator[Apply]:
+def steps_in(
+    variables: Collection[Variable], blockers: Collection[Variable] = ()
+) -> Iterator[Apply]:
     """The operations behind the variables, including those inside other operations."""
     for step in toposort(variables, blockers):
         yield step

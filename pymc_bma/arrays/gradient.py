@@ -50,7 +50,9 @@ def gradient(output: Expr, wrt: Expr, partials: Partials) -> Expr:
     for x in reversed(order):
         if x is wrt or x not in active or x not in cotangents:
             continue
-        for index, (arg, pull) in enumerate(zip(x.args, _pullbacks(x, cotangents.pop(x), partials))):
+        for index, (arg, pull) in enumerate(
+            zip(x.args, _pullbacks(x, cotangents.pop(x), partials))
+        ):
             if arg in active and (part := pull(index)) is not None:
                 part = _shrunk(part, arg.shape)
                 cotangents[arg] = add(cotangents[arg], part) if arg in cotangents else part

@@ -11,7 +11,7 @@ from pymc_bma.arrays import functions
 from pymc_bma.arrays.expr import Expr, in_order
 from pymc_bma.arrays.kernels import Kernel, kernel
 
-_CACHE_ENTRIES = 2**16
+_CACHE_ENTRIES = 2**17
 """Points are taken in blocks whose largest array has about this many entries."""
 
 _VIEWS = ("reshape", "broadcast", "transpose", "take")
@@ -67,7 +67,10 @@ class Program:
             spare = [
                 slot[arg]
                 for arg in dying
-                if arg.op == "map" and arg not in kept and arg not in given and not _may_be_view(arg)
+                if arg.op == "map"
+                and arg not in kept
+                and arg not in given
+                and not _may_be_view(arg)
                 if (arg.shape, arg.dtype) == (x.shape, x.dtype)
             ]
             in_place = spare and isinstance(x.param, np.ufunc) and not forgiving
@@ -83,6 +86,9 @@ class Program:
 
         largest = max((x.size for x in computed if x.op not in _VIEWS[:3]), default=1)
         self._block = _block_size(largest)
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it
+        # returns each temporary to the system, and page faults triple the time.
+        np.empty(31 * 2**20, np.uint8)
         self.cost = sum(map(_cost, computed))
         self.overhead = 1000.0 * len(computed)
         self.per_point = any(x.op == "routine" and x.param.per_point for x in computed)
@@ -122,9 +128,7 @@ def _may_be_view(x: Expr) -> bool:
 
 
 def _block_size(largest: int) -> int:
-    if largest > _CACHE_ENTRIES // 2:
-        return 1
-    return max(16, _CACHE_ENTRIES // max(largest, 1))
+    return 1 if largest > 4 * _CACHE_ENTRIES else max(4, _CACHE_ENTRIES // max(largest, 1))
 
 
 def _cost(x: Expr) -> float:
@@ -144,5 +148,7 @@ def example_of(x: Expr) -> np.ndarray:
     if x.example is None:
         known = [e for e in in_order([x], lambda e: e.example is not None) if e.example is not None]
         run = Program(known, [x])
-        x.example = run(*(e.example[None] for e in known), count=1, rng=np.random.default_rng(0))[0][0]
+        x.example = run(*(e.example[None] for e in known), count=1, rng=np.random.default_rng(0))[
+            0
+        ][0]
     return np.asarray(x.example)

@@ -33,7 +33,9 @@ def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
     shift = np.log(posterior.size / repeats / len(reference))
 
     def sides(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
-        return _sigmoid(log_evidence - shift - posterior), _sigmoid(reference + shift - log_evidence)
+        return _sigmoid(log_evidence - shift - posterior), _sigmoid(
+            reference + shift - log_evidence
+        )
 
     def imbalance(log_evidence: float) -> float:
         first, second = sides(log_evidence)

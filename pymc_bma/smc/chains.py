@@ -125,7 +125,9 @@ def reference_weights(
     def batch(task: tuple[int, np.random.Generator]) -> np.ndarray:
         context.pulse(np.nan)
         u = mixture.draw(task[1], task[0])
-        return np.nan_to_num(target.at(u).log_density() - mixture.log_density(u), nan=-np.inf, neginf=-np.inf)
+        return np.nan_to_num(
+            target.at(u).log_density() - mixture.log_density(u), nan=-np.inf, neginf=-np.inf
+        )
 
     tasks = list(zip(sizes, rng.spawn(len(sizes))))
     return np.concatenate(context.over(batch, tasks, threaded=target.lanes(4 * size) > 1))

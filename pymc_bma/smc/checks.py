@@ -12,7 +12,9 @@ _NEGLIGIBLE = 0.01
 """Nats. A discrepancy below this is no cause for alarm, however significant."""
 
 
-def mass_by_finders(reference: Reference, runs: Sequence[np.ndarray], draws: np.ndarray) -> np.ndarray:
+def mass_by_finders(
+    reference: Reference, runs: Sequence[np.ndarray], draws: np.ndarray
+) -> np.ndarray:
     """The posterior mass in components that 0, 1, 2, ... of the explorations reached."""
 
     def counts(x: np.ndarray) -> np.ndarray:

@@ -52,7 +52,9 @@ def estimate(
     with np.errstate(all="ignore"):
         for effort in range(EFFORTS):
             runs = _explore(target, effort, rng, context)
-            result, doubtful = _measured(target, runs, guide, draws, tolerance, effort, rng, context)
+            result, doubtful = _measured(
+                target, runs, guide, draws, tolerance, effort, rng, context
+            )
             lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
             if lost > result.log_evidence + 5 * result.mcse + 0.5:
                 problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
@@ -124,7 +126,9 @@ def _measured(
     budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
 
     context.pulse(0.5)
-    learned = learn(folded, folded.at(learners), folded.at(witnesses), tolerance, budget, rng, context)
+    learned = learn(
+        folded, folded.at(learners), folded.at(witnesses), tolerance, budget, rng, context
+    )
     context.pulse(0.7)
     measurement = measure(learned, draws, tolerance, budget, rng, context)
     log_evidence, mcse = measurement.bridge[:2]

@@ -54,7 +54,9 @@ def learn(
         best = fit_reference(target, train, test[::stride], test_log_density[::stride], rng)
 
         per_sweep = sweep_work(best.reference, trace)
-        cost = len(x) * sweeps * per_sweep + (5e6 + 300 * sweeps * target.overhead / 50) / target.work
+        cost = (
+            len(x) * sweeps * per_sweep + (5e6 + 300 * sweeps * target.overhead / 50) / target.work
+        )
         spent += cost
         drifting = _is_drifting(trace.log_density)
         stalled = previous is not None and best.variance > 0.85 * previous.variance and round_ > 1

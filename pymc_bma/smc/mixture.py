@@ -77,7 +77,9 @@ class Mixture:
         pulls = np.exp(logs - log_sum_exp(logs)) / (self.freedom + self._distances(x))
         result = np.zeros(x.shape)
         for pull, mean, inverse in zip(pulls, self.means, self._inverses):
-            result[:, self.smooth] += pull[:, None] * ((mean - x[:, self.smooth]) @ inverse.T @ inverse)
+            result[:, self.smooth] += pull[:, None] * (
+                (mean - x[:, self.smooth]) @ inverse.T @ inverse
+            )
         return (self.freedom + len(self.smooth)) * result
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -186,7 +188,9 @@ def _shrunk_root(rows: np.ndarray, size: float) -> np.ndarray:
         noise = 1 / size * (1 - squares) ** 2
         shrinkage = noise.sum() / max(squares.sum() - dim, noise.sum(), 1e-300)
         if size > 30 * dim:
-            shrinkage *= min(1.0, max(np.linalg.eigvalsh(covariance / scale / scale[:, None])[0], 0))
+            shrinkage *= min(
+                1.0, max(np.linalg.eigvalsh(covariance / scale / scale[:, None])[0], 0)
+            )
         covariance = covariance * (1 - shrinkage)
     np.fill_diagonal(covariance, variances)
     return safe_cholesky(covariance)

@@ -39,7 +39,11 @@ def _try(
 
 
 def independent(
-    target: Target, old: Particles, beta: float, mixtures: Sequence[Mixture], rng: np.random.Generator
+    target: Target,
+    old: Particles,
+    beta: float,
+    mixtures: Sequence[Mixture],
+    rng: np.random.Generator,
 ) -> Moved:
     """Propose fresh points. The particles are split evenly among the mixtures."""
     parts = np.array_split(old.x, len(mixtures))
@@ -100,7 +104,9 @@ def hamiltonian(
     `root` is a square root of the continuous coordinates' covariance, or its diagonal.
     """
     count = len(old.x)
-    free = np.delete(np.arange(target.dim), target.discrete) if len(target.discrete) else slice(None)
+    free = (
+        np.delete(np.arange(target.dim), target.discrete) if len(target.discrete) else slice(None)
+    )
     # A few short steps let particles in narrow places move too.
     steps = step * rng.uniform(0.7, 1.2, (count, 1))
     steps[:, 0] *= np.where(rng.random(count) < 0.1, np.exp(rng.uniform(-5, 0, count)), 1)

@@ -110,7 +110,9 @@ class Judge:
 
     def mixed(self, components: int, rng: np.random.Generator) -> Candidate:
         stride = max(1, len(self.train) // (components * (20 * self.target.dim + 100) + 1000))
-        return self._scored(fit_mixture(self.train[::stride], self.target.discrete, components, rng))
+        return self._scored(
+            fit_mixture(self.train[::stride], self.target.discrete, components, rng)
+        )
 
     def single(self, rng: np.random.Generator) -> Candidate:
         if self._single is None:

@@ -39,7 +39,11 @@ class Run(NamedTuple):
 
 
 def temper(
-    target: Target, count: int, effort: int, rng: np.random.Generator, pulse: Callable[[float], None]
+    target: Target,
+    count: int,
+    effort: int,
+    rng: np.random.Generator,
+    pulse: Callable[[float], None],
 ) -> Run:
     """Carry particles from `exp(base)` to `beta = 1`. `pulse` hears each stage's `beta`."""
     particles, log_share = _start(target, count, rng)
@@ -122,7 +126,12 @@ def _next_rise(tilt: np.ndarray, remaining: float) -> float:
 
 
 def _rejuvenate(
-    target: Target, particles: Particles, beta: float, step: float, effort: int, rng: np.random.Generator
+    target: Target,
+    particles: Particles,
+    beta: float,
+    step: float,
+    effort: int,
+    rng: np.random.Generator,
 ) -> tuple[Particles, float, float]:
     """Move the particles until their likelihoods have forgotten their order."""
     count, pool, before = len(particles.x), particles.x, _ranks(particles.tilt)

@@ -65,7 +65,10 @@ class Warp:
         r = u.copy()
         r[:, self.bent] = shift + stretch * np.sinh(angle)
 
-        lead = self.location[0, self.leaders] + np.exp(self.log_scale[0, self.leaders]) * r[:, self.leaders]
+        lead = (
+            self.location[0, self.leaders]
+            + np.exp(self.log_scale[0, self.leaders]) * r[:, self.leaders]
+        )
         for rank in self._followers:
             column = self.leaders[rank]
             for_location, for_scale = _features(lead, self.rounded)
@@ -150,7 +153,14 @@ def fit_warp(x: np.ndarray, target: Target) -> Warp:
     used = ((location[1:] != 0) | (log_scale[1:] != 0)).any(axis=1).reshape(2, -1).any(axis=0)
     rows = np.concatenate([[True], used, used])
     return Warp(
-        centre, unit, leaders[used], rounded[used], location[rows], log_scale[rows], bent, bends[:, bent]
+        centre,
+        unit,
+        leaders[used],
+        rounded[used],
+        location[rows],
+        log_scale[rows],
+        bent,
+        bends[:, bent],
     )
 
 

@@ -88,7 +88,10 @@ def five_components(rows=14) -> Case:
 def indicators(size=20, rows=60) -> Case:
     """Variable selection. Predictors are correlated within blocks of five that share no rows."""
     rng = np.random.default_rng(6)
-    blocks = [0.8 * rng.normal(size=(rows, 5)) + 0.6 * rng.normal(size=(rows, 1)) for _ in range(size // 5)]
+    blocks = [
+        0.8 * rng.normal(size=(rows, 5)) + 0.6 * rng.normal(size=(rows, 1))
+        for _ in range(size // 5)
+    ]
     ys = [x @ np.array([0.8, 0.3, 0, 0, -0.25]) + rng.normal(size=rows) for x in blocks]
     design = np.vstack([np.kron(unit, x) for unit, x in zip(np.eye(len(blocks)), blocks)])
     with pm.Model() as model:
@@ -126,5 +129,13 @@ def multilevel(groups=497) -> Case:
 
 HARD = {
     build.__name__: build
-    for build in (curved_ridge, ring, funnel, unequal_modes, five_components, indicators, multilevel)
+    for build in (
+        curved_ridge,
+        ring,
+        funnel,
+        unequal_modes,
+        five_components,
+        indicators,
+        multilevel,
+    )
 }

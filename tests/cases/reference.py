@@ -184,7 +184,11 @@ def turtles() -> Case:
         terms = []
         for level in levels:
             for slope in slopes:
-                eta = level + slope * (x - x.mean()) + np.exp(log_variances / 2)[:, None, None] * z[:, None]
+                eta = (
+                    level
+                    + slope * (x - x.mean())
+                    + np.exp(log_variances / 2)[:, None, None] * z[:, None]
+                )
                 by_clutch = special.log_ndtr((2 * y - 1) * eta) @ member
                 marginal = special.logsumexp(by_clutch, b=(w / w.sum())[:, None], axis=1).sum(1)
                 prior = stats.norm.logpdf([level - slope * x.mean(), slope], 0, np.sqrt(10)).sum()
