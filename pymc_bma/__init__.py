@@ -9,7 +9,7 @@ from pymc_bma.comparison import (
 from pymc_bma.datasets import load_dataset
 from pymc_bma.errors import EvidenceError
 from pymc_bma.evidence import Evidence
-from pymc_bma.fitting import fit, sample_evidence
+from pymc_bma.fitting import add_models, fit, sample_evidence
 from pymc_bma.loading import load
 from pymc_bma.plots import (
     plot_bayes_factors,
@@ -23,6 +23,7 @@ from pymc_bma.plots import (
 )
 from pymc_bma.quantities import AveragedQuantity, average_quantity
 from pymc_bma.result import ModelAverage
+from pymc_bma.sensitivity import prior_width_sensitivity
 from pymc_bma.spaces import BetaBinomial, ChoiceAverage, SubsetAverage, fit_choices, fit_subsets
 from pymc_bma.weights.probabilities import model_probabilities, probabilities_from_bayes_factors
 
@@ -34,6 +35,7 @@ __all__ = [
     "EvidenceError",
     "ModelAverage",
     "SubsetAverage",
+    "add_models",
     "average_quantity",
     "bayes_factors",
     "family_summary",
@@ -53,6 +55,7 @@ __all__ = [
     "plot_sensitivity",
     "plot_tempering",
     "plot_top_models",
+    "prior_width_sensitivity",
     "probabilities_from_bayes_factors",
     "sample_evidence",
 ]

@@ -1,5 +1,6 @@
 """One fitted model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -82,6 +83,11 @@ class Evidence:
     def reliable(self) -> bool:
         """Whether every check passed. If not, `problems` says why."""
         return not self.problems
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """For a Bambi model, the prior in force for each parameter. Empty for other models."""
+        return json.loads(self.stored.attrs.get("priors", "{}"))
 
     @cached_property
     def idata(self) -> xr.DataTree:

@@ -1,10 +1,10 @@
 """Running the engine on this machine's cores or on an executor, with a progress bar."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from threading import Event
+from threading import Event, Lock
 
 import cloudpickle
 import joblib
@@ -22,7 +22,31 @@ type Job = Callable[..., Estimate]
 type Report = Callable[[str, float], None]
 """Hears what is being worked on, and how many models are finished."""
 
-_blas = cache(ThreadpoolController)
+type Results = Generator[tuple[str, Callable[[], Estimate]]]
+"""Each job's name, and a function that gives its result."""
+
+
+class _OneBlasThread:
+    """The limit is the whole process's, so it holds until the last of concurrent fits ends."""
+
+    def __init__(self) -> None:
+        self._controller, self._limit = cache(ThreadpoolController), ExitStack()
+        self._lock, self._users = Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(self._controller().limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
 
 
 @contextmanager
@@ -37,7 +61,7 @@ def workers(cores: int | None) -> Iterator[Context]:
         if stopped.is_set():
             raise CancelledError
 
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(count) as pool:
+    with _ONE_BLAS_THREAD, ThreadPoolExecutor(count) as pool:
         try:
             yield Context(pool.map if count > 1 else map, pulse)
         finally:
@@ -58,10 +82,8 @@ def progress(total: int, *, shown: bool) -> Iterator[Report]:
             bar.stop()
 
 
-def run_here(
-    jobs: Mapping[str, Job], context: Context, report: Report
-) -> Iterator[tuple[str, Callable[[], Estimate]]]:
-    """Each job's name, and a function that gives its result."""
+def run_here(jobs: Mapping[str, Job], context: Context, report: Report) -> Results:
+    """The jobs in order, each on all the threads."""
     for done, (name, job) in enumerate(jobs.items()):
 
         def pulse(fraction: float, name: str = name, done: int = done) -> None:
@@ -75,8 +97,8 @@ def run_here(
 
 def run_on(
     executor: Executor, jobs: Mapping[str, Job], cores: int | None, report: Report
-) -> Iterator[tuple[str, Callable[[], Estimate]]]:
-    """Like `run_here`, in the order of finishing. The executor's workers get one core each by default."""
+) -> Results:
+    """The jobs in the order of finishing, each on one core by default."""
     # Jobs hold closures and users' own operations, which plain pickle cannot carry.
     futures = {
         executor.submit(_run_pickled, cloudpickle.dumps(job), cores or 1): name

@@ -11,9 +11,9 @@ import pymc as pm
 
 from pymc_bma import execution, options
 from pymc_bma.adapters.declarations import Scale
+from pymc_bma.adapters.guiding import guide_points
 from pymc_bma.adapters.problem import Problem, prepare
 from pymc_bma.adapters.recording import data_groups, record
-from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.averaging.draws import group_of
 from pymc_bma.averaging.matching import match_observations
 from pymc_bma.averaging.slots import Seed
@@ -37,6 +37,7 @@ def fit(
     explains: Mapping[str, Any] | None = None,
     normalized: str | Collection[str] | None = None,
     transformed: Mapping[str, Transformed] | None = None,
+    guide: Mapping[str, Any] | None = None,
     cores: int | None = None,
     executor: Executor | None = None,
     random_seed: Seed = None,
@@ -49,8 +50,8 @@ def fit(
     Parameters
     ----------
     models
-        PyMC models of the same data, by name or in a list. A finished `Evidence` may stand in
-        for a model, which is then not fitted again.
+        PyMC or Bambi models of the same data, by name or in a list. A finished `Evidence` may
+        stand in for a model, which is then not fitted again.
     model_prior
         Prior weights, by name or in order. They need not sum to one. Equal by default.
     draws, chains
@@ -68,6 +69,9 @@ def fit(
     transformed
         For each model of a transformed response, "log", "log2", "log10", "log1p", "logit" or the
         function that undoes the transform; with several responses, a mapping from their names.
+    guide
+        For any of the models, posterior draws that you have, from `pm.sample`, nutpie or Bambi.
+        They add to what the sampler finds for itself, so draws that miss a mode do no harm.
     cores
         Threads to use: all cores by default, or one for each task on an executor.
     executor
@@ -92,10 +96,42 @@ def fit(
     named = options.named(models)
     log_model_prior(list(named), model_prior)
     settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar)
-    declared = (potentials, explains, normalized, transformed)
-    return ModelAverage.from_evidences(
-        _evidences(named, declared, settings, random_seed), model_prior
-    )
+    candidates = options.candidates(named, potentials, explains, normalized, transformed, guide)
+    evidences = measure_models(candidates, settings, random_seed)
+    return ModelAverage.from_evidences(evidences, model_prior)
+
+
+def add_models(
+    result: ModelAverage,
+    models: Mapping[str, Any],
+    *,
+    model_prior: PerModel | None = None,
+    **fit_options: Any,
+) -> ModelAverage:
+    """A result with further models. Only these are fitted.
+
+    Parameters
+    ----------
+    models
+        The new models, by name.
+    model_prior
+        For all the models, old and new. It may be left out if the result's is equal.
+    fit_options
+        As in `fit`.
+
+    Examples
+    --------
+    >>> result = add_models(result, {"cubic": cubic})  # doctest: +SKIP
+    """
+    if not isinstance(models, Mapping):
+        raise TypeError(f"models must map new names to models, not be a {type(models).__name__}.")
+    if taken := [name for name in options.named(models) if name in result.names]:
+        raise ValueError(f"The result already has the models {taken}. Choose other names.")
+    if model_prior is None and np.ptp(np.exp(result.log_prior)) > 1e-12:
+        raise ValueError(
+            "The result's model prior is not equal, so pass model_prior for all models."
+        )
+    return fit({**result.evidences, **models}, model_prior=model_prior, **fit_options)
 
 
 def sample_evidence(
@@ -108,6 +144,7 @@ def sample_evidence(
     explains: Mapping[str, Any] | None = None,
     normalized: str | Collection[str] | None = None,
     transformed: Transformed | None = None,
+    guide: Any = None,
     cores: int | None = None,
     executor: Executor | None = None,
     random_seed: Seed = None,
@@ -115,43 +152,39 @@ def sample_evidence(
 ) -> Evidence:
     """Estimate the evidence of one model, by default that of the enclosing `with` block.
 
-    The options are those of `fit`, but `transformed` is this model's transform itself. A failed
+    The options are those of `fit`, but `transformed` and `guide` are this model's own. A failed
     check does not raise: see the result's `reliable` and `problems`.
     """
     model = pm.modelcontext(model)
     settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar)
     name = getattr(model, "name", "") or "model"
-    declared = (potentials, explains, normalized, {name: transformed})
-    return _evidences({name: model}, declared, settings, random_seed)[name]
+    own = ({name: transformed}, {name: guide})
+    candidates = options.candidates({name: model}, potentials, explains, normalized, *own)
+    return measure_models(candidates, settings, random_seed)[name]
 
 
-def _evidences(
-    models: Mapping[str, Any], declared: tuple[Any, ...], settings: options.Settings, seed: Seed
+def measure_models(
+    models: Mapping[str, options.Candidate | Evidence], settings: options.Settings, seed: Seed
 ) -> dict[str, Evidence]:
+    """Check all the models that are not fitted yet, and then fit them."""
     finished = {name: model for name, model in models.items() if isinstance(model, Evidence)}
-    snapshots = {}
-    for name in (name for name in models if name not in finished):
-        try:
-            snapshots[name] = Snapshot.of(models[name])
-        except TypeError as error:
-            raise TypeError(f"Model {name!r}: {error}") from None
-    declarations = options.declarations(snapshots, models, *declared)
+    waiting = {name: model for name, model in models.items() if not isinstance(model, Evidence)}
     entropy = np.random.default_rng(seed).integers(2**63)
     streams = dict(zip(models, np.random.default_rng(entropy).spawn(len(models))))
 
     with (
         execution.workers(settings.cores) as context,
-        execution.progress(len(snapshots), shown=settings.progressbar) as report,
+        execution.progress(len(waiting), shown=settings.progressbar) as report,
     ):
         try:
-            problems = {}
-            for name, snapshot in snapshots.items():
+            problems, jobs = {}, {}
+            for name, one in waiting.items():
                 with _blaming(name, finished):
                     problems[name] = prepare(
-                        snapshot, declarations[name], settings.tolerance, streams[name], context
+                        one.model, one.declared, settings.tolerance, streams[name], context
                     )
+                    jobs[name] = _job(problems[name], one.guide, settings, streams[name])
             _check_same_data(models, problems, finished)
-            jobs = {name: _job(problems[name], settings, streams[name]) for name in problems}
             if settings.executor is None:
                 results = execution.run_here(jobs, context, report)
             else:
@@ -167,19 +200,21 @@ def _evidences(
     return {name: finished[name] for name in models}
 
 
-def _job(problem: Problem, settings: options.Settings, rng: np.random.Generator) -> execution.Job:
+def _job(
+    problem: Problem, guide: Any, settings: options.Settings, rng: np.random.Generator
+) -> execution.Job:
     # The error of the prior's mass takes its share of the tolerance.
     spent = min(problem.mass.mcse, settings.tolerance / 2) if problem.mass else 0.0
     tolerance = np.sqrt(settings.tolerance**2 - spent**2)
-    return partial(
-        estimate, problem.target, settings.draws * settings.chains, tolerance, *rng.spawn(1)
-    )
+    points = None if guide is None else guide_points(problem, guide)
+    draws = settings.draws * settings.chains
+    return partial(estimate, problem.target, draws, tolerance, rng.spawn(1)[0], guide=points)
 
 
 def _check_same_data(
     names: Collection[str], problems: Mapping[str, Problem], finished: Mapping[str, Evidence]
 ) -> None:
-    if len(names) == 1:
+    if len(names) <= 1:
         return
     data = {
         name: (group_of(fit, "observed_data"), group_of(fit, "point_mass"))
@@ -194,7 +229,8 @@ def _check_same_data(
                     f"explains={{{potential!r}: values}}, so that the models can be compared.",
                     finished,
                 )
-        data[name] = data_groups(problem)
+        with _blaming(name, finished):
+            data[name] = data_groups(problem)
     match_observations({name: data[name] for name in names})
 
 

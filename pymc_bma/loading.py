@@ -6,12 +6,15 @@ from typing import Any
 
 from pymc_bma.adapters import attach
 from pymc_bma.evidence import Evidence
+from pymc_bma.options import per_model
 from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.storage import Archive, FilePath, read_archive
 from pymc_bma.weights.prior import check_names
 
 
-def attach_models(evidences: Mapping[str, Evidence], models: Any) -> dict[str, Evidence]:
+def attach_models(
+    evidences: Mapping[str, Evidence], models: Any, transformed: Mapping[str, Any] | None = None
+) -> dict[str, Evidence]:
     """The fits with their models, each checked against what was stored."""
     names = list(evidences)
     if not isinstance(models, Mapping):
@@ -21,20 +24,27 @@ def attach_models(evidences: Mapping[str, Evidence], models: Any) -> dict[str, E
     check_names(list(models), names, "models")
     if missing := [name for name in names if name not in models]:
         raise ValueError(f"models lacks {missing}, which the file holds.")
-    return {name: attach(evidence, models[name], name) for name, evidence in evidences.items()}
+    scales = per_model(transformed, names, "transformed")
+    return {
+        name: attach(fit, models[name], name, scales.get(name)) for name, fit in evidences.items()
+    }
 
 
-def _read_model_average(archive: Archive, models: Any) -> ModelAverage:
+def _read_model_average(
+    archive: Archive, models: Any, transformed: Mapping[str, Any] | None = None
+) -> ModelAverage:
     result = ModelAverage.from_archive(archive)
     if models is None:
         return result
-    return replace(result, evidences=Lookup(attach_models(result.evidences, models)))
+    return replace(result, evidences=Lookup(attach_models(result.evidences, models, transformed)))
 
 
 READERS: dict[str, Callable[[Archive, Any], Any]] = {"ModelAverage": _read_model_average}
 
 
-def load(path: FilePath, models: Any = None) -> Any:
+def load(
+    path: FilePath, models: Any = None, *, transformed: Mapping[str, Any] | None = None
+) -> Any:
     """Read a result that `save` wrote.
 
     Parameters
@@ -44,10 +54,16 @@ def load(path: FilePath, models: Any = None) -> Any:
     models
         The models, by name or in order. They are checked against the file, and are needed only
         for new draws of predictions or deterministics.
+    transformed
+        For each model that `fit` was given a function for, that function: no file can hold it.
     """
     archive = read_archive(path)
     if archive.kind not in READERS:
         raise ValueError(
             f"{path} holds a {archive.kind!r}, which this version cannot read. Upgrade pymc_bma."
         )
+    if transformed is not None:
+        if archive.kind != "ModelAverage" or models is None:
+            raise ValueError("transformed goes with the `models` of a result of `fit`.")
+        return _read_model_average(archive, models, transformed)
     return READERS[archive.kind](archive, models)

@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Executor
+from copy import deepcopy
 from dataclasses import dataclass
+from math import inf
 from numbers import Integral, Real
 from typing import Any
 
+import xarray as xr
+
 from pymc_bma.adapters.declarations import Declarations
 from pymc_bma.adapters.snapshot import Snapshot
+from pymc_bma.evidence import Evidence
 from pymc_bma.weights.prior import check_names
 
 MOST_DRAWS = 10_000_000
@@ -26,9 +31,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         counts = {"draws": self.draws, "chains": self.chains}
-        for name, count in (
-            counts if self.cores is None else {**counts, "cores": self.cores}
-        ).items():
+        if self.cores is not None:
+            counts["cores"] = self.cores
+        for name, count in counts.items():
             if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
         if self.draws * self.chains > MOST_DRAWS:
@@ -36,15 +41,24 @@ class Settings:
                 f"draws * chains is {self.draws * self.chains:,}, and the limit is {MOST_DRAWS:,}. "
                 "The evidence's precision is set by tolerance, not by draws."
             )
-        if not isinstance(self.tolerance, Real) or not self.tolerance >= LEAST_TOLERANCE:
+        if not isinstance(self.tolerance, Real) or not LEAST_TOLERANCE <= self.tolerance < inf:
             raise ValueError(
-                f"tolerance must be at least {LEAST_TOLERANCE} nats, not {self.tolerance!r}."
+                f"tolerance must be finite and at least {LEAST_TOLERANCE}, not {self.tolerance!r}."
             )
         if self.executor is not None and not isinstance(self.executor, Executor):
             raise TypeError(
-                f"executor must be a concurrent.futures.Executor, not {type(self.executor).__name__}. "
-                "For Dask, pass client.get_executor()."
+                "executor must be a concurrent.futures.Executor, not "
+                f"{type(self.executor).__name__}. For Dask, pass client.get_executor()."
             )
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model to fit, with what the user said about it."""
+
+    model: Snapshot
+    declared: Declarations
+    guide: Any = None
 
 
 def named(models: Any) -> dict[str, Any]:
@@ -67,31 +81,62 @@ def named(models: Any) -> dict[str, Any]:
     return dict(pairs)
 
 
-def declarations(
-    models: Mapping[str, Snapshot],
-    names: Collection[str],
+def per_model(values: Any, names: Collection[str], option: str) -> Mapping[str, Any]:
+    """An option that some of the models have."""
+    if values is None:
+        return {}
+    # A DataTree is a mapping too, from the names of its groups.
+    if not isinstance(values, Mapping) or isinstance(values, xr.DataTree | xr.Dataset):
+        raise TypeError(f"{option} must map the names of models, {list(names)}, to a value each.")
+    check_names(list(values), list(names), option)
+    return values
+
+
+def candidates(
+    models: Mapping[str, Any],
     potentials: Mapping[str, str] | None,
     explains: Mapping[str, Any] | None,
     normalized: str | Collection[str] | None,
     transformed: Mapping[str, Any] | None,
-) -> dict[str, Declarations]:
-    """Each model's declarations. `names` also has the models that come already fitted."""
-    if not isinstance(transformed or {}, Mapping):
-        raise TypeError("transformed must map model names to transforms, as in {'name': 'log'}.")
-    check_names(list(transformed or {}), list(names), "transformed")
+    guide: Mapping[str, Any] | None,
+) -> dict[str, Candidate | Evidence]:
+    """Each model as it is now, or its fit if it comes already fitted."""
+    scales = per_model(transformed, models, "transformed")
+    guides = per_model(guide, models, "guide")
     vouched = [normalized] if isinstance(normalized, str) else list(normalized or ())
-    declared = {
-        name: Declarations(potentials or {}, explains or {}, vouched, (transformed or {}).get(name))
-        for name in models
+    # Copies, since a fit keeps these for refitting.
+    roles, explained = deepcopy((potentials or {}, explains or {}))
+    new = {
+        name: Candidate(
+            _snapshot(name, model),
+            Declarations(roles, explained, vouched, scales.get(name)),
+            guides.get(name),
+        )
+        for name, model in models.items()
+        if not isinstance(model, Evidence)
     }
-    if len(models) == len(names):
+    if len(new) == len(models):
         for option, given, kind in (
-            ("potentials", potentials or {}, "potentials"),
+            ("potentials", roles, "potentials"),
             ("normalized", vouched, "observed"),
         ):
-            known = sorted({v.name for model in models.values() for v in getattr(model, kind)})
+            known = sorted({v.name for one in new.values() for v in getattr(one.model, kind)})
             if unknown := [name for name in given if name not in known]:
                 raise ValueError(
                     f"{option} names {unknown}, which no model has. They have {known}."
                 )
-    return declared
+    return {**models, **new}
+
+
+def _snapshot(name: str, model: Any) -> Snapshot:
+    try:
+        snapshot = Snapshot.of(model)
+    except TypeError as error:
+        raise TypeError(f"Model {name!r}: {error}") from None
+    variables = (*snapshot.free, *snapshot.observed, *snapshot.deterministics, *snapshot.data)
+    if odd := [variable.name for variable in variables if "/" in variable.name]:
+        raise ValueError(
+            f"Model {name!r} has the variables {odd}, but a DataTree reads a slash as a level. "
+            "Rename them; in Bambi, with set_alias."
+        )
+    return snapshot

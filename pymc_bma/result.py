@@ -140,6 +140,13 @@ class ModelAverage:
         """Each model's own DataTree. Deterministics and log likelihood are computed on lookup."""
         return Lookup(self.evidences, attrgetter("idata"))
 
+    @property
+    def priors(self) -> pd.DataFrame:
+        """The `prior` in force for each `model` and `parameter`, for the Bambi models."""
+        rows = [(name, *one) for name, fit in self.evidences.items() for one in fit.priors.items()]
+        table = pd.DataFrame(rows, columns=["model", "parameter", "prior"])
+        return table.set_index(["model", "parameter"])
+
     def reference_model(self, reference: str | None = None) -> str:
         """The model that Bayes factors are against: by default, that of highest evidence."""
         if reference is None:
@@ -217,7 +224,7 @@ class ModelAverage:
 
     def predict(
         self,
-        data: Mapping[str, Any] | pd.DataFrame,
+        data: Mapping[str, Any] | pd.DataFrame | pd.Series,
         *,
         coords: Mapping[str, Sequence[Any]] | None = None,
         var_names: str | Iterable[str] | None = None,
@@ -228,15 +235,19 @@ class ModelAverage:
         Parameters
         ----------
         data
-            New `pm.Data` values by name, or a data frame, which may have extra columns. An
-            input that differs between models takes a mapping from model name to values.
+            New `pm.Data` values by name, or a data frame, which may have extra columns, or
+            one row of a frame. An input that differs between models takes a mapping from model
+            name to values.
         coords
             Labels for the dimensions that change.
         var_names
             Observed variables or deterministics. By default, the observed variables.
         """
-        rng = np.random.default_rng(random_seed)
-        names = as_names(var_names)
+        if isinstance(data, pd.Series):
+            data = data.to_frame().T.infer_objects()
+        if isinstance(data, pd.DataFrame) and not len(data):
+            raise ValueError("The data frame has no rows.")
+        rng, names = np.random.default_rng(random_seed), as_names(var_names)
         return predict_fits(
             self.evidences, self.weights, self.matching, data, coords or {}, names, rng
         )
@@ -280,6 +291,9 @@ class ModelAverage:
         for name, evidence in self.evidences.items():
             if not evidence.reliable:
                 notes.append(f"Unreliable evidence for {name!r}: {'; '.join(evidence.problems)}.")
+        for name in table.index:
+            if priors := self.evidences[name].priors:
+                notes.append(f"Priors of {name!r}: {'; '.join(map(' ~ '.join, priors.items()))}.")
         count = f"{len(self.names)} model{'s' * (len(self.names) > 1)}"
         return f"ModelAverage of {count}, with {self.weight_kind} weights", table, notes
 

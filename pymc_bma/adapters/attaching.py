@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pymc_bma.adapters.bambi_source import source_for
 from pymc_bma.adapters.declarations import Declarations, Scale
 from pymc_bma.adapters.observations import read_data, rescaled
 from pymc_bma.adapters.problem import Reading
 from pymc_bma.adapters.snapshot import Snapshot
-from pymc_bma.adapters.source import ModelSource
 from pymc_bma.arrays.program import Program
 from pymc_bma.errors import EvidenceError
 from pymc_bma.evidence import Evidence
@@ -41,12 +41,16 @@ def attach(
         )
     if transformed is None and None in record["transformed"].values():
         raise ValueError(
-            f"Model {name!r} had a function for its response. Pass transformed= again."
+            f"Model {name!r} had a function for its response. Pass it to `load` again, as "
+            f"transformed={{{name!r}: function}}."
         )
     observed = stored["observed_data"].data_vars if "observed_data" in stored else {}
     explains = {p: observed[p].values for p in record["potentials"] if p in observed}
     declared = Declarations(
-        record["potentials"], explains, (), transformed or record["transformed"]
+        record["potentials"],
+        explains,
+        record.get("normalized", ()),
+        transformed or record["transformed"],
     )
 
     data = read_data(snapshot, declared)
@@ -73,4 +77,4 @@ def attach(
     (log_density,) = Program([joint.x], [joint.total])(points)
     if not np.allclose(log_density, fingerprint["log_density"].values, rtol=1e-9, atol=1e-6):
         raise refusal("its priors, likelihood or inputs differ")
-    return replace(evidence, source=ModelSource(snapshot, seen))
+    return replace(evidence, source=source_for(snapshot, seen, declared))

@@ -1,20 +1,28 @@
 """A model at new values of its `pm.Data` inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pytensor.graph import Variable
-from pytensor.graph.traversal import toposort, walk
+from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.xtensor.indexing import Index
 
 from pymc_bma.adapters import structure
+from pymc_bma.adapters.inputs import as_input, check_aligned, look_up, rows_in
 from pymc_bma.adapters.lowering import Lowering
 from pymc_bma.adapters.snapshot import Snapshot
+from pymc_bma.adapters.translations import READS
 from pymc_bma.arrays.expr import Expr, constant
 from pymc_bma.arrays.program import example_of
+
+type Inputs = Mapping[Variable, np.ndarray]
+
+type Point = Mapping[Variable, Expr]
+"""A placeholder for each free variable."""
 
 
 def simulable(model: Snapshot) -> list[Variable]:
@@ -39,6 +47,7 @@ def _at_ones(model: Snapshot) -> Lowering:
 
 
 def outputs(model: Snapshot, var_names: Sequence[str] | None) -> list[Variable]:
+    """The variables to predict."""
     if var_names is None:
         return simulable(model)
     known = {v.name: v for v in (*model.observed, *model.deterministics)}
@@ -59,121 +68,211 @@ def _by_value(variables: Sequence[Variable], stop: Sequence[Variable]) -> set[Va
 
 
 def inputs(model: Snapshot, wanted: Sequence[Variable]) -> list[Variable]:
+    """The `pm.Data` that the variables depend on, given the parameters."""
     found = _by_value(wanted, model.free)
     return [variable for variable in model.data if variable in found]
 
 
 def changed(
-    model: Snapshot, wanted: Sequence[Variable], data: Any, coords: Mapping[str, Sequence[Any]]
+    model: Snapshot,
+    wanted: Sequence[Variable],
+    data: Any,
+    coords: Mapping[str, Sequence[Any]],
+    point: Point,
 ) -> tuple[Snapshot, dict[str, np.ndarray]]:
     """The model at the new inputs, with its dimensions and responses resized, and those inputs."""
-    before = model.lowering()
-    needed = inputs(model, wanted)
-    # A scalar is a setting rather than a column, and keeps its value unless given.
-    if missing := [v.name for v in needed if v.name not in data and v.ndim and len(data)]:
-        raise ValueError(f"The new data lack the inputs {missing}.")
-    new = {v: _as_input(v.name, data[v.name], before(v)) for v in needed if v.name in data}
+    before = model.lowering(point)
+    shapes = {rv: before(model.values[rv]).shape for rv in model.observed}
+    fitted = {rv: shape[0] for rv, shape in shapes.items() if shape}
+    per_row = [v for v in model.data if v.ndim and model.shared[v].shape[0] in fitted.values()]
+    new = _read(model, wanted, data, per_row)
+    _check_parameters(model, wanted, data, coords, per_row)
+    rows = {
+        rv: count for rv in fitted if (count := _new_rows(model, rv, new, data, coords)) is not None
+    }
+    moved = {v: values for v, values in new.items() if v in per_row}
+    as_fitted = moved and all(np.array_equal(x, model.shared[v].param) for v, x in moved.items())
+    after = _resized(model, new, rows, coords)
+    if rows and not as_fitted:
+        # A few rows stand in for the new ones, of which there may be one, or as many as were
+        # fitted. Either would hide a mismatch.
+        few = min({2, 3, 5, 7}.difference(fitted.values()), default=11)
+        tried = {v: np.resize(model.shared[v].param, (few, *x.shape[1:])) for v, x in moved.items()}
+        probe = _resized(model, tried, dict.fromkeys(rows, few), {}).lowering(point)
+        _check_rows(model, wanted, {fitted[rv] for rv in rows}, before, probe)
+        kept = _statistics(model, wanted, moved, before, probe)
+        after = replace(after, shared={**after.shared, **kept})
+    _check_indices(model, wanted, new, before, after.lowering(point))
+    return after, {variable.name: values for variable, values in new.items()}
 
+
+def _read(
+    model: Snapshot, wanted: Sequence[Variable], data: Any, per_row: Collection[Variable]
+) -> Inputs:
+    """Inputs that do not run over the rows are settings, and keep their values unless given."""
+    found = {v: look_up(model, v, data) for v in inputs(model, wanted)}
+    given = {v: values for v, values in found.items() if values is not None}
+    if len(data) and (missing := [v.name for v in found if v in per_row and v not in given]):
+        raise ValueError(f"The new data lack the inputs {missing}.")
+    settings = [v.name for v in inputs(model, model.observed) if v in given and v not in per_row]
+    if settings and isinstance(data, pd.DataFrame):
+        raise ValueError(
+            f"The inputs {settings} do not have a value for each row, so they cannot be columns "
+            "of a frame. Leave them out to keep their values, or pass a mapping."
+        )
+    check_aligned({v.name: values for v, values in given.items() if v in per_row})
+    return {v: as_input(model, v, values, per_row=v in per_row) for v, values in given.items()}
+
+
+def _new_rows(
+    model: Snapshot,
+    rv: Variable,
+    new: Inputs,
+    data: Any,
+    coords: Mapping[str, Sequence[Any]],
+) -> int | None:
+    """The new length of a response's first axis, if anything says what it is."""
+    fitted, dim = model.lowering()(model.values[rv]).shape[0], model.dims_of(rv)[0]
+    used = inputs(model, [rv])
+    own = {
+        v.name: len(values)
+        for v, values in new.items()
+        if v.ndim and model.shared[v].shape[0] == fitted
+        if v in used or (dim is not None and model.dims_of(v)[0] == dim)
+    }
+    if len(set(own.values())) > 1:
+        raise ValueError(f"The inputs of {rv.name!r} have different numbers of rows: {own}.")
+    if own:
+        return own.popitem()[1]
+    if dim in coords:
+        return len(coords[dim])
+    # A model without predictors takes the number of rows from the other models' inputs.
+    return None if any(v.ndim for v in new) else rows_in(data)
+
+
+def _resized(
+    model: Snapshot, new: Inputs, rows: Mapping[Variable, int], coords: Mapping[str, Sequence[Any]]
+) -> Snapshot:
+    before = model.lowering()
     lengths = {dim: len(labels) for dim, labels in coords.items() if dim in model.dim_lengths}
-    for variable, values in new.items():
-        for dim, length in zip(model.dims.get(variable.name, ()), values.shape):
+    shapes = {v: x.shape for v, x in new.items()} | {rv: (count,) for rv, count in rows.items()}
+    for variable, shape in shapes.items():
+        for dim, length in zip(model.dims_of(variable), shape):
             if dim is not None and lengths.setdefault(dim, length) != length:
                 raise ValueError(
                     f"The input {variable.name!r} has {length} entries along {dim!r}, but another "
                     f"input or coords has {lengths[dim]}."
                 )
     shared = {**model.shared, **{variable: constant(values) for variable, values in new.items()}}
-    row_dims = set()
-    for rv in model.observed:
-        fitted = before(model.values[rv]).shape
-        if fitted and (rows := _new_rows(model, rv, fitted[0], new, lengths, data)) is not None:
-            shared |= _resized(model, rv, fitted[0], rows)
-            if (dim := [*model.dims.get(rv.name, ()), None][0]) is not None:
-                lengths[dim] = rows
-                row_dims.add(dim)
     shared |= {model.dim_lengths[dim]: constant(length) for dim, length in lengths.items()}
-
-    labels = dict(model.coords)
+    # PyMC fixes a response's size at that of its data, wherever the inputs lead.
+    for rv, count in rows.items():
+        fitted = before(model.values[rv]).shape[0]
+        for step in toposort([rv], [other for other in model.values if other is not rv]):
+            if hasattr(step.op, "size_param") and (size := step.op.size_param(step)) is not None:
+                old = before(size)
+                if old is not None and old.param[:1].tolist() == [fitted]:
+                    shared[size] = constant([count, *old.param[1:]])
+    labels, row_dims = dict(model.coords), [model.dims_of(rv)[0] for rv in rows]
     for dim, length in lengths.items():
-        if dim in coords:
-            labels[dim] = coords[dim]
-        elif dim in row_dims or length != before(model.dim_lengths[dim]).param:
-            labels[dim] = None
-    after = replace(model, shared=shared, coords=labels)
-    _check_latents(model, after, wanted, row_dims if new else set())
-    return after, {variable.name: values for variable, values in new.items()}
+        if dim in coords or dim in row_dims or length != before(model.dim_lengths[dim]).param:
+            labels[dim] = coords.get(dim)
+    return replace(model, shared=shared, coords=labels)
 
 
-def _as_input(name: str, given: Any, fitted: Expr) -> np.ndarray:
-    try:
-        values = np.asarray(given, dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError(f"The input {name!r} must hold numbers, as it did in the fit.") from None
-    if values.ndim == fitted.ndim - 1 and values.shape == fitted.shape[1:]:
-        values = values[None]
-    if values.ndim != fitted.ndim or values.shape[1:] != fitted.shape[1:]:
-        raise ValueError(
-            f"The input {name!r} has shape {values.shape}, but had {fitted.shape} in the fit. Only "
-            "the first axis may change."
-        )
-    if not np.isfinite(values).all():
-        raise ValueError(f"The input {name!r} has missing or infinite values.")
-    if fitted.dtype.kind != "f" and np.any(values != np.trunc(values)):
-        raise ValueError(f"The input {name!r} must hold whole numbers, as it did in the fit.")
-    return values.astype(fitted.dtype)
-
-
-def _new_rows(
+def _check_parameters(
     model: Snapshot,
-    rv: Variable,
-    fitted: int,
-    new: Mapping[Variable, np.ndarray],
-    lengths: Mapping[str, int],
+    wanted: Sequence[Variable],
     data: Any,
-) -> int | None:
-    """The new length of a response's first axis, if anything says what it is."""
-    own = {
-        v.name: len(new[v])
-        for v in inputs(model, [rv])
-        if v in new and model.shared[v].shape[:1] == (fitted,)
-    }
-    if len(set(own.values())) > 1:
-        raise ValueError(f"The inputs of {rv.name!r} have different numbers of rows: {own}.")
-    if own:
-        return own.popitem()[1]
-    if (dim := [*model.dims.get(rv.name, ()), None][0]) in lengths:
-        return lengths[dim]
-    if any(np.ndim(values) for values in new.values()):
-        return None
-    # A model without predictors takes the number of rows from the other models' inputs.
-    if isinstance(data, pd.DataFrame):
-        return len(data)
-    return next((len(values) for values in data.values() if np.ndim(values)), None)
-
-
-def _resized(model: Snapshot, rv: Variable, fitted: int, rows: int) -> dict[Variable, Expr]:
-    """PyMC fixes a response's size at that of its data, wherever the inputs lead."""
-    before, sizes = model.lowering(), {}
-    for step in toposort([rv], [other for other in model.values if other is not rv]):
-        if hasattr(step.op, "size_param") and (size := step.op.size_param(step)) is not None:
-            old = before(size)
-            if old is not None and old.param[:1].tolist() == [fitted]:
-                sizes[size] = constant([rows, *old.param[1:]])
-    return sizes
-
-
-def _check_latents(
-    before: Snapshot, after: Snapshot, wanted: Sequence[Variable], row_dims: set[str]
+    coords: Mapping[str, Sequence[Any]],
+    per_row: Collection[Variable],
 ) -> None:
-    """A parameter that belongs to the fitted rows says nothing about other rows."""
-    old, new = before.conditioned(), after.conditioned()
-    moved = {v for v in before.data if before.shared.get(v) is not after.shared.get(v)}
-    rows = {before.shared[v].shape[0] for v in moved if v.ndim}
-    for rv in _by_value(wanted, before.free).intersection(before.free):
-        shape = old(rv).shape
-        follows = rows.intersection(shape) and not moved.isdisjoint(_by_value([rv], []))
-        if follows or row_dims.intersection(before.dims.get(rv.name, ())) or new(rv).shape != shape:
-            raise ValueError(
-                f"The parameter {rv.name!r} has an entry for each fitted row or label, so its "
-                "posterior does not carry over to new ones."
-            )
+    """A parameter's draws belong to the labels and the prior that it was fitted with."""
+    used = _by_value(wanted, model.free)
+    for rv in (rv for rv in model.free if rv in used):
+        for dim in model.dims_of(rv):
+            fitted = model.coords.get(dim)
+            if dim in coords and fitted is not None and list(coords[dim]) != list(fitted):
+                raise ValueError(
+                    f"The parameter {rv.name!r} has an entry for each fitted label of {dim!r}, so "
+                    "its posterior does not carry over to other labels."
+                )
+        for v in _by_value([rv], []).intersection(model.data).difference(used, per_row):
+            if v.name in data and not np.array_equal(data[v.name], model.shared[v].param):
+                raise ValueError(
+                    f"The input {v.name!r} acts only on the prior of {rv.name!r}, which is fitted "
+                    "already, so new values of it would be ignored."
+                )
+
+
+def _check_rows(
+    model: Snapshot, wanted: Sequence[Variable], fitted: set[int], before: Lowering, probe: Lowering
+) -> None:
+    """Refuse to predict what is tied to the fitted rows."""
+    for variable in wanted:
+        used = _by_value([variable], model.free)
+        for rv in used.intersection(model.observed):
+            steps = structure.distributions(rv, model)
+            if rv.ndim and any((getattr(s.op, "ndim_supp", 0) or 0) >= rv.ndim for s in steps):
+                raise ValueError(
+                    f"The rows of {rv.name!r} are drawn jointly, as in a marginal Gaussian process "
+                    "or a time series, so new ones would have to be conditioned on the data."
+                )
+        try:
+            shape = probe(variable).shape
+            if shape != before(variable).shape or fitted.isdisjoint(shape[:1]):
+                continue
+        except (ValueError, IndexError, AssertionError):
+            pass
+        for rv in used.intersection(model.free):
+            if fitted.intersection(before(rv).shape):
+                raise ValueError(
+                    f"The parameter {rv.name!r} has an entry for each fitted row, so its "
+                    "posterior does not carry over to new ones."
+                )
+        raise ValueError(
+            f"{variable.name!r} depends on an array or a shape that is fixed to the fitted rows. "
+            "Put every predictor, index, bound and number of trials in a pm.Data, and give each "
+            "its new values."
+        )
+
+
+def _statistics(
+    model: Snapshot, wanted: Sequence[Variable], moved: Inputs, before: Lowering, probe: Lowering
+) -> dict[Variable, Expr]:
+    """Summaries of the inputs within the likelihood, like the mean in `x - x.mean()`.
+
+    The coefficients were fitted with these values, so new rows must not change them.
+    """
+    likelihood, reached, kept = set(ancestors(model.observed, model.free)), set(moved), {}
+    for step in toposort(wanted, model.free):
+        if reached.isdisjoint(step.inputs) or isinstance(step.op, Shape | Shape_i):
+            continue
+        reached.update(step.outputs)
+        for variable in likelihood.intersection(step.outputs):
+            old = before(variable)
+            if isinstance(old, Expr) and old.is_constant and probe(variable).shape == old.shape:
+                kept[variable] = old
+    return kept
+
+
+def _check_indices(
+    model: Snapshot, wanted: Sequence[Variable], new: Inputs, before: Lowering, after: Lowering
+) -> None:
+    """NumPy counts a negative index from the end, and pandas codes an unseen level as -1."""
+    for step in toposort(wanted, model.free):
+        if not isinstance(step.op, (*READS, Index)):
+            continue
+        for index in step.inputs[1:]:
+            if not (names := [v.name for v in inputs(model, [index]) if v in new]):
+                continue
+            old, values = before(index), after(index)
+            try:
+                after(step.outputs[0])
+                if values.is_constant and np.min(values.param) < 0 <= np.min(old.param):
+                    raise IndexError(f"index {np.min(values.param)} is negative")
+            except IndexError as error:
+                raise ValueError(
+                    f"The input {', '.join(map(repr, names))} is out of range for the fitted "
+                    f"groups: {error}."
+                ) from None

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from pymc_bma.adapters.bambi_source import source_for
 from pymc_bma.adapters.parameters import completion
 from pymc_bma.adapters.problem import Problem
-from pymc_bma.adapters.source import ModelSource
 from pymc_bma.evidence import Evidence
 from pymc_bma.smc import Estimate
 from pymc_bma.smc.tempering import Stage
@@ -31,6 +31,7 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
     lead = (chains, len(estimate.draws) // chains)
     samples = {"chain": np.arange(lead[0]), "draw": np.arange(lead[1])}
     posterior = {rv.name: v.reshape(lead + v.shape[1:]) for rv, v in zip(model.free, values)}
+    draws = model.dataset(posterior, samples)
     observed, point_mass = data_groups(problem)
 
     # A few values of the density, by which a model can later be recognised.
@@ -44,12 +45,13 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
         {
             "parameters": [parameter.rv.name for parameter in problem.integrated],
             "potentials": {p.name: declared.potentials[p.name] for p in model.potentials},
+            "normalized": list(declared.normalized),
             "transformed": {name: response.name for name, response in responses.items()},
         }
     )
     log_jacobian = float(sum(one.log_jacobian.sum() for one in problem.observations.values()))
     groups = {
-        "posterior": model.dataset(posterior, samples),
+        "posterior": model.bambi.centred(draws, -1) if model.bambi else draws,
         "observed_data": observed,
         "constant_data": model.constant_data(),
         "point_mass": point_mass,
@@ -66,11 +68,14 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
             estimate, mcse=float(np.hypot(estimate.mcse, mass.mcse)), problems=problems
         )
     kept = {name: group for name, group in groups.items() if len(group) or name == "posterior"}
+    stored = xr.DataTree.from_dict(kept)
+    if model.bambi:
+        stored.attrs["priors"] = json.dumps(model.bambi.priors())
     return Evidence(
         estimate.log_evidence + log_jacobian,
         estimate.mcse,
-        xr.DataTree.from_dict(kept),
-        ModelSource(model, problem.observations),
+        stored,
+        source_for(model, problem.observations, declared),
         estimate.problems,
         estimate.ceiling + log_jacobian,
         ", ".join(sorted(r.signature for r in responses.values())),

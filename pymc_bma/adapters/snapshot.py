@@ -1,7 +1,7 @@
 """A model's variables and data as they were at one moment, so that later changes do no harm."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
+from pymc_bma.adapters.bambi_model import ROWS, BambiModel, as_inputs, is_bambi
 from pymc_bma.adapters.lowering import Lowering
 from pymc_bma.arrays.expr import Expr
 from pymc_bma.errors import EvidenceError
@@ -34,11 +35,14 @@ class Snapshot:
     coords: Mapping[str, Any]
     dim_lengths: Mapping[str, Variable]
     shared: Mapping[Variable, Expr]
+    bambi: BambiModel | None = None
 
     @classmethod
     def of(cls, model: Any) -> "Snapshot":
+        if is_bambi(model):
+            return cls._of_bambi(BambiModel.of(model))
         if not isinstance(model, BaseModel):
-            raise TypeError(f"Expected a PyMC model, not {type(model).__name__}.")
+            raise TypeError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.")
         graphs = [*model.named_vars.values(), *model.rvs_to_values.values()]
         shared = {
             variable: variable.get_value()
@@ -60,6 +64,22 @@ class Snapshot:
             Lowering(shared).given,
         )
 
+    @classmethod
+    def _of_bambi(cls, model: BambiModel) -> "Snapshot":
+        graph = cls.of(model.spec.backend.model)
+        return replace(
+            graph,
+            deterministics=model.deterministics(),
+            dims={**dict.fromkeys(model.rows, (ROWS,)), **graph.dims},
+            # Bambi numbers the rows, which says nothing about which rows they are.
+            coords={**graph.coords, ROWS: None},
+            bambi=model,
+        )
+
+    def dims_of(self, variable: Variable) -> list[Any]:
+        """The name of each of a variable's axes, or None."""
+        return [*self.dims.get(variable.name, ()), *[None] * variable.ndim][: variable.ndim]
+
     def lowering(self, given: Mapping[Variable, Any] | None = None) -> Lowering:
         return Lowering({**self.shared, **(given or {})})
 
@@ -71,6 +91,9 @@ class Snapshot:
         return lower
 
     def constant_data(self) -> xr.Dataset:
+        if self.bambi:
+            columns = self.bambi.predictors() + self.bambi.trials()
+            return self.dataset(as_inputs(self.bambi.rows[list(dict.fromkeys(columns))]))
         responses = set(ancestors([self.values[rv] for rv in self.observed]))
         lower = self.lowering()
         lowered = {v.name: lower(v) for v in self.data if v not in responses}
@@ -85,15 +108,17 @@ class Snapshot:
         the first dims.
         """
         lead = samples or {}
-        variables, lengths = {}, {}
+        variables = {}
+        lengths: dict[str, int] = {}
         for name, array in arrays.items():
             own = [*self.dims.get(name, ()), *[None] * array.ndim][: array.ndim - len(lead)]
             dims = [*lead]
             for axis, (dim, length) in enumerate(zip(own, array.shape[len(lead) :])):
-                labels = self.coords.get(dim)
+                labels = self.coords.get(dim or "")
                 if labels is not None and len(labels) != length:
                     raise EvidenceError(
-                        f"{name!r} has {length} entries along {dim!r}, which has {len(labels)} labels."
+                        f"{name!r} has {length} entries along {dim!r}, which has {len(labels)} "
+                        "labels."
                     )
                 dims.append(f"{name}_dim_{axis}" if dim is None or dim in dims else dim)
             variables[name] = (dims, array)
