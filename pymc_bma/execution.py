@@ -5,6 +5,7 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from threading import Event, Lock
+from time import monotonic
 
 import cloudpickle
 import joblib
@@ -70,16 +71,46 @@ def workers(cores: int | None) -> Iterator[Context]:
 
 @contextmanager
 def progress(total: int, *, shown: bool) -> Iterator[Report]:
+    """A bar on standard error, or in a notebook's output."""
+    if not shown:
+        yield lambda *_: None
+        return
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4, disable=not shown)
+    bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4)
     task = bar.add_task("Checking", total=total)
-    if shown:
-        bar.start()
+    with (_in_notebook if bar.console.is_jupyter else _in_terminal)(bar) as redraw:
+
+        def report(what: str, done: float) -> None:
+            text = what if what.isprintable() else repr(what)
+            bar.update(task, description=escape(text), completed=done)
+            redraw()
+
+        yield report
+
+
+@contextmanager
+def _in_terminal(bar: Progress) -> Iterator[Callable[[], None]]:
+    with bar:
+        yield lambda: None
+
+
+@contextmanager
+def _in_notebook(bar: Progress) -> Iterator[Callable[[], None]]:
+    """Rich's own live display needs widgets, which a saved notebook loses."""
+    from IPython.display import display
+
+    output, drawn = display(bar.get_renderable(), display_id=True), monotonic()
+
+    def redraw() -> None:
+        nonlocal drawn
+        if monotonic() > drawn + 0.25:
+            drawn = monotonic()
+            output.update(bar.get_renderable())
+
     try:
-        yield lambda what, done: bar.update(task, description=escape(what), completed=done)
+        yield redraw
     finally:
-        if shown:
-            bar.stop()
+        output.update(bar.get_renderable())
 
 
 def run_here(jobs: Mapping[str, Job], context: Context, report: Report) -> Results:

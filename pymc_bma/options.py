@@ -101,6 +101,9 @@ def candidates(
     guide: Mapping[str, Any] | None,
 ) -> dict[str, Candidate | Evidence]:
     """Each model as it is now, or its fit if it comes already fitted."""
+    for name, model in models.items():
+        if isinstance(model, Evidence) and not model.log_evidence < inf:
+            raise ValueError(f"Model {name!r} has the log evidence {model.log_evidence}.")
     scales = per_model(transformed, models, "transformed")
     guides = per_model(guide, models, "guide")
     vouched = [normalized] if isinstance(normalized, str) else list(normalized or ())
@@ -130,13 +133,7 @@ def candidates(
 
 def _snapshot(name: str, model: Any) -> Snapshot:
     try:
-        snapshot = Snapshot.of(model)
-    except TypeError as error:
-        raise TypeError(f"Model {name!r}: {error}") from None
-    variables = (*snapshot.free, *snapshot.observed, *snapshot.deterministics, *snapshot.data)
-    if odd := [variable.name for variable in variables if "/" in variable.name]:
-        raise ValueError(
-            f"Model {name!r} has the variables {odd}, but a DataTree reads a slash as a level. "
-            "Rename them; in Bambi, with set_alias."
-        )
-    return snapshot
+        return Snapshot.of(model)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"Model {name!r}: {error}") from error

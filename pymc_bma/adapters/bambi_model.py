@@ -132,7 +132,8 @@ class BambiModel:
             yield name_of(parameter), parameter.prior
 
 
-def as_inputs(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+def as_inputs(rows: pd.DataFrame) -> xr.Dataset:
     """The columns as arrays that netCDF can hold."""
     arrays = {name: rows[name].to_numpy() for name in rows}
-    return {name: a if a.dtype.kind in "biufM" else a.astype(str) for name, a in arrays.items()}
+    plain = {n: (ROWS, a if a.dtype.kind in "biufM" else a.astype(str)) for n, a in arrays.items()}
+    return xr.Dataset(plain, {ROWS: np.arange(len(rows))} if plain else None)

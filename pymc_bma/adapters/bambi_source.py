@@ -1,5 +1,6 @@
 """A Bambi model at posterior draws: its graph on the fitted rows, and Bambi itself on new ones."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -54,7 +55,9 @@ class BambiSource(ModelSource):
             name: found[name].transpose(*SAMPLE_DIMS, *model.dims.get(name, ()), ...).values
             for name in names
         }
-        return self._finished(model, arrays, draws), model.dataset(as_inputs(rows[needed]))
+        predictions = self._finished(model, arrays, draws)
+        labels = {ROWS: predictions[ROWS]} if needed and ROWS in predictions.coords else {}
+        return predictions, as_inputs(rows[needed]).assign_coords(labels)
 
     def _new_rows(
         self, data: Any, needed: Sequence[str], coords: Mapping[str, Sequence[Any]]
@@ -96,7 +99,9 @@ class BambiSource(ModelSource):
         tree = xr.DataTree.from_dict({"posterior": posterior.transpose(*SAMPLE_DIMS, ..., *groups)})
         kind = "response_params" if rng is None else "response"
         # One call of a NumPy generator is not worth compiling.
-        with pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
+        with pytensor.config.change_flags(mode="FAST_COMPILE"), warnings.catch_warnings():
+            # Bambi's use of xarray is nothing that a user can change.
+            warnings.filterwarnings("ignore", category=FutureWarning, module="bambi")
             self._bambi.spec.predict(tree, kind=kind, data=rows, random_seed=rng)
         return xr.merge([group.to_dataset() for group in tree.children.values()], compat="override")
 

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pytensor.graph import Variable
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.indexing import Index
 
@@ -169,7 +172,7 @@ def _resized(
     for rv, count in rows.items():
         fitted = before(model.values[rv]).shape[0]
         for step in toposort([rv], [other for other in model.values if other is not rv]):
-            if hasattr(step.op, "size_param") and (size := step.op.size_param(step)) is not None:
+            if (size := _size_of(step)) is not None:
                 old = before(size)
                 if old is not None and old.param[:1].tolist() == [fitted]:
                     shared[size] = constant([count, *old.param[1:]])
@@ -178,6 +181,14 @@ def _resized(
         if dim in coords or dim in row_dims or length != before(model.dim_lengths[dim]).param:
             labels[dim] = coords.get(dim)
     return replace(model, shared=shared, coords=labels)
+
+
+def _size_of(step: Apply) -> Variable | None:
+    if isinstance(step.op, TruncatedRV):
+        return next(v for v in step.inputs if not isinstance(v.type, RandomType))
+    if isinstance(step.op, SymbolicRandomVariable) and not step.op.extended_signature:
+        return None
+    return step.op.size_param(step) if hasattr(step.op, "size_param") else None
 
 
 def _check_parameters(

@@ -70,7 +70,6 @@ class Snapshot:
         return replace(
             graph,
             deterministics=model.deterministics(),
-            dims={**dict.fromkeys(model.rows, (ROWS,)), **graph.dims},
             # Bambi numbers the rows, which says nothing about which rows they are.
             coords={**graph.coords, ROWS: None},
             bambi=model,
@@ -93,7 +92,7 @@ class Snapshot:
     def constant_data(self) -> xr.Dataset:
         if self.bambi:
             columns = self.bambi.predictors() + self.bambi.trials()
-            return self.dataset(as_inputs(self.bambi.rows[list(dict.fromkeys(columns))]))
+            return as_inputs(self.bambi.rows[list(dict.fromkeys(columns))])
         responses = set(ancestors([self.values[rv] for rv in self.observed]))
         lower = self.lowering()
         lowered = {v.name: lower(v) for v in self.data if v not in responses}

@@ -1,0 +1,200 @@
+"""Bambi models against their PyMC twins and against Bambi itself."""
+
+import subprocess
+import sys
+
+import arviz as az
+import bambi as bmb
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import pymc_bma as bma
+from tests.conjugate import assert_moments
+
+QUIET = {"random_seed": 1, "cores": 1, "progressbar": False}
+ROUGH = QUIET | {"tolerance": 0.1, "draws": 250}
+_rng = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        "x": _rng.normal(5, 1, 48),
+        "kind": np.tile(list("abc"), 16),
+        "site": np.repeat([10, 20, 30, 40], 12),
+        "n": _rng.integers(5, 12, 48),
+    }
+)
+DATA["y"] = 1 + 0.6 * DATA["x"] + (DATA["kind"] == "b") + DATA["site"] / 20 + _rng.normal(size=48)
+DATA["hits"] = _rng.binomial(DATA["n"], special.expit(DATA["x"] - 5))
+DATA["grade"] = pd.qcut(DATA["y"], 3, labels=["low", "mid", "top"])
+DATA["status"] = np.where(DATA["y"] > 7, "right", "none")
+NEW = pd.DataFrame({"site": [40, 10], "kind": ["c", "b"], "x": [8.0, 2.0], "n": [100, 3]})
+
+
+def known_noise(formula="y ~ x", data=DATA):
+    priors = {"Intercept": bmb.Prior("Normal", mu=0, sigma=10), "sigma": 1.0}
+    return bmb.Model(formula, data, priors=priors | {"x": bmb.Prior("Normal", mu=0, sigma=2)})
+
+
+def twin():
+    with pm.Model() as model:
+        x = pm.Data("x", DATA["x"], dims="obs")
+        mu = pm.Normal("level", 0, 10) + pm.Normal("slope", 0, 2) * (x - DATA["x"].mean())
+        pm.Normal("y", pm.Deterministic("mu", mu, dims="obs"), observed=DATA["y"], dims="obs")
+    return model
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return bma.fit({"bambi": known_noise(), "twin": twin()}, **QUIET)
+
+
+def test_a_model_and_its_twin_match_the_closed_form(mixed):
+    design = np.c_[np.ones(48), DATA["x"] - DATA["x"].mean()]
+    exact = stats.multivariate_normal(cov=np.eye(48) + design * [100, 4] @ design.T)
+    assert (np.abs(mixed.log_evidence - exact.logpdf(DATA["y"])) < 4 * mixed.mcse).all()
+    covariance = np.linalg.inv(np.diag([1 / 100, 1 / 4]) + design.T @ design)
+    at = np.c_[np.ones(3), np.array([0, *NEW["x"]]) - DATA["x"].mean()]
+    mean, variance = at @ covariance @ design.T @ DATA["y"], np.diag(at @ covariance @ at.T)
+    assert_moments(mixed.fits["bambi"].posterior["Intercept"], mean[0], variance[0])
+    predictions = mixed.predict(NEW, var_names=["mu", "y"], random_seed=1).predictions
+    assert_moments(predictions["mu"], mean[1:], variance[1:])
+    assert_moments(predictions["y"], mean[1:], variance[1:] + 1)
+    one = mixed.predict(NEW.iloc[0], random_seed=1).predictions["y"]
+    assert_moments(one, mean[1:2], variance[1:2] + 1)
+    assert mixed.average().posterior_predictive["y"].shape == (4, 1000, 48)
+
+
+def test_the_priors_are_shown_and_saved(mixed, tmp_path):
+    mixed.save(tmp_path / "result.nc")
+    for result in (mixed, bma.load(tmp_path / "result.nc")):
+        assert result.priors.loc[("bambi", "x"), "prior"] == "Normal(mu: 0.0, sigma: 2.0)"
+        assert "x ~ Normal(mu: 0.0, sigma: 2.0)" in repr(result)
+
+
+def test_loading(mixed, tmp_path):
+    mixed.save(path := tmp_path / "result.nc")
+    loaded = bma.load(path, [known_noise(), twin()])
+    xr.testing.assert_identical(*(r.predict(NEW, random_seed=3) for r in (loaded, mixed)))
+    with pytest.raises(bma.EvidenceError, match="'bambi' is not the one"):
+        bma.load(path, [known_noise(data=DATA.assign(x=DATA["x"] * 2)), twin()])
+
+
+def test_against_bambis_own_fit():
+    model = bmb.Model("y ~ x + kind + (1 | site)", DATA)
+    result = bma.fit({"m": model}, **QUIET)
+    assert not model.built and model.backend is None
+    theirs = model.fit(chains=2, nuts={"target_accept": 0.95}, **QUIET)
+    backend, text = model.backend, str(model)
+    guided = bma.sample_evidence(model, guide=theirs, **QUIET)
+    assert model.backend is backend and str(model) == text
+    assert abs(guided.log_evidence - result.log_evidence) < 4 * np.hypot(guided.mcse, result.mcse)
+
+    model.predict(theirs, kind="response", data=NEW, random_seed=1)
+    ours = result.predict(NEW, var_names=["mu", "y"], random_seed=1).predictions
+    pairs = [(ours["mu"], theirs.posterior["mu"]), (ours["y"], theirs.posterior_predictive["y"])]
+    for name in ("Intercept", "x", "kind", "1|site"):
+        pairs.append((result.fits["m"].posterior[name], theirs.posterior[name]))
+    for a, b in pairs:
+        error = np.hypot(az.mcse(a.to_dataset(name="v"))["v"], az.mcse(b.to_dataset(name="v"))["v"])
+        difference = a.mean(["chain", "draw"]).values - b.mean(["chain", "draw"]).values
+        assert (np.abs(difference) < 4 * error.values).all(), a.name
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "parameter"),
+    [
+        ("y ~ 1", "gaussian", "mu"),
+        ("y ~ 0 + kind + scale(x)", "t", "mu"),
+        ("y ~ x * kind + poly(n, 2) + (x | site)", "gaussian", "mu"),
+        ("y ~ C(site) + (0 + kind | site)", "gaussian", "mu"),
+        (bmb.Formula("y ~ x", "sigma ~ n"), "gaussian", "sigma"),
+        ("censored(y, status) ~ x", "gaussian", "mu"),
+        ("hits ~ x + offset(log(n))", "poisson", "mu"),
+        ("p(hits, n) ~ x", "binomial", "p"),
+        ("status['right'] ~ x", "bernoulli", "p"),
+        ("grade ~ x + kind", "categorical", "p"),
+        ("grade ~ x", "cumulative", "p"),
+    ],
+    ids=str,
+)
+def test_formulas_and_families(formula, family, parameter):
+    result = bma.fit({"m": bmb.Model(formula, DATA, family)}, **ROUGH)
+    response = next(iter(result.matching.observed))
+    fitted = result.average(parameter, random_seed=1)
+    assert fitted.posterior_predictive[response].shape == (4, 250, 48)
+    for rows in ([30], [40, 2, 17]):
+        new = DATA.iloc[rows][["n", "site", "kind", "x"]]
+        found, again = (
+            result.predict(new, var_names=[parameter, response], random_seed=1) for _ in range(2)
+        )
+        xr.testing.assert_identical(found, again)
+        assert found.predictions[response].shape == (4, 250, len(rows))
+        # The graph gives the fitted values, and Bambi's own code the new ones.
+        expected = result.fits["m"].posterior[parameter][:, :, rows].mean(["chain", "draw"])
+        assert_allclose(found.predictions[parameter].mean(["chain", "draw"]), expected, rtol=1e-6)
+
+
+def test_a_transformed_response_and_dropped_rows():
+    data = pd.concat([DATA, DATA.head(1).assign(x=np.nan)])
+    model = bmb.Model("log(y) ~ x", data, dropna=True)
+    result = bma.fit({"log": model, "raw": known_noise()}, transformed={"log": "log"}, **ROUGH)
+    alone = result.with_weights([1, 0])
+    median = alone.predict({"x": 5.0}, random_seed=1).predictions["log(y)"].median()
+    line = np.polyfit(DATA["x"], np.log(DATA["y"]), 1)
+    assert_allclose(median, np.exp(np.polyval(line, 5)), rtol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": None}, r"lack the inputs \['x'\]"),
+        ({"x": [1, np.nan]}, "'x' has missing"),
+        ({"x": ["a", "b"]}, "'x' must hold numbers"),
+        ({"kind": ["a", "z"]}, r"'kind' has the levels \['z'\]"),
+        ({"site": [10, 11]}, r"'site' has the levels \[11\]"),
+        ({"x": [1, 2, 3]}, "one length"),
+    ],
+)
+def test_bad_new_data(change, message, grouped):
+    new = {name: NEW[name] for name in ("x", "kind", "site")} | change
+    with pytest.raises(ValueError, match=f"Model 'm'.*{message}"):
+        grouped.predict({name: values for name, values in new.items() if values is not None})
+
+
+@pytest.fixture(scope="module")
+def grouped():
+    return bma.fit({"m": known_noise("y ~ x + kind + (1 | site)")}, **ROUGH)
+
+
+def test_a_term_that_depends_on_the_other_rows_is_refused():
+    result = bma.fit({"m": bmb.Model("y ~ I(x - np.mean(x))", DATA)}, **ROUGH)
+    with pytest.raises(ValueError, match=r"center\(x\)"):
+        result.predict(NEW)
+
+
+def test_a_model_that_cannot_be_built_is_named():
+    with pytest.raises(ValueError, match=r"Model 'model_0'.*cannot contain"):
+        bma.fit([bmb.Model("y ~ I(x / 2)", DATA)])
+
+
+def test_the_order_of_terms_and_columns_changes_nothing():
+    def table(formulas, data):
+        result = bma.fit({name: known_noise(f, data) for name, f in formulas.items()}, **QUIET)
+        return result.summary(), bma.inclusion_summary(result, absent={"n": 0, "kind": 0})
+
+    one = table({"small": "y ~ x + kind", "large": "y ~ x + kind + n"}, DATA)
+    two = table({"large": "y ~ n + kind + x", "small": "y ~ kind + x"}, DATA.iloc[:, ::-1])
+    for column in ("log_evidence", "probability"):
+        error = np.hypot(one[0][f"{column}_mcse"], two[0][f"{column}_mcse"].loc[one[0].index])
+        assert ((one[0][column] - two[0][column].loc[one[0].index]).abs() < 4 * error).all()
+    error = one[1]["sd"] * np.sqrt(2 / 4000)
+    assert ((one[1]["mean"] - two[1]["mean"].loc[one[1].index]).abs() < 4 * error).all()
+
+
+def test_bambi_is_not_imported():
+    code = "import sys, pymc_bma; sys.exit('bambi' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
