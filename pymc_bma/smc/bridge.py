@@ -44,6 +44,10 @@ def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
     low, high = sorted([middle, float(reference.max())])
     log_evidence = optimize.brentq(imbalance, low - 40, high + 40, xtol=1e-7)
     first, second = (side / side.mean() for side in sides(log_evidence))
-    variance = first.mean(axis=0).var(ddof=1) / chains + second.var() / len(second)
+    # Neighbouring chains share ancestors, which they remember for as long as they are stuck.
+    by_chain = first.mean(axis=0)
+    by_block = np.array([block.mean() for block in np.array_split(by_chain, min(chains, 24))])
+    variance = max(by_chain.var(ddof=1) / chains, by_block.var(ddof=1) / len(by_block))
+    variance += second.var() / len(second)
     mcse = float(np.nan_to_num(np.sqrt(variance), nan=np.inf))
     return Bridge(log_evidence, mcse, first - 1, len(second) / np.mean(second**2))

@@ -76,8 +76,8 @@ def _run(
 ) -> Trace:
     target, mixture = reference.target, reference.mixture
     particles: Particles = target.at(reference.straighten(x))
-    continuous = np.delete(np.arange(target.dim), target.discrete)
-    root = mixture.local_root(continuous) if target.slope and len(continuous) else None
+    continuous = np.arange(target.dim)[target.continuous]
+    roots = mixture.roots_of(continuous)
     spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
     log_weights, states, log_density, rates = [], [], [], []
     for sweep in range(sweeps):
@@ -87,15 +87,20 @@ def _run(
         if sweep % (4 if rates[0] > 0.7 else 2 if rates[0] > 0.5 else 1) == 0:
             for _ in range(min(len(target.discrete), 2 if rates[0] > 0.5 else 32)):
                 particles = moves.one_integer(target, particles, 1.0, spans, rng).particles
-            if root is None:
-                for _ in range(1 if rates[0] > 0.5 else min(2 + target.dim // 2, 16)):
-                    particles = moves.differential(target, particles, 1.0, pool, rng).particles
-            else:
+            if target.is_steered:
                 gradient = moves.gradient_at(target, particles.x, 1.0)[1]
+                metric = moves.local_metric(mixture, roots, particles.x, rng)
                 (particles, rate), _ = moves.hamiltonian(
-                    target, particles, gradient, 1.0, root, step, rng
+                    target, particles, gradient, 1.0, metric, step, rng
                 )
-                step = moves.adapted(step, rate) if adapt else step
+                # Leaving a component's reach is a rejection that no step size would avoid.
+                step = moves.adapted(step, rate + 0.15 * (len(roots) > 1)) if adapt else step
+            else:
+                for _ in range(1 if rates[0] > 0.5 else min(1 + target.dim // 4, 8)):
+                    particles = moves.differential(target, particles, 1.0, pool, rng).particles
+                    if len(continuous):
+                        metric = moves.local_metric(mixture, roots, particles.x, rng)
+                        particles = moves.walk(target, particles, metric, rng).particles
         log_weights.append(particles.log_density() - mixture.log_density(particles.x))
         if sweep in marks:
             restored, log_jacobian = reference.restore(particles.x)

@@ -6,25 +6,26 @@ import numpy as np
 from scipy import special
 
 from pymc_bma.smc.measuring import Measurement
-from pymc_bma.smc.reference import Reference
 
 _NEGLIGIBLE = 0.01
 """Nats. A discrepancy below this is no cause for alarm, however significant."""
 
 
-def mass_by_finders(
-    reference: Reference, runs: Sequence[np.ndarray], draws: np.ndarray
-) -> np.ndarray:
-    """The posterior mass in components that 0, 1, 2, ... of the explorations reached."""
+def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) -> np.ndarray:
+    """The posterior mass in components that 0, 1, 2, ... of the independent searches reached."""
+    reference, draws = measurement.reference, measurement.draws
 
     def counts(x: np.ndarray) -> np.ndarray:
         logs = reference.mixture.log_components(reference.straighten(x))
         return np.bincount(np.nan_to_num(logs, nan=-np.inf).argmax(axis=0), minlength=len(logs))
 
     if len(reference.mixture.means) == 1:
-        return np.eye(len(runs) + 1)[-1]
-    finders = sum(counts(x) > 0 for x in runs)
-    return np.bincount(finders, counts(draws) / len(draws), len(runs) + 1)
+        return np.eye(len(searches) + 1)[-1]
+    # Several components may tile one mode, so a point counts for all that it is close to.
+    reach = 9 + 2 * reference.target.dim
+    near = (reference.mixture.distances(reference.straighten(x)) < reach for x in searches)
+    finders = sum(close.any(axis=1) | (counts(x) > 0) for close, x in zip(near, searches))
+    return np.bincount(finders, counts(draws) / len(draws), len(searches) + 1)
 
 
 def rare_modes(by_finders: np.ndarray) -> str | None:

@@ -6,9 +6,11 @@ import numpy as np
 
 from pymc_bma.smc import checks
 from pymc_bma.smc.chains import Context
+from pymc_bma.smc.charts import charted, necks
 from pymc_bma.smc.folding import fit_fold, plain_fold
 from pymc_bma.smc.measuring import learn, measure
-from pymc_bma.smc.target import Particles, Target
+from pymc_bma.smc.scouting import missed_mass, scout
+from pymc_bma.smc.target import Target
 from pymc_bma.smc.tempering import Run, Stage, temper
 
 RUNS = 4
@@ -52,8 +54,9 @@ def estimate(
     with np.errstate(all="ignore"):
         for effort in range(EFFORTS):
             runs = _explore(target, effort, rng, context)
+            peaks = scout(target, effort, rng)
             result, doubtful = _measured(
-                target, runs, guide, draws, tolerance, effort, rng, context
+                target, runs, peaks, guide, draws, tolerance, effort, rng, context
             )
             lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
             if lost > result.log_evidence + 5 * result.mcse + 0.5:
@@ -84,13 +87,13 @@ def estimate_near(
     with np.errstate(all="ignore"):
         start = rng.multivariate_normal(mean, covariance, (RUNS, 128), method="cholesky")
         runs = [Run(target.at(x), (Stage(1.0, np.nan, np.nan, np.nan),)) for x in start]
-        result, _ = _measured(target, runs, None, draws, tolerance, 0, rng, Context())
+        result, _ = _measured(target, runs, start[0, :0], None, draws, tolerance, 0, rng, Context())
     return estimate(target, draws, tolerance, rng) if result.problems else result
 
 
 def _explore(target: Target, effort: int, rng: np.random.Generator, context: Context) -> list[Run]:
     # While a batch costs no more than the calls that it takes, particles are nearly free.
-    count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 384))
+    count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 256))
     if target.slope is None:
         count = max(count, min(16 * target.dim, 512), 128)
     count = count // 2 * 2 * 4**effort
@@ -105,6 +108,7 @@ def _explore(target: Target, effort: int, rng: np.random.Generator, context: Con
 def _measured(
     target: Target,
     runs: list[Run],
+    peaks: np.ndarray,
     guide: np.ndarray | None,
     draws: int,
     tolerance: float,
@@ -113,40 +117,60 @@ def _measured(
     context: Context,
 ) -> tuple[Estimate, bool]:
     """The estimate, and whether exploring looked hard enough to deserve a second effort."""
-    fold = fit_fold(target, Particles.joined(run.particles for run in runs), rng)
-    folded = fold.of(target)
-    found = [fold.fold(run.particles.x) for run in runs]
+    chart = necks(target, np.concatenate([run.particles.x for run in runs]), rng)
+    target = charted(target, chart) if chart.levels else target
+    found = [chart.straighten(run.particles.x) for run in runs]
+    fold = fit_fold(
+        target, target.at(np.concatenate([x[:: 1 + len(x) // 256] for x in found])), rng
+    )
+    folded, found = fold.of(target), list(map(fold.fold, found))
     # Halves by position, so that relatives stay on one side.
     halves = [np.array_split(x[:: 1 + len(x) // (512 * 2**effort)], 2) for x in found]
     learners, witnesses = (np.concatenate(side) for side in zip(*halves))
     if guide is not None:
-        extra = fold.fold(guide[rng.integers(len(guide), size=len(learners) // 2)])
+        extra = fold.fold(
+            chart.straighten(guide[rng.integers(len(guide), size=len(learners) // 2)])
+        )
         learners = np.concatenate([learners, extra[np.isfinite(folded.at(extra).tilt)]])
     budget = max(_BUDGET, _LEAST_EVALUATIONS * target.work) * 2**effort
     budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
 
-    context.pulse(0.5)
-    learned = learn(
-        folded, folded.at(learners), folded.at(witnesses), tolerance, budget, rng, context
-    )
-    context.pulse(0.7)
-    measurement = measure(learned, draws, tolerance, budget, rng, context)
+    peaks = fold.fold(chart.straighten(peaks))
+    for _ in range(3):
+        context.pulse(0.5)
+        learned = learn(folded, learners, witnesses, tolerance, budget, rng, context)
+        context.pulse(0.7)
+        measurement = measure(learned, draws, tolerance, budget, rng, context)
+        if not (missed := missed_mass(folded, peaks, measurement, rng)):
+            break
+        # The share need not be right: once the reference covers the mode, the chains correct it.
+        share = np.clip(1 - 1 / (1 + missed.mass), 0.1, 0.9)
+        learners, witnesses = (_with(missed.draws, share, x, rng) for x in (learners, witnesses))
     log_evidence, mcse = measurement.bridge[:2]
 
     explored = np.array([run.log_evidence for run in runs])
-    by_finders = checks.mass_by_finders(learned.reference, found, measurement.draws)
+    if len(peaks):
+        peaks = peaks[folded.at(peaks).log_density() > np.quantile(measurement.log_density, 0.01)]
+    by_finders = checks.mass_by_finders(measurement, [*found, *np.array_split(peaks, 3)])
     problems = (
+        "the reference does not reach a mode that was found by climbing" if missed else None,
         checks.rare_modes(by_finders),
         checks.contradiction(log_evidence, mcse, explored),
         checks.heavy_weights(measurement),
         checks.unsettled(measurement, len(runs)),
     )
-    doubtful = by_finders[:-1].sum() > 0.2 or log_evidence - explored.max() > 3 + target.dim / 2
+    doubtful = by_finders[:RUNS].sum() > 0.2
     result = Estimate(
         float(log_evidence),
         mcse,
-        fold.unfold(measurement.draws, rng),
+        chart.restore(fold.unfold(measurement.draws, rng))[0],
         tuple(run.stages for run in runs),
         tuple(filter(None, problems)),
     )
     return result, bool(doubtful)
+
+
+def _with(new: np.ndarray, share: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The points `x`, with a share of them replaced by new ones."""
+    replaced = rng.random((len(x), 1)) < share
+    return np.where(replaced, new[rng.integers(len(new), size=len(x))], x)

@@ -9,7 +9,7 @@ from scipy import special
 from pymc_bma.smc.moments import robust_scale, safe_cholesky
 
 _MOST_LEVELS = 12
-_FREEDOMS = (3.0, 5.0, 8.0, 15.0, 30.0, 60.0, 150.0, 500.0)
+_FREEDOMS = (500.0, 150.0, 60.0, 30.0, 15.0, 8.0, 5.0, 3.0)
 
 
 def log_sum_exp(values: np.ndarray) -> np.ndarray:
@@ -35,21 +35,34 @@ class Mixture:
     lowest: np.ndarray  # (t,), the value of each table's first level
     log_tables: np.ndarray  # (k, t, levels)
 
+    @classmethod
+    def of(cls, means: np.ndarray, roots: np.ndarray, freedom: float) -> "Mixture":
+        """Equally weighted components, with no tables."""
+        (count, dim), none = means.shape, np.zeros(0, int)
+        weights, tables = np.full(count, -np.log(count)), np.zeros((count, 0, 1))
+        return cls(weights, means, roots, freedom, np.arange(dim), none, none, tables)
+
     @cached_property
-    def _inverses(self) -> np.ndarray:
-        return np.linalg.inv(self.roots)
+    def _whitening(self) -> tuple[np.ndarray, np.ndarray]:
+        """All components' inverse roots as one matrix, and their means under it."""
+        inverses = np.linalg.inv(self.roots)
+        offsets = inverses @ (self.means - self.means[0])[..., None]
+        return inverses.reshape(self.means.size, -1), offsets.reshape(-1, 1)
 
     @cached_property
     def _log_scales(self) -> np.ndarray:
         return self.log_weights - np.linalg.slogdet(self.roots)[1]
 
-    def _distances(self, x: np.ndarray) -> np.ndarray:
-        x = x[:, self.smooth] if len(self.tabled) else x
-        distances = np.empty((len(self.means), len(x)))
-        for distance, mean, inverse in zip(distances, self.means, self._inverses):
-            z = (x - mean) @ inverse.T
-            np.einsum("ij,ij->i", z, z, out=distance)
-        return distances
+    def distances(self, x: np.ndarray) -> np.ndarray:
+        """Squared Mahalanobis distances, of shape (k, n)."""
+        if not len(self.smooth):
+            return np.zeros((len(self.means), len(x)))
+        inverses, offsets = self._whitening
+        z = inverses @ ((x[:, self.smooth] if len(self.tabled) else x) - self.means[0]).T
+        if len(self.means) > 1:
+            z -= offsets
+        z = z.reshape(*self.means.shape, len(x))
+        return np.einsum("ksn,ksn->kn", z, z)
 
     def _radial(self, distances: np.ndarray, freedom: float) -> np.ndarray:
         dim = len(self.smooth)
@@ -57,9 +70,10 @@ class Mixture:
         normaliser -= dim / 2 * np.log(freedom * np.pi)
         return normaliser - (freedom + dim) / 2 * np.log1p(distances / freedom)
 
-    def log_components(self, x: np.ndarray) -> np.ndarray:
+    def log_components(self, x: np.ndarray, distances: np.ndarray | None = None) -> np.ndarray:
         """Each component's weighted log density, of shape (k, n)."""
-        logs = self._log_scales[:, None] + self._radial(self._distances(x), self.freedom)
+        distances = self.distances(x) if distances is None else distances
+        logs = self._log_scales[:, None] + self._radial(distances, self.freedom)
         if len(self.tabled):
             levels = np.rint(x[:, self.tabled]) - self.lowest
             inside = (levels >= 0) & (levels < self.log_tables.shape[-1])
@@ -71,16 +85,6 @@ class Mixture:
     def log_density(self, x: np.ndarray) -> np.ndarray:
         logs = self.log_components(x)
         return logs[0] if len(logs) == 1 else log_sum_exp(logs)
-
-    def gradient(self, x: np.ndarray) -> np.ndarray:
-        logs = self.log_components(x)
-        pulls = np.exp(logs - log_sum_exp(logs)) / (self.freedom + self._distances(x))
-        result = np.zeros(x.shape)
-        for pull, mean, inverse in zip(pulls, self.means, self._inverses):
-            result[:, self.smooth] += pull[:, None] * (
-                (mean - x[:, self.smooth]) @ inverse.T @ inverse
-            )
-        return (self.freedom + len(self.smooth)) * result
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         z = rng.standard_normal((count, len(self.smooth)))
@@ -98,20 +102,24 @@ class Mixture:
         x[:, self.tabled] = self.lowest + levels + rng.uniform(-0.5, 0.5, levels.shape)
         return x
 
-    def local_root(self, columns: np.ndarray) -> np.ndarray:
-        """A square root of the typical component's covariance of some smooth columns."""
+    def roots_of(self, columns: np.ndarray) -> np.ndarray:
+        """Square roots of the components' scale matrices for some of the smooth columns."""
+        if len(columns) == len(self.smooth):
+            return self.roots
         roots = self.roots[:, np.searchsorted(self.smooth, columns)]
-        return safe_cholesky(np.tensordot(np.exp(self.log_weights), roots @ roots.mT, 1))
+        return safe_cholesky(roots @ roots.mT)
 
     def with_tails_of(self, x: np.ndarray) -> "Mixture":
         """With the degrees of freedom and overall scale that suit the points best."""
         if not len(self.smooth):
             return self
-        own = self.log_components(x).argmax(axis=0)
-        distances = self._distances(x)[own, np.arange(len(x))]
+        distances = self.distances(x)
+        distances = distances[self.log_components(x, distances).argmax(axis=0), np.arange(len(x))]
         dim, scale, candidates = len(self.smooth), max(np.median(distances), 1e-9), []
         scale /= dim
-        for freedom in reversed(_FREEDOMS):
+        # Components that tile a shape each see a light-tailed piece, but must reach past its ends.
+        most = np.inf if len(self.means) == 1 else 4 + 2 * dim
+        for freedom in (freedom for freedom in _FREEDOMS if freedom <= most):
             for _ in range(3):
                 pull = (freedom + dim) / (freedom + distances / scale)
                 scale = (pull @ distances) / (pull.sum() * dim) + 1e-30
@@ -134,14 +142,15 @@ def fit_mixture(
     pulls = np.broadcast_to(1 / np.maximum(extremes / 8, 1) ** 2, shares.shape)
     if components > 1:
         pulls = np.ones(shares.shape)
-    for remaining in reversed(range(8 if components > 1 else 1)):
+    for remaining in reversed(range(6 if components > 1 else 1)):
         sizes = shares.sum(axis=1)
         kept = sizes >= min(4, sizes.max())
         mixture = _maximised(x, smooth, tabled, shares[kept], pulls[kept])
         if remaining:
-            logs = mixture.log_components(x)
+            distances = mixture.distances(x)
+            logs = mixture.log_components(x, distances)
             shares = np.exp(logs - log_sum_exp(logs))
-            pulls = (mixture.freedom + len(smooth)) / (mixture.freedom + mixture._distances(x))
+            pulls = (mixture.freedom + len(smooth)) / (mixture.freedom + distances)
     return mixture.with_tails_of(x)
 
 
@@ -163,10 +172,8 @@ def _maximised(
     sizes, weights, values = shares.sum(axis=1), shares * pulls, x[:, smooth]
     weights /= weights.sum(axis=1, keepdims=True)
     means = weights @ values
-    roots = [
-        _shrunk_root((values - mean) * np.sqrt(weight)[:, None], size)
-        for mean, weight, size in zip(means, weights, sizes)
-    ]
+    rows = (np.ascontiguousarray(values.T) - means[..., None]) * np.sqrt(weights)[:, None]
+    roots = safe_cholesky(_shrunk(rows @ rows.mT, sizes))
     # One spare level on each side, in case the points missed a rare value.
     lowest = np.rint(x[:, tabled]).min(axis=0) - 1
     levels = np.rint(x[:, tabled]) - lowest
@@ -174,23 +181,23 @@ def _maximised(
     counts = np.tensordot(shares, members, 1) + np.where(members.any(axis=0), 0.5, 0.02)
     log_tables = np.log(counts / counts.sum(axis=-1, keepdims=True))
     log_weights = np.log(sizes / sizes.sum())
-    return Mixture(log_weights, means, np.array(roots), 10.0, smooth, tabled, lowest, log_tables)
+    return Mixture(log_weights, means, roots, 10.0, smooth, tabled, lowest, log_tables)
 
 
-def _shrunk_root(rows: np.ndarray, size: float) -> np.ndarray:
+def _shrunk(covariances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Correlations shrink towards zero by the share of them that looks like noise."""
-    covariance, dim = rows.T @ rows, rows.shape[1]
-    variances = np.diag(covariance) + 1e-200
-    if dim > 1:
-        scale = np.sqrt(variances)
-        squares = np.square(np.minimum(np.abs(covariance) / scale / scale[:, None], 1))
-        # Correlations near one are kept whole, and so is the thin direction that they imply.
-        noise = 1 / size * (1 - squares) ** 2
-        shrinkage = noise.sum() / max(squares.sum() - dim, noise.sum(), 1e-300)
-        if size > 30 * dim:
-            shrinkage *= min(
-                1.0, max(np.linalg.eigvalsh(covariance / scale / scale[:, None])[0], 0)
-            )
-        covariance = covariance * (1 - shrinkage)
-    np.fill_diagonal(covariance, variances)
-    return safe_cholesky(covariance)
+    dim = covariances.shape[-1]
+    if dim < 2:
+        return covariances + 1e-200
+    variances = np.einsum("kii->ki", covariances) + 1e-200
+    correlations = covariances / np.sqrt(variances[:, None]) / np.sqrt(variances[..., None])
+    squares = np.minimum(correlations**2, 1)
+    noise = ((1 - squares) ** 2).sum(axis=(1, 2)) / sizes
+    shrinkage = noise / np.maximum(squares.sum(axis=(1, 2)) - dim, noise + 1e-300)
+    # With points to spare, a thin direction is real, and must not be blurred.
+    if (ample := sizes > 10 * dim).any():
+        thinnest = np.linalg.eigvalsh(np.nan_to_num(correlations[ample]))[:, 0]
+        shrinkage[ample] *= np.clip(3 * thinnest, 0, 1)
+    shrunk = covariances * (1 - shrinkage[:, None, None])
+    np.einsum("kii->ki", shrunk)[:] = variances
+    return shrunk

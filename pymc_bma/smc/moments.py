@@ -26,7 +26,8 @@ def _tamed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def safe_cholesky(covariance: np.ndarray) -> np.ndarray:
-    diagonal = np.diag(np.diag(covariance) + 1e-30)
+    """Of a matrix or a stack, with the least jitter that makes it work."""
+    diagonal = (np.abs(covariance) + 1e-300) * np.eye(covariance.shape[-1])
     for jitter in (1e-13, 1e-9, 1e-5):
         try:
             return np.linalg.cholesky(covariance + jitter * diagonal)
@@ -54,3 +55,23 @@ def covariance_root(x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     whitened = slopes @ factor
     values, vectors = np.linalg.eigh(whitened.T @ whitened + (factor.T * edge) @ factor)
     return scale[:, None] * (factor @ vectors) * np.maximum(values, 0.25) ** -0.25
+
+
+def cross_validated_root(x: np.ndarray, gradients: np.ndarray | None) -> np.ndarray:
+    """Directions from one half of the points, and their variances from the other (Lam 2016).
+
+    A direction that only noise made look thin or wide gets an ordinary variance.
+    """
+    scale = robust_scale(x)[1]
+    halves = [slice(len(x) // 2), slice(len(x) // 2, None)]
+    covariance = np.zeros((x.shape[1], x.shape[1]))
+    for first, second in (halves, halves[::-1]):
+        rows, units = _tamed(x[first] / scale)
+        root = (rows * units).T
+        if gradients is not None and len(rows) >= 3 * x.shape[1]:
+            root = covariance_root(x[first] / scale, gradients[first] * scale)
+        directions = np.linalg.eigh(root @ root.T)[1]
+        rows, units = _tamed(x[second] / scale)
+        variances = (((rows * units) @ directions) ** 2).sum(axis=0)
+        covariance += (directions * variances) @ directions.T / 2
+    return scale[:, None] * safe_cholesky(covariance)

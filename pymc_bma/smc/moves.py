@@ -1,17 +1,54 @@
 """Markov moves that leave `exp(base + beta * tilt)` unchanged, for all particles at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.smc.mixture import Mixture
+from pymc_bma.smc.mixture import Mixture, log_sum_exp
 from pymc_bma.smc.target import Particles, Target
 
 
 class Moved(NamedTuple):
     particles: Particles
     acceptance: float
+
+
+class Metric(NamedTuple):
+    """For each group of particles, a square root of a covariance of the continuous coordinates.
+
+    A root may be a diagonal, as a vector. If the groups were drawn by position, `log_chance`
+    gives each particle's log probability of its own group at any points.
+    """
+
+    groups: Sequence[slice | np.ndarray]
+    roots: Sequence[np.ndarray]
+    log_chance: Callable[[np.ndarray], np.ndarray | float] = lambda x: 0.0
+
+    def times(self, rows: np.ndarray, *, transposed: bool = False) -> np.ndarray:
+        out = np.empty(rows.shape)
+        for group, root in zip(self.groups, self.roots):
+            root = root.T if transposed else root
+            out[group] = rows[group] * root if root.ndim == 1 else rows[group] @ root
+        return out
+
+
+def local_metric(
+    mixture: Mixture, roots: np.ndarray, x: np.ndarray, rng: np.random.Generator
+) -> Metric:
+    """Each particle takes the shape of a nearby component, and so can follow a curved ridge."""
+    if len(roots) == 1:
+        return Metric([slice(None)], [roots[0]])
+
+    def log_chances(x: np.ndarray) -> np.ndarray:
+        logs = np.maximum(np.nan_to_num(mixture.log_components(x), nan=-np.inf), -1e300) / 2
+        return logs - log_sum_exp(logs)
+
+    below = np.exp(log_chances(x)).cumsum(axis=0)[:-1]
+    labels = (rng.random(len(x)) > below).sum(axis=0)
+    used = np.unique(labels)
+    groups = [np.flatnonzero(labels == label) for label in used]
+    return Metric(groups, list(roots[used]), lambda x: log_chances(x)[labels, np.arange(len(x))])
 
 
 def _accept(
@@ -66,6 +103,17 @@ def differential(
     return _try(target, old, old.x + multiple[:, None] * (pool[first] - pool[second]), beta, rng)
 
 
+def walk(target: Target, old: Particles, metric: Metric, rng: np.random.Generator) -> Moved:
+    """A random walk of the continuous coordinates, at `beta = 1`."""
+    count, dim = len(old.x), target.dim - len(target.discrete)
+    sizes = 2.5 / np.sqrt(dim) * np.exp(-0.7 * rng.standard_exponential((count, 1)))
+    x = old.x.copy()
+    x[:, target.continuous] += metric.times(
+        sizes * rng.standard_normal((count, dim)), transposed=True
+    )
+    return _try(target, old, x, 1.0, rng, metric.log_chance(x) - metric.log_chance(old.x))
+
+
 def one_integer(
     target: Target, old: Particles, beta: float, spans: np.ndarray, rng: np.random.Generator
 ) -> Moved:
@@ -83,8 +131,7 @@ def gradient_at(target: Target, x: np.ndarray, beta: float) -> tuple[Particles, 
     """The gradient of the continuous coordinates, and zero where it is not finite."""
     assert target.slope is not None
     base, tilt, gradient = target.slope(x, beta)
-    if len(target.discrete):
-        gradient = np.delete(gradient, target.discrete, axis=1)
+    gradient = gradient[:, target.continuous]
     if not np.isfinite(gradient.sum()):
         gradient = np.where(np.isfinite(gradient), gradient, 0.0)
     return Particles(x, base, tilt), gradient
@@ -95,32 +142,26 @@ def hamiltonian(
     old: Particles,
     gradient: np.ndarray,
     beta: float,
-    root: np.ndarray,
+    metric: Metric,
     step: float,
     rng: np.random.Generator,
 ) -> tuple[Moved, np.ndarray]:
-    """A trajectory of about a quarter period, and the gradient at the result.
-
-    `root` is a square root of the continuous coordinates' covariance, or its diagonal.
-    """
+    """A trajectory of about a quarter period, and the gradient at the result."""
     count = len(old.x)
-    free = (
-        np.delete(np.arange(target.dim), target.discrete) if len(target.discrete) else slice(None)
-    )
     # A few short steps let particles in narrow places move too.
     steps = step * rng.uniform(0.7, 1.2, (count, 1))
     steps[:, 0] *= np.where(rng.random(count) < 0.1, np.exp(rng.uniform(-5, 0, count)), 1)
-    times = np.multiply if root.ndim == 1 else np.matmul
     start = rng.standard_normal(gradient.shape)
-    momentum = start + steps / 2 * times(gradient, root)
+    momentum = start + steps / 2 * metric.times(gradient)
     x = old.x.copy()
     for remaining in reversed(range(leapfrogs(step))):
-        x[:, free] += times(steps * momentum, root.T)
+        x[:, target.continuous] += metric.times(steps * momentum, transposed=True)
         new, new_gradient = gradient_at(target, x, beta)
-        momentum += (steps if remaining else steps / 2) * times(new_gradient, root)
+        momentum += (steps if remaining else steps / 2) * metric.times(new_gradient)
     new = Particles.checked(*new)
     kinetic = (np.einsum("ij,ij->i", start, start) - np.einsum("ij,ij->i", momentum, momentum)) / 2
-    moved = _accept(old, new, new.log_density(beta) - old.log_density(beta) + kinetic, rng)
+    correction = kinetic + metric.log_chance(x) - metric.log_chance(old.x)
+    moved = _accept(old, new, new.log_density(beta) - old.log_density(beta) + correction, rng)
     changed = (moved.particles.base != old.base) | (moved.particles.tilt != old.tilt)
     return moved, np.where(changed[:, None], new_gradient, gradient)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,18 @@ class Relabelling(NamedTuple):
 
     plain: np.ndarray
     simplex: np.ndarray
+
+
+class Level(NamedTuple):
+    """Coordinates whose prior location and scale depend on other coordinates.
+
+    `prior` takes points to that location and log scale, each of shape (n, columns). `pull` takes
+    points and a weight for each of those numbers to the gradient of their weighted sum.
+    """
+
+    columns: np.ndarray
+    prior: Callable[[np.ndarray], Sequence[np.ndarray]]
+    pull: Callable[[np.ndarray, np.ndarray, np.ndarray], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -56,9 +69,19 @@ class Target:
     periodic: np.ndarray = field(default_factory=_nothing)
     leaders: np.ndarray = field(default_factory=_nothing)
     relabellings: tuple[Relabelling, ...] = ()
+    levels: tuple[Level, ...] = ()
     cost: float = 1e3
     overhead: float = 5e4
     threadsafe: bool = True
+
+    @cached_property
+    def continuous(self) -> np.ndarray | slice:
+        return np.delete(np.arange(self.dim), self.discrete) if len(self.discrete) else slice(None)
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether there is a gradient, and something for it to move."""
+        return self.slope is not None and len(self.discrete) < self.dim
 
     @property
     def work(self) -> float:

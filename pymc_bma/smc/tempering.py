@@ -47,7 +47,8 @@ def temper(
 ) -> Run:
     """Carry particles from `exp(base)` to `beta = 1`. `pulse` hears each stage's `beta`."""
     particles, log_share = _start(target, count, rng)
-    beta, step, stages = 0.0, moves.first_step(target.dim), []
+    beta, step = 0.0, moves.first_step(target.dim)
+    stages: list[Stage] = []
     while beta < 1:
         # Running out of stages ends in one leap, whose poor result the checks then catch.
         rise = _next_rise(particles.tilt, 1 - beta) if len(stages) < _MOST_STAGES else 1 - beta
@@ -133,16 +134,17 @@ def _rejuvenate(
     effort: int,
     rng: np.random.Generator,
 ) -> tuple[Particles, float, float]:
-    """Move the particles until their likelihoods have forgotten their order."""
-    count, pool, before = len(particles.x), particles.x, _ranks(particles.tilt)
-    steered = target.slope is not None and len(target.discrete) < target.dim
+    """Move the particles until their densities have forgotten their order."""
+    count, pool, before = len(particles.x), particles.x, _ranks(particles)
+    steered = target.is_steered
+    # Each half moves by what the other has seen. Tuning on itself would inflate the evidence.
+    halves = [slice(count // 2), slice(count // 2, None)]
     mixtures = []
     if effort or not steered or len(target.discrete):
         components = min(1 + 3 * effort, 1 + count // (20 * target.dim))
-        halves = np.array_split(pool, 2)[::-1]
-        mixtures = [fit_mixture(half, target.discrete, components, rng) for half in halves]
+        mixtures = [fit_mixture(pool[h], target.discrete, components, rng) for h in halves[::-1]]
     spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
-    root, gradient, rates = None, None, []
+    metric, gradient, rates = None, None, []
     for sweep in range((3 if steered else 15) * (1 + effort)):
         if not steered or (not sweep and target.dim <= 30):
             particles, rate = moves.differential(target, particles, beta, pool, rng)
@@ -153,18 +155,23 @@ def _rejuvenate(
         if steered:
             if gradient is None or mixtures:
                 gradient = moves.gradient_at(target, particles.x, beta)[1]
-            if root is None:
-                root = covariance_root(np.delete(particles.x, target.discrete, axis=1), gradient)
+            if metric is None:
+                x = particles.x[:, target.continuous]
+                roots = [covariance_root(x[half], gradient[half]) for half in halves[::-1]]
+                metric = moves.Metric(halves, roots)
             (particles, rate), gradient = moves.hamiltonian(
-                target, particles, gradient, beta, root, step, rng
+                target, particles, gradient, beta, metric, step, rng
             )
             step = moves.adapted(step, rate)
         rates.append(rate)
         enough = sweep >= effort + (0 if steered else 2)
-        if enough and before @ _ranks(particles.tilt) < 0.5 * (before @ before):
+        if enough and np.all(
+            np.vecdot(before, _ranks(particles)) < [0.7, 0.5] * np.vecdot(before, before)
+        ):
             break
     return particles, step, float(np.mean(rates))
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    return values.argsort(kind="stable").argsort() - (len(values) - 1) / 2
+def _ranks(particles: Particles) -> np.ndarray:
+    values = np.array([particles.base, particles.tilt])
+    return values.argsort(kind="stable").argsort() - (len(particles.x) - 1) / 2

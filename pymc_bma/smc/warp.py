@@ -5,14 +5,14 @@ which come earlier in a fixed order, so the Jacobian is triangular. What remains
 sinh-arcsinh map (Jones and Pewsey 2009).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
 from scipy import special
 
+from pymc_bma.smc.charts import Pullback
 from pymc_bma.smc.mixture import few_valued
 from pymc_bma.smc.moments import robust_scale
 from pymc_bma.smc.target import Target
@@ -56,7 +56,7 @@ class Warp:
         u[:, self.bent] = np.sinh(np.arcsinh((u[:, self.bent] - shift) / stretch) / tail - skew)
         return u
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, "Pullback"]:
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         """The points, the log Jacobian, and what carries a gradient back to `u`."""
         shift, stretch, skew, tail = self.bends
         straight = u[:, self.bent]
@@ -101,25 +101,6 @@ class Warp:
             return g
 
         return x, log_jacobian, pullback
-
-    def of(self, target: Target) -> Target:
-        """The same integral, over `u`."""
-
-        def terms(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            x, log_jacobian, _ = self.restore(u)
-            base, tilt = target.terms(x)
-            return base + log_jacobian, tilt
-
-        def slope(u: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            assert target.slope is not None
-            x, log_jacobian, pullback = self.restore(u)
-            base, tilt, gradient = target.slope(x, beta)
-            return base + log_jacobian, tilt, pullback(gradient)
-
-        return replace(target, terms=terms, slope=target.slope and slope)
-
-
-type Pullback = Callable[[np.ndarray], np.ndarray]
 
 
 def _features(lead: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,126 @@
+"""A second search for modes, by climbing from many starts.
+
+Tempering finds a mode by its mass at middling temperatures, which for a narrow one may be next
+to nothing. Climbing finds it by the size of its basin.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.smc.measuring import Measurement
+from pymc_bma.smc.mixture import Mixture
+from pymc_bma.smc.moments import robust_scale, safe_cholesky
+from pymc_bma.smc.moves import gradient_at
+from pymc_bma.smc.target import Particles, Target
+from pymc_bma.smc.tempering import systematic
+
+_MOST_DIMENSIONS = 50
+_CLIMBS = 40
+_BEYOND = 3.0
+"""Where the posterior is this many nats above the reference, the reference does not reach."""
+
+
+class Missed(NamedTuple):
+    """Posterior mass that was not measured, relative to that which was, and draws from it."""
+
+    mass: float
+    draws: np.ndarray
+
+
+def scout(target: Target, effort: int, rng: np.random.Generator) -> np.ndarray:
+    """The ends of the climbs, or no points if the target cannot be climbed."""
+    if not target.is_steered or len(target.discrete) or target.dim > _MOST_DIMENSIONS:
+        return np.empty((0, target.dim))
+    allowance = 4**effort / (2 * target.work)
+    x = target.draw(rng, int(np.clip(3e7 * allowance, 100, 30_000 * 4**effort)))
+    starts, gradients = _sloped(target, x)
+    usable = np.flatnonzero(np.isfinite(starts.tilt))
+    if len(usable) < 12:
+        return np.empty((0, target.dim))
+    scale = robust_scale(x[usable])[1]
+    # A narrow mode shows from afar as a steep slope, and from nearby as a high density.
+    steepness = np.abs(gradients[usable] * scale).max(axis=1)
+    each = int(np.clip(2e7 * allowance / _CLIMBS / (1 + target.dim / 10), 4, 80 * 4**effort))
+    orders = (usable, usable[np.argsort(-steepness)], usable[np.argsort(-starts.tilt[usable])])
+    chosen = rng.permutation(np.unique([order[:each] for order in orders]))
+    return _climb(target, starts.rows(chosen), gradients[chosen], scale)
+
+
+def _sloped(target: Target, x: np.ndarray) -> tuple[Particles, np.ndarray]:
+    particles, gradients = gradient_at(target, x, 1.0)
+    return Particles.checked(*particles), gradients
+
+
+def _climb(target: Target, start: Particles, slope: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """BFGS for all starts at once, in units of `scale`. A failed step is tried again, shorter."""
+    x, height, slope = start.x, start.log_density(), slope * scale
+    length = np.linalg.norm(slope, axis=1) + 1e-300
+    inverse = np.eye(target.dim) * (0.1 / length)[:, None, None]
+    fraction = np.ones(len(x))
+    for _ in range(_CLIMBS):
+        step = np.einsum("nij,nj->ni", inverse, slope)
+        if not (np.einsum("ni,ni->n", step, slope) > 0.02).any():
+            break
+        step *= np.minimum(fraction, 2 / np.abs(step).max(axis=1))[:, None]
+        new, new_slope = _sloped(target, x + step * scale)
+        new_slope = new_slope * scale
+        better = new.log_density() > height
+        change = slope - new_slope
+        curvature = np.einsum("ni,ni->n", step, change)
+        curved = np.flatnonzero(better & (curvature > 0))
+        inverse[curved] = _updated(inverse[curved], step[curved], change[curved], curvature[curved])
+        inverse[better & ~(curvature > 0)] *= 3
+        x, slope = np.where(better[:, None], new.x, x), np.where(better[:, None], new_slope, slope)
+        height = np.maximum(height, new.log_density())
+        fraction = np.where(better, np.minimum(4 * fraction, 1), fraction / 5)
+    return x
+
+
+def _updated(
+    inverse: np.ndarray, step: np.ndarray, change: np.ndarray, curvature: np.ndarray
+) -> np.ndarray:
+    step, rho = step[..., None], 1 / curvature[:, None, None]
+    turned = inverse @ change[..., None]
+    half = rho * (step * (1 + rho * (change[:, None] @ turned)) / 2 - turned) * step.mT
+    return inverse + half + half.mT
+
+
+def missed_mass(
+    target: Target, peaks: np.ndarray, measurement: Measurement, rng: np.random.Generator
+) -> Missed | None:
+    """Weigh, by importance sampling, the peaks that the reference does not reach."""
+    reference, level = measurement.reference, measurement.bridge.log_evidence
+    heights = target.at(peaks).log_density() if len(peaks) else np.empty(0)
+    plausible = heights > np.median(measurement.log_density) - 10 - 3 * target.dim
+    peaks, heights = peaks[plausible], heights[plausible]
+    beyond = reference.log_weights(peaks, heights) > level + _BEYOND
+    remaining = peaks[beyond][np.argsort(-heights[beyond])]
+    means, roots = [], []
+    while len(remaining) and len(means) < 12:
+        means.append(remaining[0])
+        roots.append(_laplace_root(target, remaining[0], robust_scale(measurement.draws)[1]))
+        local = Mixture.of(means[-1][None], roots[-1][None], 5.0)
+        remaining = remaining[1:][local.distances(remaining[1:])[0] > 9 + 2 * target.dim]
+    if not means:
+        return None
+    proposal = Mixture.of(np.array(means), np.array(roots), 5.0)
+    drawn = target.at(proposal.draw(rng, 300 * len(means)))
+    unreached = reference.log_weights(drawn.x, drawn.log_density()) > level + _BEYOND
+    logs = np.where(unreached, drawn.log_density() - proposal.log_density(drawn.x) - level, -np.inf)
+    logs = np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf)
+    weights = np.exp(logs - logs.max())
+    # The largest weight is left out, so that one lucky draw raises no alarm.
+    mass = np.exp(logs.max()) * (weights.sum() - 1) / len(weights)
+    if not mass > 0.004 + 2 * np.mean(measurement.posterior_weights > level + _BEYOND):
+        return None
+    return Missed(float(mass), drawn.x[rng.permutation(systematic(weights, 1000, rng))])
+
+
+def _laplace_root(target: Target, peak: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """From differences of gradients."""
+    nudges = 1e-5 * np.diag(scale)
+    gradients = gradient_at(target, np.concatenate([peak - nudges, peak + nudges]), 1.0)[1]
+    curvature = np.subtract(*np.split(gradients * scale, 2)) / 2e-5
+    values, vectors = np.linalg.eigh(np.nan_to_num(curvature + curvature.T) / 2)
+    return scale[:, None] * safe_cholesky(vectors / np.maximum(np.abs(values), 1e-6) @ vectors.T)
