@@ -47,14 +47,14 @@ def mix_log_likelihood(
         pairs = {model: matching.pairings[model][str(name)] for model in pieces}
         terms = {model: pieces[model][pair.name].values[0] for model, pair in pairs.items()}
         blocks = min(values[0].size for values in terms.values())
-        summed = {m: _in_blocks(terms[m], pair, observed.size, blocks) for m, pair in pairs.items()}
+        summed = {m: in_blocks(terms[m], pair, observed.size, blocks) for m, pair in pairs.items()}
         usable = {model: values for model, values in summed.items() if values is not None}
         if len(usable) == len(summed):
             mixed[name] = slots.fill(usable, _block_layout(observed, blocks))
     return xr.Dataset(mixed)
 
 
-def _in_blocks(terms: np.ndarray, pair: Pairing, entries: int, blocks: int) -> np.ndarray | None:
+def in_blocks(terms: np.ndarray, pair: Pairing, entries: int, blocks: int) -> np.ndarray | None:
     """(draw, block) sums in the common order; None if the model's terms straddle the blocks."""
     terms = terms.reshape(len(terms), -1)
     count = terms.shape[1]

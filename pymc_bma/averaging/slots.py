@@ -29,6 +29,16 @@ def stream(rng: np.random.Generator) -> np.random.Generator:
     return np.random.default_rng(rng.integers(2**63))
 
 
+def sample_array(values: np.ndarray, shape: tuple[int, ...], layout: xr.DataArray) -> xr.DataArray:
+    """(slot, ...) values over the (chain, draw) of `shape`; `layout` labels the other axes."""
+    samples = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, shape)}
+    return xr.DataArray(
+        values.reshape(*shape, *layout.shape),
+        coords={**samples, **layout.coords},
+        dims=(*SAMPLE_DIMS, *layout.dims),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Slots:
     """Which draw of which part stands at each (chain, draw) of an average.
@@ -84,12 +94,7 @@ class Slots:
         values = np.empty((self.part.size, *layout.shape), dtype)
         for name, slots in self.positions.items():
             values[slots] = pieces[name].reshape(len(slots), *layout.shape)
-        samples = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, self.part.shape)}
-        return xr.DataArray(
-            values.reshape(*self.part.shape, *layout.shape),
-            coords={**samples, **layout.coords},
-            dims=(*SAMPLE_DIMS, *layout.dims),
-        )
+        return sample_array(values, self.part.shape, layout)
 
     def label(self, values: np.ndarray) -> xr.DataArray:
         """A (chain, draw) array with its coordinates."""
@@ -112,6 +117,11 @@ def build_tree(
             "source_draw": slots.label(slots.draw),
         }
     )
+    return tree_of({**groups, "sample_stats": stats}, attrs)
+
+
+def tree_of(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, str]) -> xr.DataTree:
+    """The groups that hold anything."""
     filled = {name: group for name, group in groups.items() if group.data_vars}
     root = xr.Dataset(attrs={"inference_library": "pymc_bma", **attrs})
-    return xr.DataTree.from_dict({"/": root, **filled, "sample_stats": stats})
+    return xr.DataTree.from_dict({"/": root, **filled})

@@ -5,6 +5,7 @@ False; and `figure_kwargs`. Every plot has the visuals `labels`, `ticklabels` an
 """
 
 from pymc_bma.plots.coefficient import plot_coefficient
+from pymc_bma.plots.mixing import plot_check, plot_observables, plot_weights
 from pymc_bma.plots.models import plot_bayes_factors, plot_probabilities, plot_sensitivity
 from pymc_bma.plots.predictions import plot_predictions
 from pymc_bma.plots.subsets import plot_inclusion, plot_top_models
@@ -12,11 +13,14 @@ from pymc_bma.plots.tempering import plot_tempering
 
 __all__ = [
     "plot_bayes_factors",
+    "plot_check",
     "plot_coefficient",
     "plot_inclusion",
+    "plot_observables",
     "plot_predictions",
     "plot_probabilities",
     "plot_sensitivity",
     "plot_tempering",
     "plot_top_models",
+    "plot_weights",
 ]

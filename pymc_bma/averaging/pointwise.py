@@ -1,0 +1,89 @@
+"""Mix the models' draws with weights that differ from row to row."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from pymc_bma.averaging.labels import layout_of, own_dims
+from pymc_bma.averaging.slots import sample_array, tree_of
+from pymc_bma.evidence import SAMPLE_DIMS
+
+
+def mix_pointwise(
+    group: str,
+    pieces: Mapping[str, xr.Dataset],
+    weights: xr.DataArray,
+    others: Mapping[str, xr.Dataset],
+    rng: np.random.Generator,
+    covered: Mapping[str, np.ndarray] | None = None,
+) -> xr.DataTree:
+    """A tree whose `group` takes each row of each draw from one model.
+
+    Parameters
+    ----------
+    pieces
+        Each model's shuffled draws, with the rows on the first axis after `chain` and `draw`.
+    weights
+        Over the rows and `model`, after `chain` and `draw` if they are uncertain.
+    others
+        Further groups of the tree.
+    covered
+        Masks of the rows that the pieces hold. By default they hold all.
+    """
+    first = max(pieces.values(), key=lambda piece: piece.sizes["chain"] * piece.sizes["draw"])
+    shape = first.sizes["chain"], first.sizes["draw"]
+    size, names = shape[0] * shape[1], weights["model"].values.tolist()
+    rows = layout_of(weights).isel(model=0, drop=True)
+    shares = weights.values.reshape(-1, *weights.shape[-2:])
+    if "draw" in weights.dims:
+        shares = _cycled(shares, size)
+        weights = sample_array(shares, shape, layout_of(weights)).assign_attrs(weights.attrs)
+    part = _choose(shares, size, rng)
+
+    mixed = {}
+    for name in (name for name in first if all(name in piece for piece in pieces.values())):
+        dtype = np.result_type(*(piece[name].dtype for piece in pieces.values()))
+        values = np.empty((size, rows.size, *first[name].shape[3:]), dtype)
+        for model, piece in pieces.items():
+            held = np.flatnonzero(covered[model]) if covered else np.arange(rows.size)
+            own = _by_row(piece[name], len(held), size)
+            slot, row = np.nonzero(part[:, held] == names.index(model))
+            values[slot, held[row]] = own[slot, row]
+        rest = layout_of(first[name]).isel(dict.fromkeys(own_dims(first[name])[:1], 0), drop=True)
+        mixed[name] = sample_array(values, shape, xr.broadcast(rows, rest)[0])
+    if not mixed:
+        raise ValueError("No observed variable can be simulated by all models.")
+    # References to the names, which as fixed-width text would outweigh the draws.
+    source = sample_array(np.array(names, object)[part], shape, rows)
+    groups = {
+        group: xr.Dataset(mixed),
+        "weights": weights.to_dataset(name="weight"),
+        "sample_stats": source.to_dataset(name="source_model"),
+    }
+    return tree_of({**groups, **others}, {"weight_kind": weights.attrs["weight_kind"]})
+
+
+def _choose(shares: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """(slot, row) models. Stratified, and a slot keeps to one model while the weights allow."""
+    level = (rng.permutation(size) + 1 - rng.random()) / size
+    edges = shares.cumsum(axis=-1)
+    edges /= edges[..., -1:]
+    return (edges < level[:, None, None]).sum(axis=-1, dtype=np.int32)
+
+
+def _cycled(values: np.ndarray, size: int) -> np.ndarray:
+    return values if len(values) == size else values[np.arange(size) % len(values)]
+
+
+def _by_row(array: xr.DataArray, rows: int, size: int) -> np.ndarray:
+    """(slot, row, ...) values. A single number holds at every row."""
+    values = _cycled(array.values.reshape(-1, *array.shape[len(SAMPLE_DIMS) :]), size)
+    if values.ndim == 1:
+        return np.broadcast_to(values[:, None], (size, rows))
+    if values.shape[1] != rows:
+        raise ValueError(
+            f"{array.name!r} has {values.shape[1]} entries for {rows} rows. Weights that vary "
+            "by row can only mix a variable that has an entry for each."
+        )
+    return values

@@ -1,0 +1,110 @@
+"""Which labelled rows each model covers, checked against what the user declared."""
+
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_bma.averaging.differences import same_values
+from pymc_bma.averaging.draws import group_of
+from pymc_bma.averaging.labels import explicit_labels
+from pymc_bma.averaging.matching import match_observations
+from pymc_bma.errors import EvidenceError
+from pymc_bma.evidence import Evidence
+
+type Domains = Mapping[str, pd.Index]
+
+
+def as_labels(labels: Any, what: str) -> pd.Index:
+    """Labels as fits store them: numbers and dates as they are, and anything else as text."""
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        raise TypeError(f"{what} must list labels, not be a {type(labels).__name__}.")
+    index = pd.Index(
+        list(labels.values if isinstance(labels, xr.DataArray) else labels), tupleize_cols=False
+    )
+    if index.dtype.kind == "b":
+        raise TypeError(f"{what} must list labels, not be a mask. Pass `labels[mask]`.")
+    return index if index.dtype.kind in "iufmM" else pd.Index([str(label) for label in index])
+
+
+def covering(names: Iterable[str], domains: Domains, labels: pd.Index) -> np.ndarray:
+    """The (model, row) mask. A model without a declared domain covers everything."""
+    return np.array([labels.isin(domains.get(name, labels)) for name in names])
+
+
+def all_rows(observed: Mapping[str, xr.Dataset], domains: Domains) -> pd.Index:
+    """The sorted labels of all the models' rows, named after their dimension."""
+    own = {model: _own_rows(model, group) for model, group in observed.items()}
+    layouts = {m: (sorted(map(str, group)), own[m].name) for m, group in observed.items()}
+    first, *others = own
+    if any(layouts[model] != layouts[first] for model in others):
+        raise EvidenceError(
+            "Models on different domains must name their observed variables and the dimension of "
+            f"their rows alike, but have {layouts}."
+        )
+    if len({labels.dtype.kind in "iuf" for labels in own.values()}) > 1:
+        raise EvidenceError("Some models label their rows with numbers and some do not.")
+    rows = own[first].append([own[model] for model in others]).unique().sort_values()
+    for model, declared in zip(own, covering(own, domains, rows)):
+        held = rows.isin(own[model])
+        if len(lacking := rows[declared & ~held]):
+            raise EvidenceError(
+                f"Model {model!r} lacks {len(lacking)} observations, such as {lacking[:3].tolist()}"
+                f". Give it these rows, or declare `domains={{{model!r}: labels}}` without them."
+            )
+        if len(extra := rows[held & ~declared]):
+            raise EvidenceError(
+                f"Model {model!r} observes {len(extra)} rows outside its declared domain, such as "
+                f"{extra[:3].tolist()}."
+            )
+    return rows
+
+
+def _own_rows(model: str, observed: xr.Dataset) -> pd.Index:
+    arrays = list(observed.values())
+    if len(observed.dims) == 1 and all(array.ndim == 1 for array in arrays):
+        labels = explicit_labels(arrays[0], arrays[0].dims[0])
+        if labels is not None:
+            return labels
+    raise EvidenceError(
+        f"Model {model!r}: to have a domain, its observed variables must be vectors over one "
+        "dimension with unique labels. Give them `dims`, and the model `coords`."
+    )
+
+
+def check_shared_values(evidences: Mapping[str, Evidence], dim: str) -> None:
+    """Two models must agree on the data under the labels that both have."""
+    for pair in combinations(evidences, 2):
+        ours, theirs = (
+            group_of(evidences[model], "observed_data").get_index(dim) for model in pair
+        )
+        if not len(shared := ours.intersection(theirs)):
+            continue
+        for name in group_of(evidences[pair[0]], "observed_data"):
+            data = {}
+            for model in pair:
+                observed, mass = (
+                    group_of(evidences[model], group)[[name]].sel({dim: shared})
+                    for group in ("observed_data", "point_mass")
+                )
+                data[model] = observed, mass
+            match_observations(data)
+
+
+def united(groups: Iterable[xr.Dataset], rows: pd.Index) -> xr.Dataset:
+    """The variables that have a value at every row in some model, and the same in all."""
+    found: dict[Any, list[pd.Series]] = {}
+    for group in groups:
+        for name, array in group.items():
+            if array.dims == (rows.name,):
+                found.setdefault(name, []).append(array.to_series())
+    kept = {}
+    for name, parts in found.items():
+        every = pd.concat(parts)
+        first = every[~every.index.duplicated()]
+        if len(first) == len(rows) and same_values(first.loc[every.index].values, every.values):
+            kept[name] = (rows.name, first.reindex(rows).to_numpy())
+    return xr.Dataset(kept, {rows.name: rows.to_numpy()})

@@ -1,0 +1,72 @@
+"""Weights and scores from leave-one-out log densities of shape (model, point)."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+RESAMPLES = 2000
+FOLDS = 10
+
+
+def stack(log_density: np.ndarray) -> np.ndarray:
+    """The weights whose mixture has the highest log score (Yao et al. 2018)."""
+    # The floor keeps the score finite at the corners of the simplex, which the search visits.
+    density = np.exp(log_density - log_density.max(axis=0)).clip(min=1e-12)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed = weights @ density
+        # With this penalty the optimum sums to one by itself, so bounds are the only constraint.
+        return weights.sum() - np.log(mixed).mean(), 1 - (density / mixed).mean(axis=1)
+
+    count = len(density)
+    best = minimize(
+        loss,
+        np.full(count, 1 / count),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(1e-12, None)] * count,
+        options={"ftol": 0, "gtol": 1e-10, "maxls": 100},
+    ).x
+    best[best < 1e-10] = 0
+    return best / best.sum()
+
+
+def resampled_totals(log_density: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(resample, model) sums over the points, under the Bayesian bootstrap."""
+    count = log_density.shape[1]
+    shares = (rng.dirichlet(np.ones(count)) for _ in range(RESAMPLES))
+    return count * np.array([log_density @ share for share in shares])
+
+
+def pseudo_bma(log_density: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pseudo-BMA+: weights in proportion to exp(score), averaged over resampled data."""
+    return softmax(resampled_totals(log_density, rng), axis=1).mean(axis=0)
+
+
+def mixture_score(log_density: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The log density of a mixture with fixed weights, at each point."""
+    return logsumexp(log_density, b=weights[:, None], axis=0)
+
+
+def left_out_probabilities(log_density: np.ndarray, log_probability: np.ndarray) -> np.ndarray:
+    """(model, point) posterior probabilities without that point: p(M | y) / p(y_i | y_-i, M)."""
+    return softmax(log_probability[:, None] - log_density, axis=0)
+
+
+def averaging_score(log_density: np.ndarray, log_probability: np.ndarray) -> np.ndarray:
+    """The log density of the Bayesian average, when each point is left out of its weights too."""
+    return -logsumexp(log_probability[:, None] - log_density, axis=0)
+
+
+def stacking_score(log_density: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The log density of stacking at each point, with weights that were fitted to other points."""
+    fold = rng.permutation(log_density.shape[1]) % FOLDS
+    score = np.empty(len(fold))
+    for held in (fold == k for k in np.unique(fold)):
+        score[held] = mixture_score(log_density[:, held], stack(log_density[:, ~held]))
+    return score
+
+
+def total_error(pointwise: np.ndarray) -> float:
+    """The standard error of a sum over points, from their spread."""
+    return float(np.sqrt(pointwise.size * pointwise.var()))
