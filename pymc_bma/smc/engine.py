@@ -10,8 +10,8 @@ from pymc_bma.smc.charts import charted, necks
 from pymc_bma.smc.folding import fit_fold, plain_fold
 from pymc_bma.smc.measuring import learn, measure
 from pymc_bma.smc.scouting import missed_mass, scout
-from pymc_bma.smc.target import Target
-from pymc_bma.smc.tempering import Run, Stage, temper
+from pymc_bma.smc.target import Particles, Target
+from pymc_bma.smc.tempering import NoSupport, Run, Stage, temper
 
 RUNS = 4
 EFFORTS = 3
@@ -33,6 +33,14 @@ class Estimate:
     ceiling: float = np.inf
 
 
+@dataclass(frozen=True)
+class _Request:
+    draws: int
+    tolerance: float
+    rng: np.random.Generator
+    context: Context
+
+
 def estimate(
     target: Target,
     draws: int,
@@ -46,33 +54,21 @@ def estimate(
     `guide` holds posterior points from elsewhere. They add to what the explorations find.
     Raises `NoSupport` if the density seems to be zero everywhere.
     """
-    context = context or Context()
+    request = _Request(draws, tolerance, rng, context or Context())
+    guide = np.empty((0, target.dim)) if guide is None else guide
     if not target.dim:
-        exact = float(target.at(np.zeros((1, 0))).log_density()[0])
+        if (exact := float(target.at(np.zeros((1, 0))).log_density()[0])) == -np.inf:
+            raise NoSupport
         return Estimate(exact, 0.0, np.zeros((draws, 0)), ((Stage(1.0, 1.0, 1.0, exact),),) * RUNS)
-    earlier: list[Estimate] = []
     with np.errstate(all="ignore"):
-        for effort in range(EFFORTS):
-            runs = _explore(target, effort, rng, context)
-            peaks = scout(target, effort, rng)
-            result, doubtful = _measured(
-                target, runs, peaks, guide, draws, tolerance, effort, rng, context
-            )
-            lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
-            if lost > result.log_evidence + 5 * result.mcse + 0.5:
-                problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
-                result = replace(result, problems=(*result.problems, problem))
-            if not result.problems and (effort or not doubtful):
-                return result
-            earlier.append(result)
-            guide = result.draws if guide is None else np.concatenate([guide, result.draws])
-    values = np.array([_highest(attempt) for attempt in earlier])
-    return replace(result, ceiling=float(values.max() + 3 * np.ptp(values) + 20))
-
-
-def _highest(attempt: Estimate) -> float:
-    explored = (sum(stage.log_increment for stage in run) for run in attempt.stages)
-    return float(np.nanmax([attempt.log_evidence + 5 * attempt.mcse, *explored]))
+        runs = _explore(target, 0, request)
+        chart = necks(target, np.concatenate([run.particles.x for run in runs]), rng)
+        if not chart.levels:
+            return _persist(target, runs, guide, request)
+        # These particles never entered the necks, so they would be a biased start.
+        target = charted(target, chart)
+        result = _persist(target, _explore(target, 0, request), chart.straighten(guide), request)
+        return replace(result, draws=chart.restore(result.draws)[0])
 
 
 def estimate_near(
@@ -84,90 +80,104 @@ def estimate_near(
     rng: np.random.Generator,
 ) -> Estimate:
     """Like `estimate`, but skips exploring unless a check fails. Other modes would be missed."""
+    request, none = _Request(draws, tolerance, rng, Context()), np.empty((0, target.dim))
     with np.errstate(all="ignore"):
         start = rng.multivariate_normal(mean, covariance, (RUNS, 128), method="cholesky")
         runs = [Run(target.at(x), (Stage(1.0, np.nan, np.nan, np.nan),)) for x in start]
-        result, _ = _measured(target, runs, start[0, :0], None, draws, tolerance, 0, rng, Context())
+        result, _ = _measured(target, runs, none, none, 0, request)
     return estimate(target, draws, tolerance, rng) if result.problems else result
 
 
-def _explore(target: Target, effort: int, rng: np.random.Generator, context: Context) -> list[Run]:
+def _persist(target: Target, runs: list[Run], guide: np.ndarray, request: _Request) -> Estimate:
+    """Measure, and start again with more effort for as long as a check fails."""
+    earlier: list[Estimate] = []
+    for effort in range(EFFORTS):
+        runs = _explore(target, effort, request) if effort else runs
+        peaks = scout(target, effort, request.rng)
+        result, doubtful = _measured(target, runs, peaks, guide, effort, request)
+        lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
+        if lost > result.log_evidence + 5 * result.mcse + 0.5:
+            problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
+            result = replace(result, problems=(*result.problems, problem))
+        if not result.problems and (effort or not doubtful):
+            return result
+        earlier.append(result)
+        guide = np.concatenate([guide, result.draws])
+    values = np.array([_highest(attempt) for attempt in earlier])
+    return replace(result, ceiling=float(values.max() + 3 * np.ptp(values) + 20))
+
+
+def _highest(attempt: Estimate) -> float:
+    explored = (sum(stage.log_increment for stage in run) for run in attempt.stages)
+    return float(np.nanmax([attempt.log_evidence + 5 * attempt.mcse, *explored]))
+
+
+def _explore(target: Target, effort: int, request: _Request) -> list[Run]:
     # While a batch costs no more than the calls that it takes, particles are nearly free.
     count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 256))
     if target.slope is None:
         count = max(count, min(16 * target.dim, 512), 128)
     count = count // 2 * 2 * 4**effort
-    windowed = plain_fold(target).of(target)
+    windowed, context = plain_fold(target).of(target), request.context
 
     def run(rng: np.random.Generator) -> Run:
         return temper(windowed, count, effort, rng, lambda beta: context.pulse(beta / 2))
 
-    return context.over(run, rng.spawn(RUNS), threaded=target.lanes(RUNS * count) > 1)
+    return context.over(run, request.rng.spawn(RUNS), threaded=target.lanes(RUNS * count) > 1)
 
 
 def _measured(
     target: Target,
     runs: list[Run],
     peaks: np.ndarray,
-    guide: np.ndarray | None,
-    draws: int,
-    tolerance: float,
+    guide: np.ndarray,
     effort: int,
-    rng: np.random.Generator,
-    context: Context,
+    request: _Request,
 ) -> tuple[Estimate, bool]:
-    """The estimate, and whether exploring looked hard enough to deserve a second effort."""
-    chart = necks(target, np.concatenate([run.particles.x for run in runs]), rng)
-    target = charted(target, chart) if chart.levels else target
-    found = [chart.straighten(run.particles.x) for run in runs]
-    fold = fit_fold(
-        target, target.at(np.concatenate([x[:: 1 + len(x) // 256] for x in found])), rng
-    )
-    folded, found = fold.of(target), list(map(fold.fold, found))
+    """The estimate, and whether modes were hard enough to find to deserve a second effort."""
+    rng, context, tolerance = request.rng, request.context, request.tolerance
+    fold = fit_fold(target, Particles.joined(run.particles for run in runs), rng)
+    target, peaks = fold.of(target), fold.fold(peaks)
+    found = [fold.fold(run.particles.x) for run in runs]
     # Halves by position, so that relatives stay on one side.
     halves = [np.array_split(x[:: 1 + len(x) // (512 * 2**effort)], 2) for x in found]
     learners, witnesses = (np.concatenate(side) for side in zip(*halves))
-    if guide is not None:
-        extra = fold.fold(
-            chart.straighten(guide[rng.integers(len(guide), size=len(learners) // 2)])
-        )
-        learners = np.concatenate([learners, extra[np.isfinite(folded.at(extra).tilt)]])
+    if len(guide):
+        extra = fold.fold(guide[rng.integers(len(guide), size=len(learners) // 2)])
+        learners = np.concatenate([learners, extra[np.isfinite(target.at(extra).tilt)]])
     budget = max(_BUDGET, _LEAST_EVALUATIONS * target.work) * 2**effort
     budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
 
-    peaks = fold.fold(chart.straighten(peaks))
     for _ in range(3):
         context.pulse(0.5)
-        learned = learn(folded, learners, witnesses, tolerance, budget, rng, context)
+        learned = learn(target, learners, witnesses, tolerance, budget, rng, context)
         context.pulse(0.7)
-        measurement = measure(learned, draws, tolerance, budget, rng, context)
-        if not (missed := missed_mass(folded, peaks, measurement, rng)):
+        measurement = measure(learned, request.draws, tolerance, budget, rng, context)
+        if not (missed := missed_mass(target, peaks, measurement, rng)):
             break
         # The share need not be right: once the reference covers the mode, the chains correct it.
         share = np.clip(1 - 1 / (1 + missed.mass), 0.1, 0.9)
         learners, witnesses = (_with(missed.draws, share, x, rng) for x in (learners, witnesses))
     log_evidence, mcse = measurement.bridge[:2]
 
-    explored = np.array([run.log_evidence for run in runs])
     if len(peaks):
-        peaks = peaks[folded.at(peaks).log_density() > np.quantile(measurement.log_density, 0.01)]
+        peaks = peaks[target.at(peaks).log_density() > np.quantile(measurement.log_density, 0.01)]
     by_finders = checks.mass_by_finders(measurement, [*found, *np.array_split(peaks, 3)])
     problems = (
         "the reference does not reach a mode that was found by climbing" if missed else None,
         checks.rare_modes(by_finders),
-        checks.contradiction(log_evidence, mcse, explored),
+        checks.contradiction(log_evidence, mcse, np.array([run.log_evidence for run in runs])),
         checks.heavy_weights(measurement),
         checks.unsettled(measurement, len(runs)),
     )
-    doubtful = by_finders[:RUNS].sum() > 0.2
     result = Estimate(
         float(log_evidence),
         mcse,
-        chart.restore(fold.unfold(measurement.draws, rng))[0],
+        fold.unfold(measurement.draws, rng),
         tuple(run.stages for run in runs),
         tuple(filter(None, problems)),
     )
-    return result, bool(doubtful)
+    return result, bool(by_finders[:RUNS].sum() > 0.2)
 
 
 def _with(new: np.ndarray, share: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -130,8 +130,11 @@ def fit_warp(x: np.ndarray, target: Target) -> Warp:
 
     residuals = (h - for_location @ location) * np.exp(-for_scale @ log_scale)
     bends = _fit_bends(residuals)
-    bent = np.setdiff1d(np.flatnonzero((bends[2] != 0) | (bends[3] != 1)), target.discrete)
     used = ((location[1:] != 0) | (log_scale[1:] != 0)).any(axis=1).reshape(2, -1).any(axis=0)
+    # A leader that sets scales has the tails that are hardest to fill, so err on the heavy side.
+    scaling = leaders[(log_scale[1:] != 0).any(axis=1).reshape(2, -1).any(axis=0)]
+    bends[[1, 3], scaling[:, None]] *= [0.9, 1.2]
+    bent = np.setdiff1d(np.flatnonzero((bends[2] != 0) | (bends[3] != 1)), target.discrete)
     rows = np.concatenate([[True], used, used])
     return Warp(
         centre,
