@@ -99,18 +99,18 @@ def _in_notebook(bar: Progress) -> Iterator[Callable[[], None]]:
     """Rich's own live display needs widgets, which a saved notebook loses."""
     from IPython.display import display
 
-    output, drawn = display(bar.get_renderable(), display_id=True), monotonic()
+    output, drawn = display(bar.make_tasks_table(bar.tasks), display_id=True), monotonic()
 
     def redraw() -> None:
         nonlocal drawn
         if monotonic() > drawn + 0.25:
             drawn = monotonic()
-            output.update(bar.get_renderable())
+            output.update(bar.make_tasks_table(bar.tasks))
 
     try:
         yield redraw
     finally:
-        output.update(bar.get_renderable())
+        output.update(bar.make_tasks_table(bar.tasks))
 
 
 def run_here(jobs: Mapping[str, Job], context: Context, report: Report) -> Results:

@@ -32,7 +32,7 @@ def attach(
         return EvidenceError(f"Model {name!r} is not the one that was fitted: {difference}.")
 
     snapshot, stored = Snapshot.of(model), evidence.stored
-    fingerprint = stored["fingerprint"]
+    fingerprint = stored["fingerprint"].to_dataset()
     record = json.loads(fingerprint.attrs["declared"])
     free = {rv.name for rv in snapshot.free}
     if free != set(stored["posterior"].data_vars):
@@ -60,7 +60,7 @@ def attach(
     for variable, values in data.items():
         if values.shape != observed[variable].shape:
             raise refusal(f"its data {variable!r} have another shape")
-        point_mass = stored["point_mass"][variable].values.astype(bool)
+        point_mass = stored["point_mass"].dataset[variable].values.astype(bool)
         seen[variable] = rescaled(variable, values, point_mass, responses.get(variable))
         if not np.allclose(seen[variable].values, observed[variable].values, rtol=1e-9, atol=0):
             raise refusal(f"its data {variable!r} differ")

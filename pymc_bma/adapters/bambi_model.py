@@ -84,12 +84,15 @@ class BambiModel:
         return text | {one.name for one in used if one.kind == "categoric"}
 
     def trials(self) -> list[str]:
-        """The column, if any, that says how many trials a binomial response has."""
+        """The columns from which Bambi reads a binomial's or a multinomial's number of trials."""
         response = self.spec.response_term.term
+        columns = [name for name in self.rows if name in response.var_names]
         if response.kind != "proportion":
-            return []
-        name = getattr(response.components[0].call.args[1], "name", None)
-        return [name] if name in self.rows else []
+            return columns if "multinomial" in self.spec.family.name else []
+        trials = response.components[0].call.args[1]
+        if hasattr(trials, "name"):
+            return [name for name in columns if name == trials.name]
+        return [] if hasattr(trials, "value") else columns
 
     def centred(self, draws: xr.Dataset, sign: int = 1) -> xr.Dataset:
         """Intercepts at the predictors' means, as in the graph. A `sign` of -1 undoes that."""

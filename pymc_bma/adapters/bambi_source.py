@@ -17,6 +17,7 @@ from pymc_bma.adapters.inputs import check_aligned, rows_in
 from pymc_bma.adapters.observations import Observation
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.adapters.source import ModelSource
+from pymc_bma.arrays.expr import placeholder
 from pymc_bma.evidence import SAMPLE_DIMS
 
 
@@ -49,7 +50,10 @@ class BambiSource(ModelSource):
         rows = self._new_rows(data, needed, coords) if len(data) else self._bambi.rows
         self._check_rowwise(draws.isel(chain=[0], draw=[0]))
         responds = not self.observations.keys().isdisjoint(names)
-        found = self._by_bambi(draws, rows, rng if responds else None)
+        constrained = self._bambi.spec.response_term.is_constrained
+        found = self._by_bambi(draws, rows, rng if responds and not constrained else None)
+        if responds and constrained:
+            found = self._with_response(found, rng)
         model = replace(self.model, coords={**self.model.coords, ROWS: coords.get(ROWS)})
         arrays = {
             name: found[name].transpose(*SAMPLE_DIMS, *model.dims.get(name, ()), ...).values
@@ -104,6 +108,15 @@ class BambiSource(ModelSource):
             warnings.filterwarnings("ignore", category=FutureWarning, module="bambi")
             self._bambi.spec.predict(tree, kind=kind, data=rows, random_seed=rng)
         return xr.merge([group.to_dataset() for group in tree.children.values()], compat="override")
+
+    def _with_response(self, found: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
+        """Bambi ignores the seed for a constrained response, so the graph draws that."""
+        (rv,), graph = self.model.observed, self._bambi.spec.backend.model
+        given = [graph[name_of(component)] for component in self._bambi.components]
+        point = {v: placeholder(found[v.name].values[0, 0]) for v in (*self.model.free, *given)}
+        lower = new_data.resized(self.model, {}, {rv: found.sizes[ROWS]}, {}).lowering(point)
+        drawn = self._evaluated(found, point, {rv.name: lower(rv)}, rng)
+        return found.assign({rv.name: ((*SAMPLE_DIMS, ROWS), drawn[rv.name])})
 
     def _check_rowwise(self, draw: xr.Dataset) -> None:
         """Given as new data, a few of the fitted rows must get their fitted values."""

@@ -1,6 +1,6 @@
 """New values of a model's inputs, checked and laid out as the fitted ones were."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def as_input(model: Snapshot, variable: Variable, given: Any, *, per_row: bool) 
 
 def _by_label(model: Snapshot, variable: Variable, given: Any, per_row: bool) -> np.ndarray:
     """Labelled values in the model's order. The rows are new, so their labels say nothing."""
-    dims: Sequence[str | None] = model.dims_of(variable)[variable.ndim - given.ndim :]
+    dims = model.dims_of(variable)[variable.ndim - given.ndim :]
     if isinstance(given, xr.DataArray):
         given = given.transpose(*dims) if set(given.dims) == set(dims) else given
         axes = [given.get_index(dim) for dim in given.dims]

@@ -95,15 +95,15 @@ def changed(
     }
     moved = {v: values for v, values in new.items() if v in per_row}
     as_fitted = moved and all(np.array_equal(x, model.shared[v].param) for v, x in moved.items())
-    after = _resized(model, new, rows, coords)
+    after = resized(model, new, rows, coords)
     if rows and not as_fitted:
         # A few rows stand in for the new ones, of which there may be one, or as many as were
         # fitted. Either would hide a mismatch.
         few = min({2, 3, 5, 7}.difference(fitted.values()), default=11)
         tried = {v: np.resize(model.shared[v].param, (few, *x.shape[1:])) for v, x in moved.items()}
-        probe = _resized(model, tried, dict.fromkeys(rows, few), {}).lowering(point)
+        probe = resized(model, tried, dict.fromkeys(rows, few), {}).lowering(point)
         _check_rows(model, wanted, {fitted[rv] for rv in rows}, before, probe)
-        kept = _statistics(model, wanted, moved, before, probe)
+        kept = _statistics(model, wanted, rows, moved, before, probe)
         after = replace(after, shared={**after.shared, **kept})
     _check_indices(model, wanted, new, before, after.lowering(point))
     return after, {variable.name: values for variable, values in new.items()}
@@ -147,15 +147,22 @@ def _new_rows(
         raise ValueError(f"The inputs of {rv.name!r} have different numbers of rows: {own}.")
     if own:
         return own.popitem()[1]
+    for v in used:
+        if v in new and new[v].shape != model.shared[v].shape:
+            raise ValueError(
+                f"The input {v.name!r} had {model.shared[v].shape[0]} entries for {fitted} rows of "
+                f"{rv.name!r}, as with lags or missing responses, so its length cannot change."
+            )
     if dim in coords:
         return len(coords[dim])
     # A model without predictors takes the number of rows from the other models' inputs.
     return None if any(v.ndim for v in new) else rows_in(data)
 
 
-def _resized(
+def resized(
     model: Snapshot, new: Inputs, rows: Mapping[Variable, int], coords: Mapping[str, Sequence[Any]]
 ) -> Snapshot:
+    """The model with these inputs, and with so many rows of these responses."""
     before = model.lowering()
     lengths = {dim: len(labels) for dim, labels in coords.items() if dim in model.dim_lengths}
     shapes = {v: x.shape for v, x in new.items()} | {rv: (count,) for rv, count in rows.items()}
@@ -249,20 +256,25 @@ def _check_rows(
 
 
 def _statistics(
-    model: Snapshot, wanted: Sequence[Variable], moved: Inputs, before: Lowering, probe: Lowering
+    model: Snapshot,
+    wanted: Sequence[Variable],
+    responses: Collection[Variable],
+    moved: Inputs,
+    before: Lowering,
+    probe: Lowering,
 ) -> dict[Variable, Expr]:
-    """Summaries of the inputs within the likelihood, like the mean in `x - x.mean()`.
+    """Summaries over the rows within the likelihood, like the mean in `x - x.mean()`.
 
     The coefficients were fitted with these values, so new rows must not change them.
     """
-    likelihood, reached, kept = set(ancestors(model.observed, model.free)), set(moved), {}
+    likelihood, reached, kept = set(ancestors(responses, model.free)), set(moved), {}
     for step in toposort(wanted, model.free):
         if reached.isdisjoint(step.inputs) or isinstance(step.op, Shape | Shape_i):
             continue
         reached.update(step.outputs)
         for variable in likelihood.intersection(step.outputs):
             old = before(variable)
-            if isinstance(old, Expr) and old.is_constant and probe(variable).shape == old.shape:
+            if isinstance(old, Expr) and probe(variable).shape == old.shape:
                 kept[variable] = old
     return kept
 

@@ -138,6 +138,34 @@ def test_formulas_and_families(formula, family, parameter):
         assert_allclose(found.predictions[parameter].mean(["chain", "draw"]), expected, rtol=1e-6)
 
 
+def test_a_constrained_response_keeps_its_bounds_and_its_seed():
+    result = bma.fit({"m": known_noise("constrained(y, 2) ~ x")}, **ROUGH)
+    name, new = "constrained(y, 2)", {"x": [-3.0, 5.0]}
+    found, again = (result.predict(new, var_names=[name, "mu"], random_seed=1) for _ in range(2))
+    xr.testing.assert_identical(found, again)
+    mu = found.predictions["mu"].values
+    uniform = found.predictions[name].pipe(
+        lambda y: y.copy(data=stats.truncnorm.cdf(y, 2 - mu, np.inf, mu))
+    )
+    assert_moments(uniform, 1 / 2, 1 / 12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "trials"),
+    [
+        ("p(hits, n) ~ x", "binomial", 100),
+        ("p(hits, 200) ~ x", "binomial", 200),
+        ("p(hits, hits + n) ~ x", "binomial", 150),
+        ("counts(hits, n) ~ x", "multinomial", 150),
+    ],
+)
+def test_trials_come_from_the_new_rows(formula, family, trials):
+    result = bma.fit({"m": bmb.Model(formula, DATA, family)}, **ROUGH)
+    name, new = formula.split(" ~")[0], {"x": 5.0, "n": 100, "hits": 50}
+    found = result.predict(pd.Series(new), var_names=[name, "p"], random_seed=1).predictions
+    assert_allclose(found[name].mean(), trials * found["p"].mean(), rtol=0.05)
+
+
 def test_a_transformed_response_and_dropped_rows():
     data = pd.concat([DATA, DATA.head(1).assign(x=np.nan)])
     model = bmb.Model("log(y) ~ x", data, dropna=True)

@@ -101,9 +101,9 @@ def test_likelihoods(likelihood, style):
 def test_a_model_without_inputs_takes_its_rows_from_the_others(rows, dims):
     with pm.Model(coords={"obs": range(N)}) as model:
         pm.Censored("y", pm.Normal.dist(pm.Normal("a")), 0, None, observed=Y, dims=dims)
-    drawn = predict(model, pd.DataFrame({"x": np.zeros(rows)}))["y"]
+    drawn = predict(model, pd.DataFrame({"x": np.zeros(rows)}), a=0.0)["y"]
     assert drawn.shape == (1, 3000, rows)
-    assert_moments(drawn, *censored_moments(2))
+    assert_moments(drawn, *censored_moments(0))
 
 
 def grouped(labelled=False):
@@ -172,6 +172,20 @@ def test_a_predictor_keeps_its_fitted_mean_and_sd(rows):
     new = 5.0 + np.arange(rows)
     mu = predict(model, {"x": new}, ["mu"])["mu"][0, 0]
     assert_allclose(mu, 2 * (new - X.mean()) / X.std())
+
+
+def test_a_linear_predictor_keeps_its_fitted_mean():
+    with pm.Model() as model:
+        mu = pm.Normal("b") * pm.Data("x", X)
+        pm.Normal("y", mu - mu.mean(), observed=Y)
+    assert_moments(predict(model, {"x": [8, 9]})["y"], 2 * (np.array([8, 9]) - X.mean()), 1)
+
+
+def test_a_lagged_input_is_not_broadcast():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", X)[:-1], observed=Y[1:])
+    with pytest.raises(ValueError, match=r"'x'.*length cannot change"):
+        predict(model, {"x": [8, 9]})
 
 
 TIED = {
