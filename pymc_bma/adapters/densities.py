@@ -25,7 +25,7 @@ type Draw = Callable[[np.random.Generator, int], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """One variable's or Potential's log density, and the conditions that its parameters must meet."""
+    """One variable's or Potential's log density, and the conditions on its parameters."""
 
     variable: Variable
     value: Expr
@@ -101,7 +101,7 @@ def target(density: Density, base: Expr, tilt: Expr, draw: Draw, parents: set[Va
     slope = None
     beta = placeholder(np.array(1.0))
     try:
-        steepest = gradient(add(base, multiply(beta, tilt)), x, density.lower.partials)
+        steepest = gradient(add(base, multiply(beta, tilt)), x)
         slope = _with_scalar(Program([x, beta], [base, tilt, steepest]))
     except NotImplementedError:
         pass

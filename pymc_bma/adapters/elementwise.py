@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -14,16 +13,14 @@ from pymc_bma.arrays.algebra import apply, cast, where
 from pymc_bma.arrays.expr import Expr, widest
 from pymc_bma.arrays.shapes import broadcast
 
-_OWN = {
+_OWN: dict[type, Callable[..., np.ndarray]] = {
     scalar_math.Sigmoid: fn.sigmoid,
     scalar_math.Softplus: fn.softplus,
     scalar_math.Log1mexp: fn.log1mexp,
     scalar_math.TriGamma: fn.trigamma,
+    ps.RoundHalfToEven: np.rint,
     ps.RoundHalfAwayFromZero: fn.round_away,
 }
-
-SCALAR_OPS: dict[Any, ps.ScalarOp] = {}
-"""The PyTensor operation behind each function met so far, which knows its derivative."""
 
 
 def function_of(op: ps.ScalarOp) -> Callable[..., np.ndarray] | None:
@@ -31,8 +28,6 @@ def function_of(op: ps.ScalarOp) -> Callable[..., np.ndarray] | None:
     if function is None and (spec := getattr(op, "nfunc_spec", None)):
         module, _, name = spec[0].rpartition(".")
         function = getattr(import_module(module or "numpy"), name)
-    if function is not None:
-        SCALAR_OPS[function] = op
     return function
 
 
@@ -46,8 +41,7 @@ def lower_scalar_op(op: ps.ScalarOp, args: Sequence[Expr], dtype: str) -> Expr |
         return where(cast(args[0], bool), cast(args[1], dtype), cast(args[2], dtype))
     if isinstance(op, ps.Clip):
         value, low, high = (cast(arg, dtype) for arg in args)
-        clipped = apply(function_of(ps.maximum), value, low)
-        return apply(function_of(ps.minimum), clipped, high)
+        return apply(np.minimum, apply(np.maximum, value, low), high)
     function = function_of(op)
     if function is None:
         return None

@@ -36,6 +36,11 @@ def read(op: Any, x: Expr, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
             index = unflatten_index_variables([fixed(i) for i in indices], op.idx_list)
             return constant(x.param[index]), []
         return sh.take(x, _places(x.shape, op, indices)), []
+    places, in_range = _varying_places(op, x, indices)
+    return sh.lookup(x, places), in_range
+
+
+def _varying_places(op: Any, x: Expr, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
     axis_of = {entry: axis for axis, entry in enumerate(op.idx_list) if isinstance(entry, int)}
     varying = [k for k, index in enumerate(indices) if not index.is_constant]
     if any(k not in axis_of for k in varying) or any(i.dtype.kind == "b" for i in indices):
@@ -53,11 +58,30 @@ def read(op: Any, x: Expr, indices: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
         wrapped = where(apply(np.less, index, 0), add(index, length), index)
         places = add(places, multiply(stride, sh.take(wrapped, entry)))
         in_range += [apply(np.greater_equal, wrapped, 0), apply(np.less, wrapped, length)]
-    return sh.lookup(x, places), in_range
+    return places, in_range
 
 
-def write(op: Any, x: Expr, y: Expr, indices: Sequence[Expr]) -> Expr:
-    """`x` with `y` set or added at constant indices."""
+def write(op: Any, x: Expr, y: Expr, indices: Sequence[Expr]) -> tuple[Expr | None, list[Expr]]:
+    """`x` with `y` set or added at the indices, and the conditions under which they are in range.
+
+    The result is None where it depends on the order of repeated, varying indices.
+    """
+    if all(index.is_constant for index in indices):
+        return _write_at_constants(op, x, y, indices), []
+    places, in_range = _varying_places(op, x, indices)
+    accumulates = not op.set_instead_of_inc and not getattr(op, "ignore_duplicates", False)
+    if not accumulates and any(index.size > 1 for index in indices):
+        return None, in_range
+
+    def spread(values: Expr) -> Expr:
+        return sh.reshape(sh.scatter(sh.broadcast(values, places.shape), places, x.size), x.shape)
+
+    if op.set_instead_of_inc:
+        return cast(where(cast(spread(constant(1.0)), bool), spread(y), x), x.dtype), in_range
+    return cast(add(x, spread(y)), x.dtype), in_range
+
+
+def _write_at_constants(op: Any, x: Expr, y: Expr, indices: Sequence[Expr]) -> Expr:
     places = _places(x.shape, op, indices)
     y = sh.broadcast(cast(y, x.dtype), places.shape)
     if not op.set_instead_of_inc:

@@ -2,15 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import DisconnectedType, NullTypeGradError
-from pytensor.graph import Apply, Constant, Variable, graph_replace, rewrite_graph
+from pytensor.graph import (
+    Apply,
+    Constant,
+    Op,
+    Variable,
+    graph_replace,
+    rewrite_graph,
+    vectorize_graph,
+)
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
@@ -18,17 +28,19 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type_other import make_slice
 from pytensor.xtensor.basic import XOp
 
 from pymc_bma.adapters import indexing
-from pymc_bma.adapters.elementwise import SCALAR_OPS, lower_scalar_op
+from pymc_bma.adapters.elementwise import lower_scalar_op
 from pymc_bma.adapters.indexing import VaryingShape, fixed
 from pymc_bma.adapters.recurrence import unroll
-from pymc_bma.adapters.routines import Compiled, Draw, Perform, call
+from pymc_bma.adapters.routines import Compiled, Draw, Perform, Rejection, call, performed
 from pymc_bma.adapters.translations import CHANGES_SHAPE, READS, WRITES, translate
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import apply, cast, where
-from pymc_bma.arrays.expr import Expr, constant, node, widest
+from pymc_bma.arrays.expr import Expr, constant, node, placeholder, widest
+from pymc_bma.arrays.program import Program
 
 
 def _wrapped(value: Any) -> Any:
@@ -37,10 +49,19 @@ def _wrapped(value: Any) -> Any:
     return constant(value) if is_array else value
 
 
-def without_dims(step: Apply) -> tuple[list[Variable], list[Variable]]:
+def _detached(step: Apply, inputs: Sequence[Variable]) -> Apply:
+    """The same operation on other inputs. Steps of inner graphs cannot clone themselves."""
+    return Apply(step.op, inputs, [output.type() for output in step.outputs])
+
+
+def without_dims(step: Apply, args: Sequence[Any] = ()) -> tuple[list[Variable], list[Variable]]:
     """One operation of `pymc.dims` as a graph of plain tensors: new inputs, and the outputs."""
     fresh = [v if isinstance(v, Constant) else v.type() for v in step.inputs]
-    outputs = step.clone_with_new_inputs(fresh).outputs
+    # How an index is lowered depends on its slices.
+    inputs = [
+        make_slice(arg) if isinstance(arg, slice) else v for v, arg in zip_longest(fresh, args)
+    ]
+    outputs = _detached(step, inputs).outputs
     return fresh, rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
 
 
@@ -93,33 +114,49 @@ class Lowering:
         if isinstance(op, CheckAndRaise):
             return [self._checked(op, args[0], args[1:])]
         if isinstance(op, XOp):
-            fresh, outputs = without_dims(step)
+            fresh, outputs = without_dims(step, args)
             return self._graph(outputs, dict(zip(fresh, args)))
-        result = None
+        result, in_range = None, []
         if isinstance(op, Elemwise):
             result = lower_scalar_op(op.scalar_op, args, step.outputs[0].dtype)
         elif isinstance(op, READS):
             result, in_range = indexing.read(op, args[0], args[1:])
-            self.checks += [(condition, "an index in range") for condition in in_range]
         elif isinstance(op, WRITES):
-            if all(index.is_constant for index in args[2:]):
-                result = indexing.write(op, args[0], args[1], args[2:])
-        else:
-            result = translate(step, args)
+            result, in_range = indexing.write(op, args[0], args[1], args[2:])
+        elif results := translate(step, args):
+            return results
+        self.checks += [(condition, "an index in range") for condition in in_range]
         if result is not None:
             return [result]
+        if isinstance(op, TruncatedRV) and (drawn := self._by_rejection(step, args)):
+            return [drawn, *[None] * (len(step.outputs) - 1)]
         if isinstance(op, OpFromGraph):
             return self._inner(op, args)
         if isinstance(op, Scan):
             return unroll(op, args, partial(self._inner, op))
-        if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
-            fresh = [variable.type() for variable in step.inputs]
-            core = op.core_op
-            outputs = pytensor.graph.vectorize_graph(
-                core.inner_outputs, dict(zip(core.inner_inputs, fresh))
-            )
-            return self._graph(outputs, dict(zip(fresh, args)))
+        if isinstance(op, Blockwise) and not all(arg.is_constant for arg in args):
+            return self._stacked(step, args)
         return self._perform(step, args)
+
+    def _stacked(self, step: Apply, args: list[Expr]) -> list[Any]:
+        """An operation that is repeated over leading axes."""
+        op, lead = step.op.core_op, step.op.batch_ndim(step)
+        if isinstance(op, OpFromGraph):
+            fresh = [variable.type() for variable in step.inputs]
+            outputs = vectorize_graph(op.inner_outputs, dict(zip(op.inner_inputs, fresh)))
+            return self._graph(outputs, dict(zip(fresh, args)))
+        core = op.make_node(
+            *(pt.tensor(dtype=v.dtype, shape=v.type.shape[lead:]) for v in step.inputs)
+        )
+        stack = np.broadcast_shapes(*(arg.shape[:lead] for arg in args))
+        if isinstance(op, READS) and op.idx_list == (0,) and args[0].shape[:lead] == (1,) * lead:
+            return self._step(core, [sh.reshape(args[0], args[0].shape[lead:]), args[1]])
+        places = [np.broadcast_to(sh.positions(x.shape), stack + x.shape[lead:]) for x in args]
+        results = [
+            self._step(core, [sh.take(x, place[index]) for x, place in zip(args, places)])
+            for index in np.ndindex(stack)
+        ]
+        return [sh.reshape(sh.join(parts), stack + parts[0].shape) for parts in zip(*results)]
 
     def _inner(self, op: Any, args: list[Any]) -> list[Any]:
         return self._graph(op.inner_outputs, dict(zip(op.inner_inputs, args)))
@@ -150,27 +187,35 @@ class Lowering:
         routine = Draw(op, size, support, vectorised=vectorised)
         return node("routine", params, routine, (*size, *support), widest(op.dtype))
 
+    def _by_rejection(self, step: Apply, args: list[Any]) -> Expr | None:
+        """Truncated draws, where PyMC would loop until they fall between the bounds."""
+        op = step.op
+        if not any(isinstance(inner.op, Scan) for inner in toposort(op.inner_outputs)):
+            return None
+        fresh = [v if isinstance(v, Constant) else v.type() for v in step.inputs[:-2]]
+        given = dict(zip(fresh, args))
+        varying = [v for v in fresh if isinstance(given[v], Expr) and not given[v].is_constant]
+        inputs = {v: placeholder(np.ones(given[v].shape, given[v].dtype)) for v in varying}
+        base = op.base_rv_op.make_node(*fresh).default_output()
+        (whole,) = self._graph([base], given | inputs)
+        routine = Rejection(Program(list(inputs.values()), [whole]), op.max_n_steps)
+        bounds = [sh.broadcast(bound, whole.shape) for bound in args[-2:]]
+        return node(
+            "routine", [*bounds, *map(given.get, varying)], routine, whole.shape, whole.dtype
+        )
+
     def _perform(self, step: Apply, args: list[Any]) -> list[Any]:
-        op, stacked = step.op, 0
+        op = step.op
         if not any(isinstance(arg, Expr) and not arg.is_constant for arg in args):
             values = [
                 np.asarray(arg.param, variable.dtype) if isinstance(arg, Expr) else arg
                 for arg, variable in zip(args, step.inputs)
             ]
-            storage: list[list[Any]] = [[None] for _ in step.outputs]
-            op.perform(step, values, storage)
-            return [_wrapped(cell[0]) for cell in storage]
-        if isinstance(op, CHANGES_SHAPE) or not all(
-            isinstance(output.type, pt.TensorType) for output in step.outputs
-        ):
+            return [_wrapped(result) for result in performed(_detached(step, step.inputs), values)]
+        dense = all(type(output.type) is pt.TensorType for output in step.outputs)
+        if isinstance(op, CHANGES_SHAPE) or not dense or type(op).perform is Op.perform:
             raise VaryingShape
-        alone = step.clone_with_new_inputs([variable.type() for variable in step.inputs])
-        core = alone
-        if isinstance(op, Blockwise):
-            stacked = op.batch_ndim(step)
-            core = op.core_op.make_node(
-                *(pt.tensor(dtype=v.dtype, shape=v.type.shape[stacked:]) for v in step.inputs)
-            )
+        alone = _detached(step, [variable.type() for variable in step.inputs])
         others = {index: arg for index, arg in enumerate(args) if not isinstance(arg, Expr)}
         arrays = [arg for arg in args if isinstance(arg, Expr)]
         results: list[Expr] = []
@@ -181,7 +226,7 @@ class Lowering:
             return [part for position, part in enumerate(pulled) if position not in others]
 
         for index, output in enumerate(step.outputs):
-            routine = Perform(core, index, others, stacked, partial(differentiate, index))
+            routine = Perform(alone, index, others, partial(differentiate, index))
             results.append(call(routine, arrays, output.dtype))
         return results
 
@@ -210,12 +255,3 @@ class Lowering:
         except (NullTypeGradError, VaryingShape) as error:
             raise NotImplementedError from error
         return [dict(zip(connected, lowered)).get(variable) for variable in inputs]
-
-    def partials(self, y: Expr) -> list[Expr | None]:
-        """The derivatives of an elementwise function, by PyTensor's rules."""
-        if y.param not in SCALAR_OPS:
-            raise NotImplementedError
-        inputs = [pt.scalar(dtype=arg.dtype.name) for arg in y.args]
-        output = Elemwise(SCALAR_OPS[y.param])(*inputs)
-        known = {**dict(zip(inputs, y.args)), output: y}
-        return self._pulled_back(output, inputs, constant(1.0), known)

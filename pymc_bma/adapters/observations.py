@@ -24,6 +24,8 @@ type Points = Callable[[], Mapping[Variable, np.ndarray]]
 """Gives a few values of the free variables, at which the data are plausible."""
 
 _SLACK = 5e-4
+_ROWS = 14
+"""How many rows of a hand-written likelihood are checked, besides the extremes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,8 @@ def read_data(model: Snapshot, declared: Declarations) -> dict[str, np.ndarray]:
         sources = [lower(v).param for v in graph_inputs([model.values[rv]]) if v in model.shared]
         if not structure.is_continuous(rv) and any(np.any(v != np.trunc(v)) for v in sources):
             raise EvidenceError(
-                f"{rv.name!r} is discrete, but its data are not whole numbers and would be truncated."
+                f"{rv.name!r} is discrete, but its data are not whole numbers, and PyMC would "
+                "truncate them."
             )
     for potential in model.potentials:
         if potential.name in declared.explains:
@@ -98,7 +101,7 @@ def _point_masses(
             for bound in map(lower, step.inputs[1:3]):
                 if bound.is_constant:
                     masses |= values == bound.param
-    if structure.may_have_derived_atoms(steps):
+    if structure.is_continuous(rv) and structure.may_have_derived_atoms(steps):
         masses |= _simulated_atoms(rv, model, values, points)
     if rv.name not in declared.normalized and any(map(structure.is_hand_written, steps)):
         masses |= _check_normalised(rv, model, values, points)
@@ -132,20 +135,24 @@ def _check_normalised(
     free = {variable: placeholder(value[0]) for variable, value in points().items()}
     given = {inputs[v]: free.get(v) or conditioned(v) for v in inputs}
     y, slices = placeholder(np.array(float(values.flat[0]))), []
-    for row in np.unique(np.linspace(0, values.size - 1, 3).astype(int)):
+    states = list(zip(*points().values())) or [()]
+    # Rows may be scored differently, and the extreme ones are the likeliest to be censored.
+    shuffled = np.random.default_rng(0).permutation(values.size)
+    rows = dict.fromkeys([values.argmax(), values.argmin(), *shuffled[:_ROWS]])
+    for turn, row in enumerate(rows):
         changed = where(
             constant(sh.positions(values.shape) == row), cast(y, rv.dtype), constant(values)
         )
         pointwise = model.lowering({**given, inputs[rv]: changed})(graphs[rv])
         if pointwise.shape != values.shape or getattr(rv.owner.op, "ndim_supp", 0):
             raise EvidenceError(
-                f"the density of {rv.name!r} is hand-written and not one of each value alone, so it "
-                f"cannot be checked for dropped constants. Check that it has them all, and {vouch}."
+                f"the density of {rv.name!r} is hand-written and not one of each value alone, so "
+                f"it cannot be checked for dropped constants. Check that it has them, and {vouch}."
             )
         program = Program(
             [y, *free.values()], [sh.reshape(entries(pointwise, np.array([row])), ())]
         )
-        for point in zip(*points().values()) if free else [()]:
+        for point in [states[turn % len(states)]] if turn else states:
             slices.append((partial(_along, program, point), float(values.flat[row])))
 
     whole, nearest = bool(np.all(values == np.rint(values))), np.inf
@@ -164,8 +171,9 @@ def _check_normalised(
                         return atoms
                     nearest = min(nearest, wrong, key=lambda mass: abs(np.log(mass)))
     raise EvidenceError(
-        f"the hand-written density of {rv.name!r} adds up to {nearest:.4g}, not 1, and the evidence "
-        f"counts every dropped constant. Restore them or, if it scores censored values, {vouch}."
+        f"the hand-written density of {rv.name!r} adds up to {nearest:.4g}, not 1, and the "
+        "evidence counts every dropped constant. Restore them or, if it scores censored values, "
+        f"{vouch}."
     )
 
 

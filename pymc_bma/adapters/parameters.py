@@ -143,7 +143,7 @@ def _narrows(
 ) -> bool:
     """Whether the transform is not the distribution's own, and so might cut off some of it."""
     transform = model.transforms[rv]
-    step = rv.owner if rv.owner in steps else steps[-1]
+    step = rv.owner if rv.owner in steps else steps[0]
     own = (
         default_transform(step.op, step.default_output())
         if step.op.default_output is not None

@@ -149,7 +149,7 @@ def prepare(
 def _prior_mass(
     reading: Reading, tolerance: float, rng: np.random.Generator, context: Context
 ) -> tuple[list[Parameter], Estimate | None]:
-    """The parameters whose prior is not known to be normalised, with their ancestors, and its mass."""
+    """The parameters whose prior may not be normalised, with their ancestors, and its mass."""
     doubtful = [p for p in reading.parameters if p.stand_in and not p.is_missing_data]
     if not doubtful and not reading.priors:
         return [], None
@@ -165,7 +165,7 @@ def _prior_mass(
     base = add(joint.sum([p.rv for p in parameters if p not in doubtful]), stand_ins)
     tilt = subtract(joint.sum([*(p.rv for p in doubtful), *reading.priors]), stand_ins)
     prior = target(joint, base, tilt, draw, reading.parents)
-    validity.check_tails(prior, joint, doubtful)
+    validity.check_tails(prior, joint)
     try:
         mass = estimate(prior, 4000, tolerance, rng, context)
     except NoSupport:

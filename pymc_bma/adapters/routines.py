@@ -9,8 +9,9 @@ from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph import Apply, Variable
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_bma.adapters.stacked import stacked_form
 from pymc_bma.arrays.expr import Expr, Routine, Shape, node, widest
-from pymc_bma.arrays.program import example_of
+from pymc_bma.arrays.program import Program, example_of
 
 
 def call(routine: Routine, args: Sequence[Expr], dtype: str) -> Expr:
@@ -23,47 +24,46 @@ def call(routine: Routine, args: Sequence[Expr], dtype: str) -> Expr:
     return result
 
 
+def performed(step: Apply, inputs: Sequence[Any]) -> list[Any]:
+    """The results of the operation's Python implementation."""
+    storage: list[list[Any]] = [[None] for _ in step.outputs]
+    step.op.perform(step, inputs, storage)
+    return [cell[0] for cell in storage]
+
+
 def _each_point(function: Callable[..., Any], count: int, arrays: Sequence[Any]) -> np.ndarray:
     arrays = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
     return np.array([function(*(array[i, ...] for array in arrays)) for i in range(count)])
 
 
 class Perform(Routine):
-    """One output of any operation, by its Python implementation, a point at a time.
+    """One output of any operation: by its stacked form, or else a point at a time in Python.
 
-    `fixed` holds the inputs that are not arrays. `stacked` is the number of leading axes over
-    which the operation is repeated within one point.
+    `fixed` holds the inputs that are not arrays.
     """
-
-    per_point = True
 
     def __init__(
         self,
         apply: Apply,
         output: int,
         fixed: dict[int, Any],
-        stacked: int,
         differentiate: Callable[[Expr, Expr], Sequence[Expr | None]] | None,
     ) -> None:
-        self.apply, self.output, self.fixed, self.stacked = apply, output, fixed, stacked
+        self.apply, self.output, self.fixed = apply, output, fixed
         self.differentiate = differentiate
+        self.all_at_once = stacked_form(apply, output)
+        self.per_point = self.all_at_once is None
 
     def __getstate__(self) -> dict[str, Any]:
         # Gradients are built before a program travels, and their builder holds the whole model.
         return {**self.__dict__, "differentiate": None}
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
-        lead = 1 + self.stacked
-        stack = np.broadcast_shapes(
-            (count,) + (1,) * self.stacked, *(a.shape[:lead] for a in arrays)
-        )
-        total = int(np.prod(stack))
-        flat = [
-            np.broadcast_to(a, stack + a.shape[lead:]).reshape(total, *a.shape[lead:])
-            for a in arrays
-        ]
-        results = _each_point(self._one, total, flat)
-        return results.reshape(stack + results.shape[1:]).astype(widest(results.dtype))
+        if self.all_at_once:
+            results = self.all_at_once(*(np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays))
+        else:
+            results = _each_point(self._one, count, arrays)
+        return results.astype(widest(results.dtype))
 
     def _one(self, *arrays: np.ndarray) -> Any:
         rest = iter(arrays)
@@ -71,16 +71,13 @@ class Perform(Routine):
             self.fixed[index] if index in self.fixed else np.array(next(rest), variable.dtype)
             for index, variable in enumerate(self.apply.inputs)
         ]
-        storage: list[list[Any]] = [[None] for _ in self.apply.outputs]
         try:
-            self.apply.op.perform(self.apply, inputs, storage)
+            return performed(self.apply, inputs)[self.output]
         except np.linalg.LinAlgError:
             # A singular or non-finite matrix. Another matrix shows the result's shape.
             square = [np.ndim(x) == 2 and x.shape[0] == x.shape[1] for x in inputs]
             benign = [np.eye(len(x)) if is_square else x for x, is_square in zip(inputs, square)]
-            self.apply.op.perform(self.apply, benign, storage)
-            return np.full(np.shape(storage[self.output][0]), np.nan)
-        return storage[self.output][0]
+            return np.full(np.shape(performed(self.apply, benign)[self.output]), np.nan)
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
         if self.differentiate is None:
@@ -106,6 +103,35 @@ class Compiled(Routine):
         return results.astype(widest(results.dtype))
 
 
+def _missing(dtype: np.dtype) -> float:
+    return np.nan if dtype.kind == "f" else np.iinfo(np.int64).min
+
+
+class Rejection(Routine):
+    """A program's random values, redrawn until they lie between the first two arguments."""
+
+    def __init__(self, program: Program, tries: int) -> None:
+        self.program, self.tries = program, tries
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        low, high, *params = (np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays)
+        (values,) = self.program(*params, count=count, rng=rng)
+        rows = np.arange(count)
+        for attempt in range(self.tries):
+            old = values[rows]
+            outside = (old < low[rows]) | (old > high[rows])
+            # The generator's own failures would fail again.
+            outside &= old != _missing(values.dtype)
+            pending = outside.reshape(len(rows), -1).any(axis=1)
+            if not len(rows := rows[pending]):
+                break
+            (new,) = self.program(*(p[rows] for p in params), count=len(rows), rng=rng)
+            if attempt == self.tries - 1:
+                new = np.full_like(new, _missing(values.dtype))
+            values[rows] = np.where(outside[pending], new, old[pending])
+        return values
+
+
 class Draw(Routine):
     """Random values. Where the parameters are invalid they are NaN, or far out of range."""
 
@@ -123,8 +149,7 @@ class Draw(Routine):
             return drawn.astype(dtype).reshape(count, *self.size, *self.support)
         except (ValueError, OverflowError):
             if count == 1:
-                missing = np.nan if dtype.kind == "f" else np.iinfo(np.int64).min
-                return np.full((1, *self.size, *self.support), missing, dtype)
+                return np.full((1, *self.size, *self.support), _missing(dtype), dtype)
         # Halving isolates the points that the generator rejects.
         half = count // 2
         first = self(rng, half, *(a[:half] for a in arrays))

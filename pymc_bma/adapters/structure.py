@@ -12,6 +12,7 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import DiracDeltaRV, SymbolicRandomVariable
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.simulator import SimulatorRV
+from pymc.distributions.truncated import TruncatedRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Variable
@@ -21,13 +22,23 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.vectorization import XRV
 
 from pymc_bma.adapters.lowering import without_dims
-from pymc_bma.adapters.private import HurdleRV, LKJCholeskyCovRV
+from pymc_bma.adapters.private import HurdleRV, LKJCholeskyCovRV, default_transform
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.errors import EvidenceError
 
 CENSORED = (CensoredRV, DimCensoredRV)
 IMPROPER = (FlatRV, HalfFlatRV)
 _RANDOM = (RandomVariable, SymbolicRandomVariable, DimSymbolicRandomVariable)
+_FLATTENING = (
+    ps.Clip,
+    ps.Maximum,
+    ps.Minimum,
+    ps.Floor,
+    ps.Ceil,
+    ps.Trunc,
+    ps.RoundHalfToEven,
+    ps.RoundHalfAwayFromZero,
+)
 _LIBRARY = ("pymc.distributions.", "pymc.dims.distributions.", "pytensor.tensor.random.basic")
 
 _SUBSAMPLED = (
@@ -85,8 +96,16 @@ def is_hand_written(step: Apply) -> bool:
 
 def has_known_mass(steps: Collection[Apply]) -> bool:
     """Whether a prior made of these integrates to one and can be drawn from."""
-    doubtful = (*IMPROPER, LKJCholeskyCovRV)
-    return not uses(steps, doubtful) and not any(map(is_hand_written, steps))
+    doubtful = any(is_hand_written(step) or _may_cut_off_scales(step) for step in steps)
+    return not doubtful and not uses(steps, IMPROPER)
+
+
+def _may_cut_off_scales(step: Apply) -> bool:
+    """LKJCholeskyCov keeps only the positive part of its `sd_dist`."""
+    if not isinstance(step.op, LKJCholeskyCovRV):
+        return False
+    scales = step.inputs[-1]
+    return getattr(default_transform(scales.owner.op, scales), "name", None) != "log"
 
 
 def is_continuous(rv: Variable) -> bool:
@@ -94,15 +113,30 @@ def is_continuous(rv: Variable) -> bool:
 
 
 def may_have_derived_atoms(steps: Collection[Apply]) -> bool:
-    """Whether a density that PyMC derives passes random values through a clip or a rounding."""
-    flattening = (ps.Clip, ps.Maximum, ps.Minimum, ps.Floor, ps.Ceil, ps.RoundHalfToEven)
-    for derived in (step.op for step in steps if getattr(step.op, "inline_logprob", False)):
-        for step in steps_in(derived.inner_outputs):
-            if isinstance(getattr(step.op, "scalar_op", None), flattening) and any(
-                v.owner and isinstance(v.owner.op, _RANDOM) for v in ancestors(step.inputs)
-            ):
-                return True
-    return False
+    """Whether a variable stored as a float is made from counts, or by clipping or rounding."""
+    return any(_holds_counts(step) or _flattens(step) for step in steps)
+
+
+def _holds_counts(step: Apply) -> bool:
+    op = step.op
+    if isinstance(op, TruncatedRV):
+        parts = [op.base_rv_op.make_node(*step.inputs[:-2]).default_output()]
+    elif isinstance(op, CENSORED):
+        parts = step.inputs[:1]
+    elif getattr(op, "inline_logprob", False):
+        inner = (s for s in toposort(op.inner_outputs) if isinstance(s.op, _RANDOM))
+        parts = [v for s in inner for v in s.outputs if hasattr(v.type, "dtype")]
+    else:
+        return False
+    return bool(parts) and not any(map(is_continuous, parts))
+
+
+def _flattens(step: Apply) -> bool:
+    return getattr(step.op, "inline_logprob", False) and any(
+        isinstance(getattr(inner.op, "scalar_op", None), _FLATTENING)
+        and any(v.owner and isinstance(v.owner.op, _RANDOM) for v in ancestors(inner.inputs))
+        for inner in steps_in(step.op.inner_outputs)
+    )
 
 
 def check_structure(model: Snapshot, roles: Collection[str]) -> None:
@@ -110,8 +144,9 @@ def check_structure(model: Snapshot, roles: Collection[str]) -> None:
     for potential in model.potentials:
         if potential.name not in roles:
             raise EvidenceError(
-                f"the Potential {potential.name!r} could be part of the prior or of the likelihood, "
-                f"and the evidence depends on which. Pass potentials={{{potential.name!r}: 'prior'}} "
+                f"the Potential {potential.name!r} could be part of the prior or of the "
+                "likelihood, and the evidence depends on which. Pass "
+                f"potentials={{{potential.name!r}: 'prior'}} "
                 "to have the prior renormalised, or 'likelihood' to vouch that it is a normalised "
                 "density of data."
             )
@@ -127,9 +162,9 @@ def check_structure(model: Snapshot, roles: Collection[str]) -> None:
         atoms = uses(steps, (*CENSORED, HurdleRV, DiracDeltaRV)) or may_have_derived_atoms(steps)
         if atoms and is_continuous(rv):
             raise EvidenceError(
-                f"the prior of {rv.name!r} puts mass on single points, which PyMC's density loses. "
-                "Write it with a discrete indicator, or as a Deterministic of a continuous variable. "
-                "If it stands for missing data, drop those rows."
+                f"the prior of {rv.name!r} puts mass on single points, which PyMC's density "
+                "loses. Write it with a discrete variable, or as a Deterministic of a continuous "
+                "one. If it stands for missing data, drop those rows."
             )
     for rv in model.observed:
         _check_likelihood(rv, model)

@@ -8,46 +8,76 @@ import numpy as np
 import pytensor.scalar as ps
 from pymc.distributions.dist_math import SplineWrapper
 from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
+from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply
 from pytensor.tensor import basic, extra_ops, special, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.linalg.solvers.psd import CholeskySolve
-from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
-from pytensor.tensor.math import Dot
+from pytensor.tensor.linalg.constructors import BlockDiagonal
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from pymc_bma.adapters.elementwise import function_of
-from pymc_bma.adapters.indexing import fixed
+from pymc_bma.adapters.indexing import VaryingShape, fixed
+from pymc_bma.adapters.linear_algebra import translate_matrices, translate_sparse
+from pymc_bma.adapters.routines import performed
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import add, apply, cast, exp, log, multiply, subtract, where
+from pymc_bma.arrays.algebra import apply, cast, exp, log_sum_exp, subtract, where
 from pymc_bma.arrays.expr import Expr, constant
-from pymc_bma.arrays.linalg import cholesky, solve_lower
 from pymc_bma.arrays.sums import total
 
 READS = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
 WRITES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
-CHANGES_SHAPE = (basic.Nonzero, basic.ARange, basic.Eye, extra_ops.Unique, extra_ops.Repeat)
+CHANGES_SHAPE = (basic.Nonzero, basic.ARange, basic.Eye, extra_ops.Unique)
 
-_STACKABLE = (Dot, Cholesky, SolveTriangular, CholeskySolve)
+# Operations that only move entries about, and the inputs that hold those entries.
+_MOVES: dict[type, slice] = {
+    **dict.fromkeys((basic.Split, basic.PermuteRowElements, extra_ops.Repeat), slice(1)),
+    **dict.fromkeys((extra_ops.FillDiagonal, extra_ops.FillDiagonalOffset), slice(2)),
+    BlockDiagonal: slice(None),
+}
+_HOLD_POSITIONS = ("float32", "float64", "int32", "int64")
 
 
-def translate(step: Apply, args: Sequence[Any]) -> Expr | None:
-    """The operation's one result, or None if it has no translation."""
+def translate(step: Apply, args: Sequence[Any]) -> list[Expr] | None:
+    """The operation's results, or None if it has no translation."""
     op = step.op
-    if isinstance(op, Blockwise) and isinstance(op.core_op, _STACKABLE):
-        op = op.core_op
     if not all(isinstance(arg, Expr) for arg in args) and not isinstance(op, SpecifyShape):
-        return None
-    result = _translate(op, *args)
-    return None if result is None else cast(result, step.outputs[0].dtype)
+        result = translate_sparse(op, args)
+    elif isinstance(op, IfElse):
+        return _chosen(args[0], args[1 : 1 + op.n_outs], args[1 + op.n_outs :])
+    elif isinstance(op, Blockwise):
+        result = translate_matrices(op.core_op, *args)
+    elif type(op) in _MOVES and step.outputs[0].dtype in _HOLD_POSITIONS:
+        return _moved(step, args[_MOVES[type(op)]], args)
+    else:
+        result = _translate(op, *args)
+    return None if result is None else [cast(result, step.outputs[0].dtype)]
+
+
+def _chosen(condition: Expr, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
+    if condition.is_constant:
+        return list(first if condition.param else second)
+    if any(a.shape != b.shape for a, b in zip(first, second)):
+        raise VaryingShape
+    return [where(cast(condition, bool), a, b) for a, b in zip(first, second)]
+
+
+def _moved(step: Apply, arrays: Sequence[Expr], args: Sequence[Expr]) -> list[Expr]:
+    """Run the operation on the entries' positions. Position zero holds a zero."""
+    if not all(arg.is_constant for arg in args[len(arrays) :]):
+        raise VaryingShape
+    starts = np.cumsum([1, *(x.size for x in arrays)])
+    places = [np.asarray(start + sh.positions(x.shape)) for start, x in zip(starts, arrays)]
+    moved = performed(step, [*places, *(arg.param for arg in args[len(arrays) :])])
+    dtype = step.outputs[0].dtype
+    entries = sh.join([cast(x, dtype) for x in (constant(0), *arrays)])
+    return [sh.take(entries, place.astype(int)) for place in moved]
 
 
 @singledispatch
 def _translate(op: Any, *args: Expr) -> Expr | None:
-    return None
+    return translate_matrices(op, *args)
 
 
 @_translate.register(basic.ScalarFromTensor | basic.TensorFromScalar | SpecifyShape)
@@ -140,62 +170,24 @@ def _reduce(op: CAReduce, x: Expr) -> Expr | None:
         lengths = [length for axis, length in enumerate(x.shape) if axis not in axes]
         return sh.broadcast(sh.reduce(function, sh.compact(cast(x, bool)), axes), lengths)
     function = function_of(op.scalar_op)
+    x = cast(x, np.result_type(x.dtype, int)) if function is np.multiply else x
     return sh.reduce(function, x, axes) if isinstance(function, np.ufunc) else None
-
-
-def _log_sum_exp(x: Expr, axes: Sequence[int]) -> Expr:
-    """With the axes kept. The shift cancels, and `np.fmax` marks it as needing no gradient."""
-    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
-    top = sh.reshape(sh.reduce(np.fmax, x, axes), kept)
-    top = where(apply(np.isfinite, top), top, 0.0)
-    return add(log(sh.reshape(sh.reduce(np.add, exp(subtract(x, top)), axes), kept)), top)
 
 
 @_translate.register
 def _logsumexp(op: special.LogSumExp, x: Expr) -> Expr:
     axes = _axes(op, x)
     lengths = [length for axis, length in enumerate(x.shape) if axis not in axes]
-    return sh.reshape(_log_sum_exp(cast(x, float), axes), lengths)
+    return sh.reshape(log_sum_exp(cast(x, float), axes), lengths)
 
 
 @_translate.register
 def _softmax(op: special.Softmax | special.LogSoftmax, x: Expr) -> Expr:
     x = cast(x, float)
-    logs = subtract(x, _log_sum_exp(x, _axes(op, x)))
+    logs = subtract(x, log_sum_exp(x, _axes(op, x)))
     return exp(logs) if isinstance(op, special.Softmax) else logs
 
 
 @_translate.register
 def _spline(op: SplineWrapper, x: Expr) -> Expr:
     return apply(op.spline, x)
-
-
-@_translate.register
-def _dot(op: Dot, a: Expr, b: Expr) -> Expr:
-    a, b = (cast(x, np.result_type(a.dtype, b.dtype, int)) for x in (a, b))
-    return sh.matmul(a, b)
-
-
-@_translate.register
-def _cholesky(op: Cholesky, x: Expr) -> Expr:
-    return cholesky(x) if op.lower else sh.swap_last(cholesky(sh.swap_last(x)))
-
-
-@_translate.register
-def _solve(op: SolveTriangular | CholeskySolve, factor: Expr, right: Expr) -> Expr:
-    factor = factor if op.lower else sh.swap_last(factor)
-    if getattr(op, "unit_diagonal", False):
-        identity = np.eye(factor.shape[-1])
-        factor = add(multiply(constant(1 - identity), factor), constant(identity))
-    # Many vectors under one matrix are the columns of one system.
-    shared = op.b_ndim == 1 and factor.size == factor.shape[-1] ** 2
-    if shared:
-        factor = sh.reshape(factor, factor.shape[-2:])
-        x = sh.swap_last(sh.reshape(right, (right.size // right.shape[-1], right.shape[-1])))
-    else:
-        x = sh.reshape(right, (*right.shape, 1)) if op.b_ndim == 1 else right
-    for transposed in (False, True) if isinstance(op, CholeskySolve) else (not op.lower,):
-        x = solve_lower(factor, x, transposed=transposed)
-    if shared:
-        return sh.reshape(sh.swap_last(x), right.shape)
-    return sh.reshape(x, x.shape[:-1]) if op.b_ndim == 1 else x

@@ -60,25 +60,56 @@ def _faults(density: Density, results: Sequence[np.ndarray]) -> list[tuple[np.nd
 
 def improper(names: Sequence[str], evidence: str) -> EvidenceError:
     return EvidenceError(
-        f"the prior of {', '.join(map(repr, names))} is improper: {evidence}. The evidence is then "
-        "undefined. Use a proper prior whose width you can defend, for Bayes factors depend on it."
+        f"the prior of {', '.join(map(repr, names))} is improper: {evidence}. The evidence is "
+        "then undefined. Use a proper prior whose width you can defend, for Bayes factors depend "
+        "on it."
     )
 
 
-def check_tails(prior: Target, density: Density, doubtful: Sequence[Parameter]) -> None:
-    """Refuse a prior whose mass does not thin out along an axis, or along all of them at once."""
+def check_tails(prior: Target, density: Density) -> None:
+    """Refuse a prior whose mass does not thin out along a variable's axes, or along a ridge."""
     with np.errstate(all="ignore"):
-        drawn = prior.at(prior.draw(np.random.default_rng(0), 256))
+        drawn = prior.at(prior.draw(np.random.default_rng(0), 256 + prior.dim))
         start = drawn.x[drawn.log_density().argmax()]
-        for parameter in doubtful:
-            if parameter.is_periodic:
-                continue
-            places = density.places(parameter)
-            # On a log scale the second is close to where floating point ends.
-            near, far = (1e20, 1e40) if parameter.transform is None else (300.0, 600.0)
-            directions = np.zeros((min(len(places), 50) + 1, prior.dim))
-            directions[np.arange(len(directions) - 1), places[:50]] = directions[-1, places] = 1
-            directions = np.concatenate([directions, -directions])
-            inner, outer = (prior.at(start + r * directions).log_density() for r in (near, far))
-            if np.any(outer + np.log(far / near) > inner - 0.01):
+        for parameter in density.parameters:
+            if not parameter.is_periodic and _stays_heavy(prior, start, density, parameter):
                 raise improper([parameter.rv.name], "its density does not fall off in the tails")
+        for ridge in _ridges(prior, drawn.x[np.isfinite(drawn.tilt)]):
+            heights = prior.at(start + np.array([[0.0], [1e6], [1e12]]) * ridge).log_density()
+            if np.ptp(heights) < 0.5:
+                moved = [
+                    p for p in density.parameters if abs(ridge[density.places(p)]).max() > 1e-6
+                ]
+                raise improper([p.rv.name for p in moved], "its density is flat along a line")
+
+
+def _stays_heavy(prior: Target, start: np.ndarray, density: Density, parameter: Parameter) -> bool:
+    """Looks along each of the variable's axes, and along all of them at once."""
+    places = density.places(parameter)
+    # On a log scale the second is close to where floating point ends.
+    near, far = (1e20, 1e40) if parameter.transform is None else (300.0, 600.0)
+    if parameter.is_discrete:
+        near, far = 1e6, 1e12
+    directions = np.zeros((min(len(places), 50) + 1, prior.dim))
+    directions[np.arange(len(directions) - 1), places[:50]] = directions[-1, places] = 1
+    directions = np.concatenate([directions, -directions])
+    inner, outer = (prior.at(start + r * directions) for r in (near, far))
+    heavy = outer.log_density() + np.log(far / near) > inner.log_density() - 0.01
+    if parameter.stand_in is None:
+        # A prior of mass one, however vague, is only undone by a Potential that keeps growing.
+        heavy &= outer.tilt > inner.tilt + 1
+    return bool(heavy.any())
+
+
+def _ridges(prior: Target, x: np.ndarray) -> np.ndarray:
+    """Directions at right angles to the gradient at every point, each with its opposite."""
+    free = np.setdiff1d(np.arange(prior.dim), [*prior.discrete, *prior.periodic])
+    if prior.slope is None or not 1 < len(free) <= 500:
+        return np.zeros((0, prior.dim))
+    slopes = prior.slope(x, 1.0)[2][:, free]
+    slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
+    slopes = np.vstack([slopes[np.isfinite(slopes).all(axis=1)], np.zeros((len(free),) * 2)])
+    _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)
+    ridges = np.zeros((np.sum(sizes < 1e-8), prior.dim))
+    ridges[:, free] = axes[sizes < 1e-8]
+    return np.concatenate([ridges, -ridges])

@@ -4,7 +4,7 @@ The rules save work, and they keep quantities in log space where they were writt
 logarithm of an exponential never underflows. A comparison that cannot fail is dropped.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,7 +13,17 @@ from scipy import special
 
 from pymc_bma.arrays import functions as fn
 from pymc_bma.arrays.expr import Expr, constant, node, widest
-from pymc_bma.arrays.shapes import broadcast, compact, matmul, ravel, reshape, take, with_rank
+from pymc_bma.arrays.shapes import (
+    broadcast,
+    compact,
+    kept_shape,
+    matmul,
+    ravel,
+    reduce,
+    reshape,
+    take,
+    with_rank,
+)
 
 type Operand = Expr | float
 
@@ -25,6 +35,8 @@ def apply(function: Any, *operands: Operand) -> Expr:
     args = [x if isinstance(x, Expr) else constant(x) for x in operands]
     shapes = {arg.shape for arg in args}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    if 0 in shape:
+        return constant(np.zeros(shape, _result_type(function, *(arg.dtype for arg in args))))
     args = [with_rank(compact(arg), len(shape)) for arg in args]
     if all(arg.is_constant for arg in args):
         with np.errstate(all="ignore"):
@@ -32,12 +44,14 @@ def apply(function: Any, *operands: Operand) -> Expr:
     simpler = _before_moving(function, args)
     if simpler is None and function in _RULES:
         simpler = _RULES[function](*args)
-    if simpler is None:
-        dtype = _result_type(function, *(arg.dtype for arg in args))
-        bounds = fn.value_range(function, [arg.bounds for arg in args])
-        own_shape = np.broadcast_shapes(*(arg.shape for arg in args))
-        simpler = node("map", args, function, own_shape, dtype, bounds)
-    return broadcast(simpler, shape)
+    return broadcast(simpler or _as_written(function, *args), shape)
+
+
+def _as_written(function: Any, *args: Expr) -> Expr:
+    dtype = _result_type(function, *(arg.dtype for arg in args))
+    shape = np.broadcast_shapes(*(arg.shape for arg in args))
+    bounds = fn.value_range(function, args)
+    return node("map", args, function, shape, dtype, bounds, has_pole=fn.has_pole(function, args))
 
 
 def cast(x: Expr, dtype: Any) -> Expr:
@@ -73,6 +87,16 @@ def exp(x: Expr) -> Expr:
     return apply(np.exp, x)
 
 
+def log_sum_exp(x: Expr, axes: Sequence[int]) -> Expr:
+    """With the axes kept. The shift cancels, and `np.fmax` marks it as needing no gradient."""
+    kept = kept_shape(x, axes)
+    top = reshape(reduce(np.fmax, x, axes), kept)
+    top = apply(fn.finite_or_zero, top)
+    shifted = reduce(np.add, exp(subtract(x, top)), axes)
+    logs = log(shifted) if shifted.is_constant else _as_written(np.log, shifted)
+    return add(reshape(logs, kept), top)
+
+
 @cache
 def _result_type(function: Any, *dtypes: np.dtype) -> np.dtype:
     with np.errstate(all="ignore"):
@@ -103,15 +127,24 @@ def _scaled(x: Expr) -> tuple[float, Expr]:
     return 1, x
 
 
+def _beside_one(x: Expr) -> Expr | None:
+    """`y`, if `x` is `1 + y`."""
+    if x.applies(np.subtract) and x.args[0].equals(1):
+        return multiply(-1, x.args[1])
+    return x.args[1] if x.applies(np.add) and x.args[0].equals(1) else None
+
+
 def _add(a: Expr, b: Expr) -> Expr | None:
     if b.is_constant:
-        a, b = b, a
+        return add(b, a)
+    if a.equals(-1) and b.applies(np.exp):
+        return apply(np.expm1, b.args[0])
     if a.equals(0):
         return cast(b, np.result_type(a.dtype, b.dtype))
     if a.is_constant and b.applies(np.add):
-        for fixed, rest in (b.args, b.args[::-1]):
-            if fixed.is_constant and max(a.size, fixed.size) == 1 and add(a, fixed).equals(0):
-                return rest
+        fixed, rest = b.args
+        if fixed.is_constant and max(a.size, fixed.size) == 1 and add(a, fixed).equals(0):
+            return cast(rest, np.result_type(a.dtype, b.dtype))
     return None
 
 
@@ -136,12 +169,33 @@ def _multiply(a: Expr, b: Expr) -> Expr | None:
         return multiply(multiply(a, b.args[0]), b.args[1])
     if a.size == 1 and b.op == "matmul" and b.args[0].is_constant and b.args[1].size < b.size:
         return matmul(b.args[0], multiply(a, b.args[1]))
-    return apply(np.square, a) if a is b else None
+    return apply(np.square, a) if a is b and a.dtype.kind != "b" else None
 
 
 def _divide(a: Expr, b: Expr) -> Expr | None:
+    if (odds := _beside_one(b)) and odds.applies(np.exp) and a is odds:
+        return apply(fn.sigmoid, odds.args[0])
+    if a.applies(np.exp) and _is_sum_of_exponentials(b.args[0] if b.op == "reshape" else b):
+        return exp(subtract(a.args[0], log(b)))
+    # A ratio of whole numbers may be rounded or compared next: 49 * (1 / 49) is less than one.
+    if a.dtype.kind != "f" or a.applies(fn.as_float):
+        return None
     if b.is_constant or b.size < a.size or b.applies(np.exp) or a.equals(1):
         return multiply(a, apply(np.reciprocal, cast(b, np.result_type(b.dtype, float))))
+    return None
+
+
+def _reciprocal(x: Expr) -> Expr | None:
+    if (odds := _beside_one(x)) and odds.applies(np.exp):
+        return apply(fn.sigmoid, multiply(-1, odds.args[0]))
+    return _power_of_exp(-1)(x)
+
+
+def _absolute(x: Expr) -> Expr | None:
+    if x.bounds[0] >= 0 and x.dtype.kind != "c":
+        return x
+    if x.applies(np.multiply) and x.args[1].applies(np.exp):
+        return multiply(apply(np.absolute, x.args[0]), x.args[1])
     return None
 
 
@@ -165,6 +219,10 @@ def _power(x: Expr, exponent: Expr) -> Expr | None:
 
 
 def _log(x: Expr) -> Expr | None:
+    if _is_sum_of_exponentials(x):
+        if x.op == "map":
+            return apply(np.logaddexp, *map(log, x.args))
+        return reshape(log_sum_exp(log(x.args[0]), x.param[1]), x.shape)
     if x.op != "map":
         return None
     first = x.args[0]
@@ -174,21 +232,46 @@ def _log(x: Expr) -> Expr | None:
         return multiply(-1, apply(fn.softplus, multiply(-1, first)))
     if x.param is special.ndtr:
         return apply(special.log_ndtr, first)
-    if x.param in (np.sqrt, np.reciprocal):
+    if x.param is special.erfc:
+        return add(np.log(2), apply(special.log_ndtr, multiply(-np.sqrt(2), first)))
+    if x.param is np.sqrt or (x.param is np.reciprocal and first.bounds[0] >= 0):
         return multiply(0.5 if x.param is np.sqrt else -1, log(first))
-    # Only next to an exponential: one logarithm is cheaper than two.
-    splits = all(arg.bounds[0] > 0 for arg in x.args) and any(
-        arg.applies(np.exp) or arg.applies(fn.sigmoid) for arg in x.args
-    )
-    if splits and x.param in (np.multiply, np.true_divide):
-        return (add if x.param is np.multiply else subtract)(log(first), log(x.args[1]))
-    return None
+    if rest := _beside_one(x):
+        return apply(np.log1p, rest)
+    return _log_of_product(x, 4) if _has_exponential_factor(x) else None
+
+
+def _log_of_product(x: Expr, depth: int) -> Expr:
+    """Split only next to an exponential: one logarithm is cheaper than two."""
+    if not _has_exponential_factor(x):
+        return log(x)
+    if not depth:
+        return _as_written(np.log, x)
+    first, second = (_log_of_product(arg, depth - 1) for arg in x.args)
+    return (add if x.param is np.multiply else subtract)(first, second)
+
+
+def _has_exponential_factor(x: Expr) -> bool:
+    is_product = x.applies(np.multiply) or x.applies(np.true_divide)
+    return is_product and any(arg.applies(np.exp) or arg.applies(fn.sigmoid) for arg in x.args)
+
+
+def _is_exponential(x: Expr) -> bool:
+    x = x.args[0] if x.op == "reshape" else x
+    return x.applies(np.exp) or (x.bounds[0] >= 0 and _has_exponential_factor(x))
+
+
+def _is_sum_of_exponentials(x: Expr) -> bool:
+    is_sum = x.applies(np.add) or (x.op == "reduce" and x.param[0] is np.add)
+    return is_sum and all(map(_is_exponential, x.args))
 
 
 def _log1p(x: Expr) -> Expr | None:
     factor, inner = _scaled(x)
     if factor == -1 and (inner.applies(fn.sigmoid) or inner.applies(special.ndtr)):
         return log(subtract(1, inner))
+    if factor == -1 and inner.applies(np.exp):
+        return apply(fn.log1mexp, inner.args[0])
     return apply(fn.softplus, x.args[0]) if x.applies(np.exp) else None
 
 
@@ -232,8 +315,8 @@ _RULES: dict[Any, Callable[..., Expr | None]] = {
     np.power: _power,
     np.sqrt: _power_of_exp(0.5),
     np.square: _power_of_exp(2),
-    np.reciprocal: _power_of_exp(-1),
-    np.absolute: lambda x: x if x.bounds[0] >= 0 else None,
+    np.reciprocal: _reciprocal,
+    np.absolute: _absolute,
     np.sign: lambda x: constant(x.dtype.type(1)) if x.bounds[0] > 0 else None,
     np.log: _log,
     np.log1p: _log1p,

@@ -25,7 +25,11 @@ def widest(dtype: Any) -> np.dtype:
 
 @dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Expr:
-    """One array per point: a constant, an input, or an operation on other expressions."""
+    """One array per point: a constant, an input, or an operation on other expressions.
+
+    `bounds` hold in exact arithmetic. `reaches_infinity` says that there may be a true infinity
+    behind it, such as the logarithm of zero, rather than a mere overflow.
+    """
 
     op: str
     args: tuple["Expr", ...]
@@ -33,6 +37,7 @@ class Expr:
     shape: Shape
     dtype: np.dtype
     bounds: Bounds = (-inf, inf)
+    reaches_infinity: bool = False
     example: Any = field(default=None)
 
     @property
@@ -65,7 +70,12 @@ class Routine(ABC):
         """Evaluate `count` points. Constant arguments have a first axis of length one."""
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
+        """The cotangent of each argument."""
         raise NotImplementedError
+
+    def cost(self, node: Expr) -> float:
+        """Counted work per point, in rough nanoseconds."""
+        return (2e4 if self.per_point else 0.0) + 10.0 * max(x.size for x in (node, *node.args))
 
     def forgiving(self) -> "Routine":
         """A variant in which rounding cannot make a valid argument invalid."""
@@ -82,9 +92,12 @@ def node(
     shape: Shape,
     dtype: Any,
     bounds: Bounds = (-inf, inf),
+    *,
+    has_pole: bool = False,
 ) -> Expr:
     """Equal operations on the same arguments are one object, and so are computed once."""
-    made = Expr(op, tuple(args), param, shape, np.dtype(dtype), bounds)
+    infinite = has_pole or any(arg.reaches_infinity for arg in args)
+    made = Expr(op, tuple(args), param, shape, np.dtype(dtype), bounds, infinite)
     return _known.setdefault((op, tuple(map(id, args)), param, shape), made)
 
 
@@ -97,7 +110,9 @@ def constant(value: Any) -> Expr:
     bounds = (-inf, inf)
     if array.size and array.dtype.kind != "c" and not np.isnan(low := float(array.min())):
         bounds = (low, float(array.max()))
-    made = Expr("constant", (), array.copy(), array.shape, array.dtype, bounds)
+    made = Expr(
+        "constant", (), array.copy(), array.shape, array.dtype, bounds, inf in map(abs, bounds)
+    )
     return _known.setdefault(key, made)
 
 

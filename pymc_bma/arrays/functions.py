@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_bma.arrays.expr import TINY, Bounds
+from pymc_bma.arrays.expr import TINY, Bounds, Expr
 
 ALMOST_ONE = 1 - 2**-53
+_ATTAINED = {TINY: 0.0, ALMOST_ONE: 1.0, 2 * ALMOST_ONE: 2.0}
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -40,6 +41,10 @@ def round_away(x: np.ndarray) -> np.ndarray:
     return np.copysign(np.floor(np.abs(x) + 0.5), x)
 
 
+def finite_or_zero(x: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(x), x, 0.0)
+
+
 def as_float(x: np.ndarray) -> np.ndarray:
     return x.astype(np.float64)
 
@@ -62,9 +67,8 @@ def _product(a: Bounds, b: Bounds) -> Bounds:
 
 
 def _inverse(a: Bounds) -> Bounds:
-    if a[0] < 0:
-        return -inf, inf
-    return max(1 / a[1], TINY) if a[1] > 0 else TINY, 1 / a[0] if a[0] > 0 else inf
+    # Zero may be negative zero.
+    return (max(1 / a[1], TINY), 1 / a[0]) if a[0] > 0 else (-inf, inf)
 
 
 def _magnitude(a: Bounds) -> Bounds:
@@ -99,14 +103,29 @@ _RANGES: dict[Any, Callable[..., Bounds]] = {
 }
 
 
-def value_range(function: Any, bounds: Sequence[Bounds]) -> Bounds:
+_POLES = {np.log: 0, np.log2: 0, np.log10: 0, np.log1p: -1, log1mexp: 0, np.reciprocal: 0}
+
+
+def has_pole(function: Any, args: Sequence[Expr]) -> bool:
+    """Whether the function can be infinite at finite arguments within their bounds."""
+    pole = 0 if function is np.true_divide else _POLES.get(function)
+    return pole is not None and args[-1].bounds[0] <= pole <= args[-1].bounds[1]
+
+
+def value_range(function: Any, args: Sequence[Expr]) -> Bounds:
     """Bounds on the function's value in exact arithmetic, where that is not NaN."""
-    low, high = _RANGES[function](*bounds) if function in _RANGES else (-inf, inf)
+    if function not in _RANGES:
+        return -inf, inf
+    low, high = _RANGES[function](*(arg.bounds for arg in args))
+    if any(arg.reaches_infinity for arg in args):
+        # Limits are attained: the exponential of minus infinity is truly zero.
+        low, high = _ATTAINED.get(low, low), _ATTAINED.get(high, high)
     return -inf if isnan(low) else low, inf if isnan(high) else high
 
 
 _SAFE_ARGUMENT = {
     np.exp: 30.0,
+    np.expm1: 30.0,
     sigmoid: 30.0,
     softplus: 30.0,
     np.tanh: 15.0,

@@ -3,7 +3,9 @@
 Gradients only steer proposals. An error here would cost speed, not accuracy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,48 +13,82 @@ from scipy import special
 
 from pymc_bma.arrays import functions as fn
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import add, apply, cast, divide, exp, multiply, subtract, where
+from pymc_bma.arrays.algebra import add, apply, cast, divide, exp, log, multiply, subtract, where
 from pymc_bma.arrays.expr import Expr, constant, in_order
-
-type Partials = Callable[[Expr], Sequence[Expr | None]]
 
 
 def _mills(y: Expr, x: Expr) -> Expr:
     return exp(subtract(add(multiply(-0.5, apply(np.square, x)), -0.5 * np.log(2 * np.pi)), y))
 
 
-# The derivative of y = f(x), for functions that PyTensor lacks or differentiates at more cost.
+def _square(x: Expr) -> Expr:
+    return apply(np.square, x)
+
+
+# The derivative of y = f(x). That of any other function is found by differences.
 _SLOPES: dict[Any, Callable[[Expr, Expr], Expr]] = {
     np.exp: lambda y, x: y,
-    np.log: lambda y, x: apply(np.reciprocal, cast(x, float)),
+    np.expm1: lambda y, x: add(1.0, y),
+    np.log: lambda y, x: apply(np.reciprocal, x),
+    np.log1p: lambda y, x: apply(np.reciprocal, add(1.0, x)),
     np.sqrt: lambda y, x: divide(0.5, y),
     np.square: lambda y, x: multiply(2.0, x),
-    np.reciprocal: lambda y, x: multiply(-1.0, apply(np.square, y)),
+    np.reciprocal: lambda y, x: multiply(-1.0, _square(y)),
+    np.absolute: lambda y, x: apply(np.sign, x),
+    np.sin: lambda y, x: apply(np.cos, x),
+    np.cos: lambda y, x: multiply(-1.0, apply(np.sin, x)),
+    np.tanh: lambda y, x: subtract(1.0, _square(y)),
     fn.softplus: lambda y, x: exp(subtract(x, y)),
+    fn.log1mexp: lambda y, x: multiply(-1.0, exp(subtract(x, y))),
     fn.sigmoid: lambda y, x: multiply(y, subtract(1.0, y)),
+    special.gammaln: lambda y, x: apply(special.psi, x),
     special.ndtr: lambda y, x: _mills(constant(0.0), x),
     special.log_ndtr: _mills,
 }
 
+# `finite_or_zero` only ever sees a shift that cancels.
+_FLAT = (
+    np.floor,
+    np.ceil,
+    np.trunc,
+    np.rint,
+    np.sign,
+    np.floor_divide,
+    fn.round_away,
+    fn.finite_or_zero,
+)
 
-def gradient(output: Expr, wrt: Expr, partials: Partials) -> Expr:
-    """The gradient of a scalar.
 
-    `partials` gives the derivatives of other elementwise functions, and like a routine raises
-    NotImplementedError where there is none.
-    """
+@dataclass(frozen=True)
+class _Difference:
+    """A central difference of an elementwise function in one of its arguments."""
+
+    function: Callable[..., np.ndarray]
+    index: int
+
+    def __call__(self, *args: np.ndarray) -> np.ndarray:
+        before, x, after = args[: self.index], args[self.index], args[self.index + 1 :]
+        # A relative step keeps the sign, which many functions need.
+        step = 1e-5 * np.where(x == 0, 1.0, x)
+        high, low = (self.function(*before, x + shift, *after) for shift in (step, -step))
+        return fn.finite_or_zero((high - low) / (2 * step))
+
+
+def gradient(output: Expr, wrt: Expr) -> Expr:
+    """The gradient of a scalar. Raises NotImplementedError if a routine on the way has none."""
     order = list(in_order([output]))
     active = {wrt}
     for x in order:
-        if x.dtype.kind == "f" and not active.isdisjoint(x.args):
+        if x.dtype.kind in "fc" and not active.isdisjoint(x.args):
             active.add(x)
     cotangents = {output: constant(1.0)}
     for x in reversed(order):
         if x is wrt or x not in active or x not in cotangents:
             continue
-        for index, (arg, pull) in enumerate(
-            zip(x.args, _pullbacks(x, cotangents.pop(x), partials))
-        ):
+        if any(arg.dtype.kind == "c" for arg in x.args):
+            raise NotImplementedError("complex numbers")
+        pull = _pullback(x, cotangents.pop(x))
+        for index, arg in enumerate(x.args):
             if arg in active and (part := pull(index)) is not None:
                 part = _shrunk(part, arg.shape)
                 cotangents[arg] = add(cotangents[arg], part) if arg in cotangents else part
@@ -71,16 +107,17 @@ def _shrunk(x: Expr, shape: tuple[int, ...]) -> Expr:
     return sh.reshape(sh.reduce(np.add, x, axes), shape)
 
 
-def _pullbacks(x: Expr, g: Expr, partials: Partials) -> list[Callable[[int], Expr | None]]:
-    """For each argument, a function that builds its cotangent if that is wanted."""
+def _pullback(x: Expr, g: Expr) -> Callable[[int], Expr | None]:
+    """A function that builds the cotangent of an argument, if that is wanted."""
     if x.op == "routine":
-        return [x.param.pullback(x, g).__getitem__] * len(x.args)
-    if x.op == "map":
-        return [lambda index: _through_map(x, g, index, partials)] * len(x.args)
-    return [lambda index: _through_shape(x, g, index)] * len(x.args)
+        return x.param.pullback(x, g).__getitem__
+    return partial(_through_map if x.op == "map" else _through_shape, x, g)
 
 
-def _through_map(y: Expr, g: Expr, index: int, partials: Partials) -> Expr | None:
+def _through_map(y: Expr, g: Expr, index: int) -> Expr | None:
+    x = y.args[index]
+    if y.param in _FLAT:
+        return None
     if y.param is np.add or y.param is fn.as_float:
         return g
     if y.param is np.subtract:
@@ -94,8 +131,18 @@ def _through_map(y: Expr, g: Expr, index: int, partials: Partials) -> Expr | Non
         if y.args[3 - index].equals(-np.inf):
             return g
         return where(y.args[0], *((g, 0.0) if index == 1 else (0.0, g)))
-    slope = _SLOPES[y.param](y, y.args[0]) if y.param in _SLOPES else partials(y)[index]
-    return None if slope is None else _times(g, slope)
+    if y.param in (np.maximum, np.minimum):
+        first = apply(np.equal, y.args[0], y)
+        return where(first, *((0.0, g) if index else (g, 0.0)))
+    if y.param is np.logaddexp:
+        return _times(g, exp(subtract(x, y)))
+    if y.param is np.power and not index:
+        return _times(g, multiply(y.args[1], apply(np.power, x, subtract(y.args[1], 1.0))))
+    if y.param is np.power:
+        return _times(g, multiply(y, apply(fn.finite_or_zero, log(y.args[0]))))
+    if y.param in _SLOPES:
+        return _times(g, _SLOPES[y.param](y, x))
+    return _times(g, apply(_Difference(y.param, index), *y.args))
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -152,11 +199,15 @@ def _through_shape(y: Expr, g: Expr, index: int) -> Expr | None:
             return tail if function is np.add else divide(tail, x)
         case "reduce":
             function, axes = y.param
-            kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+            kept = sh.kept_shape(x, axes)
             g, result = sh.reshape(g, kept), sh.reshape(y, kept)
             if function is np.add:
                 return sh.broadcast(g, x.shape)
             if function is np.multiply:
                 return divide(multiply(g, result), x)
-            return where(apply(np.equal, x, result), g, 0.0) if y.param[0] is not np.fmax else None
+            if function is np.fmax:
+                return None
+            # Ties share the slope.
+            hits = cast(apply(np.equal, x, result), float)
+            return multiply(hits, divide(g, sh.reshape(sh.reduce(np.add, hits, axes), kept)))
     raise NotImplementedError(y.op)

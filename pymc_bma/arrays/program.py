@@ -21,6 +21,8 @@ _ENTRY_COST: dict[Any, float] = {
     **dict.fromkeys((np.add, np.subtract, np.multiply, np.square), 0.3),
     **dict.fromkeys((np.power, np.sin, np.cos, functions.softplus, functions.sigmoid), 4.0),
     **dict.fromkeys((special.gammaln, special.psi, special.erfc, special.log_ndtr), 20.0),
+    **dict.fromkeys((np.logaddexp, special.erf, special.erfcx, special.ndtr), 20.0),
+    **dict.fromkeys((special.gammainc, special.gammaincc, special.betainc, special.ive), 150.0),
 }
 
 
@@ -113,7 +115,7 @@ class Program:
         for step in self._steps:
             args = [values[slot] for slot in step.args]
             if step.overwrite is not None:
-                values[step.result] = step.kernel(*args, values[step.overwrite])
+                values[step.result] = step.kernel(*args, out=values[step.overwrite])
             elif step.is_routine:
                 values[step.result] = step.kernel(rng, count, *args)
             else:
@@ -124,7 +126,7 @@ class Program:
 
 
 def _may_be_view(x: Expr) -> bool:
-    return x.op in _VIEWS or x.applies(np.real) or x.applies(np.imag)
+    return x.op in (*_VIEWS, "routine") or x.applies(np.real) or x.applies(np.imag)
 
 
 def _block_size(largest: int) -> int:
@@ -133,7 +135,7 @@ def _block_size(largest: int) -> int:
 
 def _cost(x: Expr) -> float:
     if x.op == "routine":
-        return (2e4 if x.param.per_point else 0.0) + 10.0 * max(a.size for a in (x, *x.args))
+        return x.param.cost(x)
     if x.op == "matmul":
         return x.size * (0.3 + 0.05 * x.args[0].shape[-1]) + 0.2 * x.args[1].size
     if x.op == "map":

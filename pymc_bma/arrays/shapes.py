@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_bma.arrays.expr import Expr, Shape, constant, node
+from pymc_bma.arrays.expr import TINY, Expr, Shape, constant, node
 
 
 def reshape(x: Expr, shape: Sequence[int]) -> Expr:
@@ -37,6 +37,8 @@ def broadcast(x: Expr, shape: Sequence[int]) -> Expr:
         return x
     if x.is_constant:
         return constant(np.broadcast_to(x.param, shape))
+    if 0 in shape:
+        return constant(np.zeros(shape, x.dtype))
     return node("broadcast", [x], None, shape, x.dtype, x.bounds)
 
 
@@ -47,6 +49,11 @@ def compact(x: Expr) -> Expr:
     if x.is_constant and x.size > 1 and x.bounds[0] == x.bounds[1]:
         return constant(x.param.flat[0].reshape((1,) * x.ndim))
     return x
+
+
+def kept_shape(x: Expr, axes: Sequence[int]) -> Shape:
+    """The shape of a reduction that keeps its axes."""
+    return tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
 
 
 def transpose(x: Expr, axes: Sequence[int]) -> Expr:
@@ -83,7 +90,7 @@ def take(x: Expr, index: np.ndarray) -> Expr:
     if x.op == "join":
         start = 0
         for part in x.args:
-            if start <= index.min() and index.max() < start + part.size:
+            if start <= index.min() and index.max() < start + part.size and part.dtype == x.dtype:
                 return take(part, index - start)
             start += part.size
     if x.size == 1:
@@ -101,6 +108,8 @@ def lookup(x: Expr, index: Expr) -> Expr:
 
 def scatter(x: Expr, index: Expr, size: int) -> Expr:
     """A vector of zeros with each entry of `x` added at its index."""
+    if not x.size:
+        return constant(np.zeros(size))
     if x.is_constant and index.is_constant:
         return constant(np.bincount(index.param.ravel(), x.param.ravel(), size))
     return node("scatter", [ravel(x), ravel(index)], None, (size,), np.float64)
@@ -134,7 +143,7 @@ def reduce(function: Any, x: Expr, axes: Sequence[int]) -> Expr:
         return reshape(x, shape)
     bounds = x.bounds
     if function in (np.add, np.multiply):
-        bounds = (min(x.bounds[0], 5e-324) if x.bounds[0] >= 0 else -inf, inf)
+        bounds = (min(x.bounds[0], TINY) if x.bounds[0] >= 0 else -inf, inf)
     return node("reduce", [x], (function, tuple(axes)), shape, x.dtype, bounds)
 
 
@@ -152,6 +161,8 @@ def matmul(a: Expr, b: Expr) -> Expr:
         return constant(a.param @ b.param)
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*stack, a.shape[-2], b.shape[-1])
+    if not a.size or not b.size:
+        return constant(np.zeros(shape, np.result_type(a.dtype, b.dtype)))
     if a.ndim > 2 and np.prod(b.shape[:-2]) == 1:
         rows = reshape(a, (a.size // a.shape[-1], a.shape[-1]))
         return reshape(matmul(rows, reshape(b, b.shape[-2:])), shape)
