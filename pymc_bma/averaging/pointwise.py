@@ -1,6 +1,7 @@
 """Mix the models' draws with weights that differ from row to row."""
 
 from collections.abc import Mapping
+from itertools import cycle
 
 import numpy as np
 import xarray as xr
@@ -35,11 +36,7 @@ def mix_pointwise(
     shape = first.sizes["chain"], first.sizes["draw"]
     size, names = shape[0] * shape[1], weights["model"].values.tolist()
     rows = layout_of(weights).isel(model=0, drop=True)
-    shares = weights.values.reshape(-1, *weights.shape[-2:])
-    if "draw" in weights.dims:
-        shares = _cycled(shares, size)
-        weights = sample_array(shares, shape, layout_of(weights)).assign_attrs(weights.attrs)
-    part = _choose(shares, size, rng)
+    part = _choose(weights.values.reshape(-1, *weights.shape[-2:]), size, rng)
 
     mixed = {}
     for name in (name for name in first if all(name in piece for piece in pieces.values())):
@@ -48,8 +45,8 @@ def mix_pointwise(
         for model, piece in pieces.items():
             held = np.flatnonzero(covered[model]) if covered else np.arange(rows.size)
             own = _by_row(piece[name], len(held), size)
-            slot, row = np.nonzero(part[:, held] == names.index(model))
-            values[slot, held[row]] = own[slot, row]
+            chosen = part == names.index(model)
+            values[chosen] = own[chosen[:, held]]
         rest = layout_of(first[name]).isel(dict.fromkeys(own_dims(first[name])[:1], 0), drop=True)
         mixed[name] = sample_array(values, shape, xr.broadcast(rows, rest)[0])
     if not mixed:
@@ -69,16 +66,17 @@ def _choose(shares: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarr
     level = (rng.permutation(size) + 1 - rng.random()) / size
     edges = shares.cumsum(axis=-1)
     edges /= edges[..., -1:]
-    return (edges < level[:, None, None]).sum(axis=-1, dtype=np.int32)
-
-
-def _cycled(values: np.ndarray, size: int) -> np.ndarray:
-    return values if len(values) == size else values[np.arange(size) % len(values)]
+    # The draws of uncertain weights take turns.
+    return np.array(
+        [(edge < u).sum(axis=-1, dtype=np.int32) for u, edge in zip(level, cycle(edges))]
+    )
 
 
 def _by_row(array: xr.DataArray, rows: int, size: int) -> np.ndarray:
     """(slot, row, ...) values. A single number holds at every row."""
-    values = _cycled(array.values.reshape(-1, *array.shape[len(SAMPLE_DIMS) :]), size)
+    values = array.values.reshape(-1, *array.shape[len(SAMPLE_DIMS) :])
+    if len(values) < size:
+        values = values[np.arange(size) % len(values)]
     if values.ndim == 1:
         return np.broadcast_to(values[:, None], (size, rows))
     if values.shape[1] != rows:

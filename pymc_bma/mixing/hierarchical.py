@@ -227,9 +227,9 @@ def _weight_model(
             for i, (kind, basis) in enumerate(zip(kinds, bases))
         ]
         coefficients = pm.Deterministic("coefficients", pt.concatenate(blocks) @ contrasts)
-        odds = pt.exp(coefficients.T @ np.hstack(bases).T)
+        weights = pt.special.softmax(coefficients.T @ np.hstack(bases).T, axis=0)
         density = np.exp(logs - logs.max(axis=0))
-        pm.Potential("score", pt.log((odds * density).sum(axis=0) / odds.sum(axis=0)))
+        pm.Potential("score", pt.log((weights * density).sum(axis=0)))
     return model
 
 
@@ -243,5 +243,5 @@ def read_hierarchical(archive: Archive, models: Any) -> HierarchicalStacking:
         header["var_name"],
         tuple(Term(*term) for term in header["terms"]),
         rows.unpack_frame(archive.trees["inputs"], header["inputs"]),
-        archive.trees["coefficients"]["value"].values,
+        archive.trees["coefficients"].dataset["value"].values,
     )

@@ -65,13 +65,10 @@ def leave_one_out(
                     f"The models score different blocks of {name!r} jointly, so there are no "
                     "common points to leave out."
                 )
-            below = None
+            replicas = None
             if pair.name in simulated and blocks[name] == seen.size:
-                replicas, values = pair.flatten(_by_draw(simulated[pair.name])), seen.values.ravel()
-                # Breaking ties at random makes the PIT of counts uniform too.
-                ties = (replicas == values) * rng.random(seen.size, np.float32)
-                below = (replicas < values) + ties
-            log_density, levels, doubtful = _importance(terms, below)
+                replicas = pair.flatten(_by_draw(simulated[pair.name]))
+            log_density, levels, doubtful = _importance(terms, replicas, seen.values.ravel(), rng)
             _check_refits(model, name, doubtful, max_refits)
             for point in np.flatnonzero(doubtful):
                 entries = np.arange(seen.size).reshape(blocks[name], -1)[point]
@@ -107,7 +104,7 @@ def _common_blocks(result: ModelAverage, names: list[str]) -> dict[str, int]:
 
 
 def _importance(
-    terms: np.ndarray, below: np.ndarray | None
+    terms: np.ndarray, replicas: np.ndarray | None, values: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each point's log density and PIT, and whether its Pareto k is too high."""
     draws, count = terms.shape
@@ -127,8 +124,11 @@ def _importance(
         # Ties leave k undefined, and then the effective number of draws decides.
         scarce = logsumexp(2 * log_weights, axis=1) > -np.log(_LEAST_DRAWS)
         doubtful[at] = np.where(np.isnan(k), scarce, k > min(0.7, 1 - 1 / np.log10(draws)))
-        if below is not None:
-            levels[at] = np.einsum("ps,sp->p", np.exp(log_weights), below[:, at])
+        if replicas is not None:
+            # Breaking ties at random makes the PIT of counts uniform too.
+            ties = (replicas[:, at] == values[at]) * rng.random(len(logs))
+            below = (replicas[:, at] < values[at]) + ties
+            levels[at] = np.einsum("ps,sp->p", np.exp(log_weights), below)
     return log_density, levels, doubtful
 
 

@@ -156,7 +156,8 @@ def _moments(
         raise ValueError(f"Model {name!r} is needed at new inputs. Pass `models=` to `load`.")
     if isinstance(model, Evidence):
         alone = ModelAverage.from_evidences({name: model})
-        draws = alone.predict(frame, var_names=var_name, random_seed=rng)["predictions"][var_name]
+        tree = alone.predict(frame, var_names=var_name, random_seed=rng)
+        draws = tree["predictions"].dataset[var_name]
         given = tuple(part_moments(draws.values.reshape(-1, *draws.shape[2:])))
     elif callable(model):
         given = model(frame.copy())

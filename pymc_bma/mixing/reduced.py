@@ -7,6 +7,7 @@ import numpy as np
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from pymc_bma.adapters import new_data
 from pymc_bma.adapters.declarations import Declarations
 from pymc_bma.adapters.observations import pointwise_graphs
 from pymc_bma.adapters.source import ModelSource
@@ -61,9 +62,10 @@ def check_separable(fit: Evidence, model: str, dropped: Dropped) -> None:
     for child in (*snapshot.observed, *snapshot.potentials):
         if child.name in dropped and dropped[child.name].all():
             continue
-        above = set(ancestors(child.owner.inputs)) if child.owner else set()
-        for rv in snapshot.observed:
-            if rv.name in dropped and not above.isdisjoint([rv, snapshot.values[rv]]):
+        above = set(ancestors([child])).difference([child])
+        read = set(new_data.inputs(snapshot, [child]))
+        for rv in (rv for rv in snapshot.observed if rv.name in dropped):
+            if rv in above or not read.isdisjoint(ancestors([snapshot.values[rv]])):
                 raise EvidenceError(
                     f"Model {model!r}: {child.name!r} depends on the observed {rv.name!r}, so "
                     f"there is no evidence without {rv.name!r} to compare with. Use leave-one-out "

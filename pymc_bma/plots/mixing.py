@@ -32,8 +32,10 @@ def plot_check(
         raise TypeError(f"Expected the result of check_averaging, not {type(check).__name__}.")
     keys = ("line", "ci_band", "observed_scatter", "point_estimate", "error_bar", "ref_line")
     canvas = Canvas(keys, visuals, backend, figure_kwargs, size=(10, 6.5), panels=4, columns=2)
+    untested = {"calibration": not check.pit, "drift": check.drift is None}
     for panel, (part, failed) in enumerate(check.failed.items()):
-        canvas.label(panel, title=f"{part}: fails" if failed else part)
+        verdict = ": not tested" if untested.get(part) else ": fails" * failed
+        canvas.label(panel, title=part + verdict)
 
     styles = {name: {"color": c} for name, c in zip(check.pit, canvas.colors(len(check.pit) or 1))}
     for name, levels in check.pit.items():
@@ -116,7 +118,7 @@ def plot_weights(
 ) -> PlotCollection:
     """Each model's weight against the input `x`, at `data` or else at the mixture's own inputs.
 
-    The weights are curves if `x` is a number that settles them, and otherwise points.
+    The weights are curves if `x` is a number and the only input that varies, and otherwise points.
     Visuals: pe_line, ci_band, point_estimate, error_bar.
     """
     if not isinstance(mix, HierarchicalStacking | PrecisionMixing):
@@ -140,7 +142,7 @@ def plot_weights(
     names = weights["model"].values.tolist()
     styles = {name: {"color": color} for name, color in zip(names, canvas.colors(len(names)))}
     settled = frame[x].is_unique
-    curve = numeric and settled and (data is not None or frame.shape[1] == 1 or len(draws) == 1)
+    curve = numeric and (frame.drop(columns=x).nunique() == 1).all()
     for style, mean, low, high in zip(styles.values(), draws.mean(axis=0).T, lower.T, upper.T):
         if curve:
             canvas.draw("ci_band", "fill_between_y", along, low, high, alpha=0.25, **style)

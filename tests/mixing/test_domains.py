@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -84,3 +85,18 @@ def test_saving(result, tmp_path):
 def test_undeclared_differences_are_errors(domains, y, message):
     with pytest.raises(bma.EvidenceError, match=message):
         bma.fit_domains(models(y=y), domains, **QUIET)
+
+
+def test_data_in_containers_may_set_a_shape_but_not_a_mean():
+    def built(rows, lag):
+        with pm.Model(coords={"obs": rows}) as model:
+            y = pm.Data("response", Y[rows], dims="obs")
+            mean = pm.Normal("a") + lag * y[::-1] if lag else pm.Normal("a")
+            pm.Normal("y", mean, shape=y.shape, observed=y, dims="obs")
+        return model
+
+    few, every = np.arange(10), np.arange(30)
+    same = bma.fit_domains({"a": built(few, 0), "b": built(every, 0)}, {"a": few}, **QUIET)
+    assert_allclose(same.weights, 0.5, atol=0.01)
+    with pytest.raises(bma.EvidenceError, match="depends on the observed"):
+        bma.fit_domains({"a": built(few, 0), "b": built(every, 0.5)}, {"a": few}, **QUIET)
