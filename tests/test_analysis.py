@@ -65,6 +65,23 @@ def test_the_average(result):
     plt.close("all")
 
 
+def test_a_coefficient_and_its_two_variances(result):
+    twins, weights = candidates(), exact_weights(candidates())
+    means, variances = np.zeros((2, len(twins)))
+    for i, twin in enumerate(twins.values()):
+        if "x" in twin.terms:
+            (mean, covariance), at = twin.exact(), 1 + twin.terms.index("x")
+            means[i], variances[i] = mean[at], covariance[at, at]
+    mean, within = weights @ means, weights @ variances
+    between = weights @ (means - mean) ** 2
+    drawn = result.average(absent={"beta": 0}, random_seed=1).posterior["beta"].sel(term="x")
+    assert_moments(drawn, mean, within + between)
+    slope = dict.fromkeys(["x", "zx"], lambda posterior: posterior["beta"].sel(term="x"))
+    row = bma.average_quantity(result, {"flat": 0, "z": 0} | slope).summary().iloc[0]
+    # Four standard errors of a variance from 4,000 draws.
+    assert_allclose(row[["within_variance", "between_variance"]], [within, between], rtol=0.09)
+
+
 @pytest.mark.parametrize("rows", [1, 3])
 def test_predictions(result, models, rows):
     new = pd.DataFrame(NEW | {"note": list("abc")}).head(rows)
