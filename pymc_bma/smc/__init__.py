@@ -5,7 +5,7 @@ guess, for a posterior that is known to have one mode.
 """
 
 from pymc_bma.smc.engine import Estimate, estimate, estimate_near
-from pymc_bma.smc.target import Relabelling, Target
+from pymc_bma.smc.target import Level, Relabelling, Target
 from pymc_bma.smc.tempering import NoSupport
 
-__all__ = ["Estimate", "NoSupport", "Relabelling", "Target", "estimate", "estimate_near"]
+__all__ = ["Estimate", "Level", "NoSupport", "Relabelling", "Target", "estimate", "estimate_near"]

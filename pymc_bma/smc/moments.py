@@ -54,7 +54,7 @@ def covariance_root(x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     factor = safe_cholesky(positions.T @ positions)
     whitened = slopes @ factor
     values, vectors = np.linalg.eigh(whitened.T @ whitened + (factor.T * edge) @ factor)
-    return scale[:, None] * (factor @ vectors) * np.maximum(values, 0.25) ** -0.25
+    return scale[:, None] * (factor @ vectors) * np.maximum(values, 0.01) ** -0.25
 
 
 def cross_validated_root(x: np.ndarray, gradients: np.ndarray | None) -> np.ndarray:

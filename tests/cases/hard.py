@@ -50,6 +50,24 @@ def funnel(size=29) -> Case:
     return Case(model, lambda: log_trapezoid(terms, grid))
 
 
+def faint_groups(groups=40, rows=150) -> Case:
+    """Centred group effects that the data hardly tell from zero, so a deep neck holds mass."""
+    rng = np.random.default_rng(1)
+    group = rng.integers(groups, size=rows)
+    y = rng.normal(0, 0.2, groups)[group] + rng.normal(size=rows)
+    with pm.Model() as model:
+        effect = pm.Normal("effect", pm.Normal("mu", 0, 5), pm.HalfNormal("tau"), shape=groups)
+        pm.Normal("y", effect[group], 1, observed=y)
+
+    def truth():
+        grid, same = np.linspace(0, 1.5, 151), group[:, None] == group
+        covariances = (25 + tau**2 * same + np.eye(rows) for tau in grid)
+        terms = [stats.multivariate_normal.logpdf(y, cov=cov) for cov in covariances]
+        return log_trapezoid(terms + stats.halfnorm.logpdf(grid), grid)
+
+    return Case(model, truth)
+
+
 def unequal_modes(size=6) -> Case:
     """A mode a tenth as wide as its neighbour holds most of the mass."""
     offsets, widths, weights = np.array([-2.0, 2.0]), np.array([1.0, 0.1]), np.array([0.3, 0.7])
@@ -133,6 +151,7 @@ HARD = {
         curved_ridge,
         ring,
         funnel,
+        faint_groups,
         unequal_modes,
         five_components,
         indicators,
