@@ -116,7 +116,8 @@ class Lowering:
         if isinstance(op, XOp):
             fresh, outputs = without_dims(step, args)
             return self._graph(outputs, dict(zip(fresh, args)))
-        result, in_range = None, []
+        result = None
+        in_range: list[Expr] = []
         if isinstance(op, Elemwise):
             result = lower_scalar_op(op.scalar_op, args, step.outputs[0].dtype)
         elif isinstance(op, READS):
@@ -201,7 +202,7 @@ class Lowering:
         routine = Rejection(Program(list(inputs.values()), [whole]), op.max_n_steps)
         bounds = [sh.broadcast(bound, whole.shape) for bound in args[-2:]]
         return node(
-            "routine", [*bounds, *map(given.get, varying)], routine, whole.shape, whole.dtype
+            "routine", [*bounds, *(given[v] for v in varying)], routine, whole.shape, whole.dtype
         )
 
     def _perform(self, step: Apply, args: list[Any]) -> list[Any]:

@@ -81,7 +81,8 @@ def rescaled(
     if not (np.isfinite(original * slope).all() and (np.all(slope > 0) or np.all(slope < 0))):
         raise EvidenceError(
             f"undoing the transform of {name!r} is not finite and one-to-one on its data. The "
-            "model must observe the transformed values, and a function must give back the originals."
+            "model must observe the transformed values, and a function must give back the "
+            "originals."
         )
     return Observation(original, point_mass, np.where(point_mass, 0, -np.log(abs(slope))), response)
 
@@ -144,7 +145,7 @@ def _check_normalised(
             constant(sh.positions(values.shape) == row), cast(y, rv.dtype), constant(values)
         )
         pointwise = model.lowering({**given, inputs[rv]: changed})(graphs[rv])
-        if pointwise.shape != values.shape or getattr(rv.owner.op, "ndim_supp", 0):
+        if pointwise.shape != values.shape or getattr(rv.owner.op, "ndim_supp", None):
             raise EvidenceError(
                 f"the density of {rv.name!r} is hand-written and not one of each value alone, so "
                 f"it cannot be checked for dropped constants. Check that it has them, and {vouch}."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.mixture import MixtureRV
 from pytensor.graph import Variable
 
 from pymc_bma.adapters import structure
@@ -156,6 +157,9 @@ def _narrows(
         return True
     if transform.name != "interval":
         return False
+    if isinstance(step.op, MixtureRV):
+        # PyMC may lay the components' bounds along the variable's own axis.
+        return True
     x, value = placeholder(np.zeros(like.shape)), model.values[rv]
     return step is not rv.owner or _backward(transform, rv, value, x, lower) is not _backward(
         own, rv, value, x, lower

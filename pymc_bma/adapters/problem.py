@@ -65,8 +65,9 @@ class Reading:
 
     def behind(self, variables: Sequence[Variable]) -> list[Parameter]:
         """The parameters that the variables depend on, those among them included."""
-        found = set(ancestors(variables))
-        return [parameter for parameter in self.parameters if parameter.rv in found]
+        # The missing and the observed part of a variable may be outputs of one step.
+        found = {variable.owner for variable in ancestors(variables)}
+        return [parameter for parameter in self.parameters if parameter.rv.owner in found]
 
     @property
     def integrated(self) -> list[Parameter]:
@@ -113,13 +114,13 @@ def prepare(
             "it has no data. Give a variable observed=, or declare a likelihood Potential."
         )
     constrained, mass = _prior_mass(reading, tolerance / 2, rng, context)
-    integrated = reading.integrated
-    draw = reading.sampler(integrated, constrained, mass and mass.draws)
+    integrated, pool = reading.integrated, mass.draws if mass else None
+    draw = reading.sampler(integrated, constrained, pool)
     joint = reading.density(integrated, [*reading.priors, *reading.likelihoods], draw)
     if len(integrated) == len(reading.parameters):
         validity.check_defined(joint, draw)
     else:
-        draw_all = reading.sampler(reading.parameters, constrained, mass and mass.draws)
+        draw_all = reading.sampler(reading.parameters, constrained, pool)
         others = [*reading.priors, *reading.likelihoods]
         validity.check_defined(reading.density(reading.parameters, others, draw_all), draw_all)
 

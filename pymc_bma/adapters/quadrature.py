@@ -23,7 +23,7 @@ def integral(log_density: LogDensity, around: float, low: float, high: float) ->
     edges = np.unique(np.clip([*edges, 0, around], low, high))
     # Climb to the peak first: it may be too narrow for the grid to show.
     for _ in range(12):
-        top = np.nan_to_num(log_density(edges), nan=-np.inf, posinf=-np.inf).argmax()
+        top = int(np.nan_to_num(log_density(edges), nan=-np.inf, posinf=-np.inf).argmax())
         near = edges[max(top - 1, 0)], edges[min(top + 1, len(edges) - 1)]
         edges = np.union1d(edges, np.linspace(*near, 17))
     left, width, mass = edges[:-1], np.diff(edges), 0.0

@@ -18,9 +18,8 @@ def stacked_form(step: Apply, output: int) -> Callable[..., np.ndarray] | None:
     """A function that gives one output from arrays with an extra first axis, if there is one."""
     op = step.op
     if isinstance(op, SortOp | ArgSortOp):
-        return partial(
-            np.sort if isinstance(op, SortOp) else np.argsort, axis=op.axis + 1, kind=op.kind
-        )
+        order: Any = np.sort if isinstance(op, SortOp) else np.argsort
+        return partial(order, axis=op.axis + 1, kind=op.kind)
     if isinstance(op, Argmax):
         return partial(_argmax, range(step.inputs[0].ndim) if op.axis is None else op.axis)
     if isinstance(op, SearchsortedOp) and len(step.inputs) == 2:

@@ -166,9 +166,9 @@ def _reduce(op: CAReduce, x: Expr) -> Expr | None:
     if isinstance(op.scalar_op, ps.Add):
         return total(x, axes)
     if isinstance(op.scalar_op, ps.AND | ps.OR):
-        function = np.logical_and if isinstance(op.scalar_op, ps.AND) else np.logical_or
+        logical = np.logical_and if isinstance(op.scalar_op, ps.AND) else np.logical_or
         lengths = [length for axis, length in enumerate(x.shape) if axis not in axes]
-        return sh.broadcast(sh.reduce(function, sh.compact(cast(x, bool)), axes), lengths)
+        return sh.broadcast(sh.reduce(logical, sh.compact(cast(x, bool)), axes), lengths)
     function = function_of(op.scalar_op)
     x = cast(x, np.result_type(x.dtype, int)) if function is np.multiply else x
     return sh.reduce(function, x, axes) if isinstance(function, np.ufunc) else None

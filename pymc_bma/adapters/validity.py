@@ -9,6 +9,7 @@ from pymc_bma.adapters.parameters import Parameter
 from pymc_bma.arrays.program import Program
 from pymc_bma.errors import EvidenceError
 from pymc_bma.smc import Target
+from pymc_bma.smc.target import Particles
 
 _REAL_PART = 0.002
 """A share of the prior that, if lost, moves the log evidence by a fifth of the usual tolerance."""
@@ -86,15 +87,21 @@ def check_tails(prior: Target, density: Density) -> None:
 def _stays_heavy(prior: Target, start: np.ndarray, density: Density, parameter: Parameter) -> bool:
     """Looks along each of the variable's axes, and along all of them at once."""
     places = density.places(parameter)
-    # On a log scale the second is close to where floating point ends.
-    near, far = (1e20, 1e40) if parameter.transform is None else (300.0, 600.0)
-    if parameter.is_discrete:
-        near, far = 1e6, 1e12
     directions = np.zeros((min(len(places), 50) + 1, prior.dim))
     directions[np.arange(len(directions) - 1), places[:50]] = directions[-1, places] = 1
     directions = np.concatenate([directions, -directions])
-    inner, outer = (prior.at(start + r * directions) for r in (near, far))
-    heavy = outer.log_density() + np.log(far / near) > inner.log_density() - 0.01
+
+    def probe(near: float, far: float) -> tuple[np.ndarray, Particles, Particles]:
+        inner, outer = (prior.at(start + r * directions) for r in (near, far))
+        return outer.log_density() + np.log(far / near) > inner.log_density() - 0.01, inner, outer
+
+    if parameter.transform is None:
+        heavy, inner, outer = probe(1e6, 1e12) if parameter.is_discrete else probe(1e20, 1e40)
+    else:
+        # On a log scale floating point ends soon after this, unless the density stays in log space.
+        heavy, inner, outer = probe(300, 600)
+        still_heavy, _, farthest = probe(1e6, 1e12)
+        heavy &= still_heavy | ~np.isfinite(farthest.tilt)
     if parameter.stand_in is None:
         # A prior of mass one, however vague, is only undone by a Potential that keeps growing.
         heavy &= outer.tilt > inner.tilt + 1

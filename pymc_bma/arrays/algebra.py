@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bma.arrays import functions as fn
+from pymc_bma.arrays.comparisons import COMPARISON_RULES
 from pymc_bma.arrays.expr import Expr, constant, node, widest
 from pymc_bma.arrays.shapes import (
     broadcast,
@@ -163,11 +164,14 @@ def _multiply(a: Expr, b: Expr) -> Expr | None:
         return multiply(b, a)
     if a.equals(1):
         return cast(b, np.result_type(a.dtype, b.dtype))
+    if a.equals(0) and np.isfinite(b.bounds).all():
+        return constant(np.zeros((), np.result_type(a.dtype, b.dtype)))
     if a.equals(0.5) and b.applies(special.erfc):
         return apply(special.ndtr, multiply(-np.sqrt(2), b.args[0]))
     if a.is_constant and b.applies(np.multiply) and b.args[0].is_constant:
         return multiply(multiply(a, b.args[0]), b.args[1])
-    if a.size == 1 and b.op == "matmul" and b.args[0].is_constant and b.args[1].size < b.size:
+    is_finite_scalar = a.size == 1 and not a.reaches_infinity
+    if is_finite_scalar and b.op == "matmul" and b.args[0].is_constant and b.args[1].size < b.size:
         return matmul(b.args[0], multiply(a, b.args[1]))
     return apply(np.square, a) if a is b and a.dtype.kind != "b" else None
 
@@ -282,30 +286,6 @@ def _where(condition: Expr, a: Expr, b: Expr) -> Expr | None:
     return cast(b, dtype) if condition.equals(0) else None
 
 
-def _less(a: Expr, b: Expr, *, strict: bool) -> Expr | None:
-    (a_low, a_high), (b_low, b_high) = a.bounds, b.bounds
-    if a_high < b_low or (not strict and a_high <= b_low):
-        return constant(True)
-    if a_low > b_high or (strict and a_low >= b_high):
-        return constant(False)
-    return None
-
-
-def _equal(a: Expr, b: Expr, *, negate: bool) -> Expr | None:
-    apart = a.bounds[1] < b.bounds[0] or b.bounds[1] < a.bounds[0]
-    return constant(negate) if apart else None
-
-
-def _logical(a: Expr, b: Expr, *, absorbing: bool) -> Expr | None:
-    if a.dtype.kind == b.dtype.kind == "b":
-        for fixed, other in ((a, b), (b, a)):
-            if fixed.equals(absorbing):
-                return fixed
-            if fixed.equals(not absorbing):
-                return other
-    return None
-
-
 _RULES: dict[Any, Callable[..., Expr | None]] = {
     np.add: _add,
     np.subtract: _subtract,
@@ -321,12 +301,5 @@ _RULES: dict[Any, Callable[..., Expr | None]] = {
     np.log: _log,
     np.log1p: _log1p,
     np.where: _where,
-    np.less: lambda a, b: _less(a, b, strict=True),
-    np.less_equal: lambda a, b: _less(a, b, strict=False),
-    np.greater: lambda a, b: _less(b, a, strict=True),
-    np.greater_equal: lambda a, b: _less(b, a, strict=False),
-    np.equal: lambda a, b: _equal(a, b, negate=False),
-    np.not_equal: lambda a, b: _equal(a, b, negate=True),
-    np.bitwise_and: lambda a, b: _logical(a, b, absorbing=False),
-    np.bitwise_or: lambda a, b: _logical(a, b, absorbing=True),
+    **COMPARISON_RULES,
 }

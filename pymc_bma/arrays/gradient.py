@@ -162,10 +162,7 @@ def _times(a: Expr, b: Expr) -> Expr:
 
 def _through_shape(y: Expr, g: Expr, index: int) -> Expr | None:
     x = y.args[index]
-    if g.op == "reshape" and g.args[0].applies(np.multiply):
-        scaled = g.args[0]
-    else:
-        scaled = g
+    scaled = g.args[0] if g.op == "reshape" else g
     if y.op in ("matmul", "take") and scaled.applies(np.multiply) and x.size < y.size:
         factor, rest = scaled.args
         if factor.size == 1 and (inner := _through_shape(y, sh.reshape(rest, y.shape), index)):

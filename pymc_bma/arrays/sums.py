@@ -105,10 +105,10 @@ def _squares(x: Expr, weights: np.ndarray) -> Expr:
     terms = _affine(x, min(x.size // 3, _MOST_COEFFICIENTS), _DEPTH)
     if terms and np.isfinite(design := np.hstack(list(terms.values()))).all():
         # |A c| = |R c|. Unlike the normal equations, this does not square the rounding error.
-        factor = np.linalg.qr(np.sqrt(weights)[:, None] * design, mode="r")
+        triangle = np.linalg.qr(np.sqrt(weights)[:, None] * design, mode="r")
         ends = np.cumsum([leaf.size for leaf in terms])
         x = constant(0.0)
-        for leaf, block in zip(terms, np.split(factor, ends[:-1], axis=1)):
+        for leaf, block in zip(terms, np.split(triangle, ends[:-1], axis=1)):
             x = add(x, linear(block, leaf))
     elif weights.min() < weights.max() or weights[0] != 1:
         x = multiply(constant(np.sqrt(weights)), x)

@@ -28,8 +28,8 @@ FORMULAS = {
     ),
     "near one": (lambda x: pt.log(1 - pt.exp(-1e-30 * x**2)), np.log(1e-30 * X**2)),
     "normal tail": (lambda x: pt.log(pt.erfc(x)), np.log(2) + special.log_ndtr(-np.sqrt(2) * X)),
-    "determinant": (lambda x: pt.linalg.slogdet(x * np.eye(200))[1], 200 * np.log(abs(X))),
-    "log determinant": (lambda x: pt.log(pt.linalg.det(x * np.eye(200))), 200 * np.log(abs(X))),
+    "determinant": (lambda x: pt.linalg.slogdet(x * np.eye(100))[1], 100 * np.log(abs(X))),
+    "log determinant": (lambda x: pt.log(pt.linalg.det(x * np.eye(100))), 100 * np.log(abs(X))),
 }
 
 

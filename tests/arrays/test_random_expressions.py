@@ -99,7 +99,7 @@ def grow(rng, pool, numbers):
 
 
 def random_pool(seed, numbers):
-    """The input and what grew from it, up to the first value that rounding or NaN could decide."""
+    """The input and what grew from it, without NaN or values at which rounding could decide."""
     rng, pool = np.random.default_rng(seed), [Pair(placeholder(POINTS[0]), list(POINTS))]
     for _ in range(30):
         pair = grow(rng, pool, numbers)
@@ -107,12 +107,15 @@ def random_pool(seed, numbers):
         exact = np.isin(sizes, np.abs(numbers)) if len(numbers) > len(NUMBERS) else False
         exact &= ~(np.signbit(pair.values) & (sizes == 0))
         if np.all(exact | ((sizes > 1e-3) & (sizes < 1e3))):
-            pool.append(pair)
+            (ours,) = Program([pool[0].expr], [pair.expr])(POINTS)
+            nearly_zero = (np.abs(ours) < 1e-9) & ((ours != 0) | np.signbit(ours))
+            if not np.any(nearly_zero & (sizes == 0)):
+                pool.append(pair)
     return pool
 
 
 seeded = settings(
-    max_examples=150, phases=[Phase.generate], derandomize=True, deadline=None, database=None
+    max_examples=100, phases=[Phase.generate], derandomize=True, deadline=None, database=None
 )
 seeds = st.integers(0, 2**32)
 

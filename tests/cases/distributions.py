@@ -73,7 +73,7 @@ CONTINUOUS = {
         pm.Mixture, w=[p, 1 - p], comp_dists=[pm.Exponential.dist(s), pm.Normal.dist(m, 1)]
     ),
     "Mixture of intervals": lambda m, s, p: of(
-        pm.Mixture, w=[p, 1 - p], comp_dists=pm.Uniform.dist(-1, [1, 2])
+        pm.Mixture, w=[p, 1 - p], comp_dists=[pm.Uniform.dist(-1, 1), pm.Uniform.dist(-1, 2)]
     ),
     "Truncated Gamma": lambda m, s, p: of(
         pm.Truncated, dist=pm.Gamma.dist(1 + s, p), lower=1, upper=6

@@ -62,6 +62,13 @@ def imputed_counts():
 
 
 @case
+def imputed_under_a_mixture():
+    centres = pm.Normal("mu") * np.ones(2)
+    pm.NormalMixture("y", [0.3, 0.7], centres, 1, observed=[*Y, np.nan])
+    return normal_mean_evidence(1)
+
+
+@case
 def imputed_predictor():
     x = pm.Normal("x", observed=[0.5, np.nan])
     pm.Normal("y", 2 * x, 1, observed=[0.2, 3.0])

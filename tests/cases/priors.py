@@ -84,6 +84,13 @@ def underflowing_rate():
     return poisson_gamma(1e-3, 1e-3, 0 * COUNTS)
 
 
+@case
+def underflowing_between_bounds():
+    rate = pm.Truncated("rate", pm.Gamma.dist(1e-3, 1), lower=0, upper=5)
+    pm.Poisson("y", rate, observed=0)
+    return 1e-3 * np.log(0.5) + np.log(special.gammainc(1e-3, 10) / special.gammainc(1e-3, 5))
+
+
 def _groups_under(log_prior_of_log_variance, low, high):
     def density(u):
         spread = np.sqrt(np.exp(u) + 0.25)
@@ -275,6 +282,13 @@ def custom_with_a_wrong_random():
 def custom_with_heavy_tails():
     pm.Normal("y", pm.CustomDist("mu", logp=lambda x: -pt.log1p(x**2)), 1, observed=Y)
     return on_grid(lambda m: stats.cauchy.logpdf(m) + summed(stats.norm.logpdf(Y, m)), -9, 9)
+
+
+@case
+def custom_and_vague():
+    rate = pm.CustomDist("rate", logp=lambda x: -0.999 * pt.log(x) - x, transform=transforms.log)
+    pm.Poisson("y", rate, observed=COUNTS)
+    return poisson_gamma(1e-3, 1)
 
 
 @case
