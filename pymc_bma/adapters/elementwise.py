@@ -41,7 +41,11 @@ def lower_scalar_op(op: ps.ScalarOp, args: Sequence[Expr], dtype: str) -> Expr |
         return where(cast(args[0], bool), cast(args[1], dtype), cast(args[2], dtype))
     if isinstance(op, ps.Clip):
         value, low, high = (cast(arg, dtype) for arg in args)
-        return apply(np.minimum, apply(np.maximum, value, low), high)
+        if low.bounds[1] <= high.bounds[0]:
+            return apply(np.minimum, apply(np.maximum, value, low), high)
+        # The bounds may cross: PyMC censors on one side by passing the value as the other bound.
+        capped = where(apply(np.greater, value, high), high, value)
+        return where(apply(np.less, value, low), low, capped)
     function = function_of(op)
     if function is None:
         return None

@@ -141,7 +141,7 @@ def _affine(x: Expr, limit: int, depth: int) -> Terms | None:
         return mapped(_affine(x.args[0], limit, depth), x.args[1].param)
     if x.op == "matmul" and x.args[0].is_constant and x.shape[1:] == (1,):
         return {x.args[1]: x.args[0].param} if x.args[1].size <= limit else None
-    if x.applies(np.multiply) and x.args[0].is_constant:
+    if x.applies(np.multiply) and x.args[0].is_constant and not x.args[0].reaches_infinity:
         scale = np.broadcast_to(x.args[0].param, x.shape).reshape(-1, 1)
         terms = part(x.args[1])
         return terms and {leaf: scale * matrix for leaf, matrix in terms.items()}

@@ -9,6 +9,7 @@ from pytensor.compile import Mode
 from scipy import stats
 
 from pymc_bma.adapters.densities import target
+from pymc_bma.adapters.lowering import Lowering
 from pymc_bma.adapters.problem import Reading
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.arrays.expr import constant, in_order
@@ -94,6 +95,13 @@ def test_a_formula(name):
 @pytest.mark.parametrize("name", constructs.MODELS)
 def test_a_model(name):
     assert_matches_pymc(constructs.MODELS[name](), name)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(0.0, None), (None, 0.5), (0.0, 0.5)])
+def test_censored_draws_stop_at_their_bounds(lower, upper):
+    censored = Lowering({})(pm.Censored.dist(pm.Normal.dist(), lower, upper))
+    (draws,) = Program([], [censored])(count=100, rng=np.random.default_rng(0))
+    assert np.array_equal(draws, np.random.default_rng(0).normal(size=100).clip(lower, upper))
 
 
 @pytest.mark.parametrize("name", distributions.PRIORS)

@@ -67,6 +67,9 @@ FORMULAS = {
     "integers": lambda v, k: (k // 2 + k % 2 + k**2 - (k > 0) + k / 2 + 2.0**-k) * v,
     "rounding": lambda v, k: pt.round(v) + pt.floor(v) + v % 0.7 + v.astype("int32"),
     "clip": lambda v, k: pt.clip(v, -0.5, 0.5) + abs(v) + pt.maximum(v, v[0]),
+    "crossed clip": lambda v, k: (
+        pt.clip(v, 0, v) + pt.clip(v, v, 0.2) ** 2 + pt.clip(v, v[0], v[1])
+    ),
     "softmax": lambda v, k: pt.special.softmax(v * X, axis=1) + pt.logaddexp(v, v[0]),
     "links": lambda v, k: pm.math.probit(pm.math.invprobit(v)) + pm.math.log1mexp(-pt.exp(v)),
     "special": lambda v, k: pt.iv(2, v**2) + pt.kv(1.5, 1 + v**2) + pt.tri_gamma(1 + v**2),
