@@ -9,7 +9,6 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import Variable, rewrite_graph
 
-from pymc_bma.adapters.lowering import Lowering
 from pymc_bma.adapters.parameters import Parameter, columns_of
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.arrays import shapes as sh
@@ -39,7 +38,6 @@ class Density:
     parameters: tuple[Parameter, ...]
     x: Expr
     terms: tuple[Term, ...]
-    lower: Lowering
 
     def sum(self, variables: Sequence[Variable]) -> Expr:
         values = [term.value for term in self.terms if term.variable in variables]
@@ -91,7 +89,7 @@ def density(
         seen = len(lower.checks)
         value = total(cast(lower(graphs[variable]), float))
         terms.append(Term(variable, value, tuple(lower.checks[seen:])))
-    return Density(tuple(parameters), x, tuple(terms), lower)
+    return Density(tuple(parameters), x, tuple(terms))
 
 
 def target(density: Density, base: Expr, tilt: Expr, draw: Draw, parents: set[Variable]) -> Target:

@@ -1,7 +1,7 @@
 """A model that has passed its checks, as the engine's target."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -9,12 +9,14 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_bma.adapters import structure, validity
+from pymc_bma.adapters.centring import levels
 from pymc_bma.adapters.declarations import Declarations
 from pymc_bma.adapters.densities import Density, Draw, density, log_density_graphs, target
 from pymc_bma.adapters.observations import Observation, observations, read_data
 from pymc_bma.adapters.parameters import Parameter, completion, find_parameters
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.arrays.algebra import add, subtract
+from pymc_bma.arrays.expr import Expr
 from pymc_bma.arrays.program import Program
 from pymc_bma.errors import EvidenceError
 from pymc_bma.smc import Estimate, NoSupport, Target, estimate
@@ -74,9 +76,9 @@ class Reading:
         doubtful = [parameter.rv for parameter in self.parameters if parameter.stand_in]
         return self.behind([*self.likelihoods, *self.priors, *doubtful])
 
-    @property
-    def parents(self) -> set[Variable]:
-        return set(ancestors([v for rv in self.model.free for v in rv.owner.inputs]))
+    def target(self, joint: Density, base: Expr, tilt: Expr, draw: Draw) -> Target:
+        parents = set(ancestors([v for rv in self.model.free for v in rv.owner.inputs]))
+        return replace(target(joint, base, tilt, draw, parents), levels=levels(self.model, joint))
 
     def density(
         self, parameters: Sequence[Parameter], others: list[Variable], draw: Draw
@@ -92,10 +94,8 @@ class Reading:
         pool: np.ndarray | None = None,
     ) -> Draw:
         """Draws from the prior. The given parameters come from rows of the pool."""
-        program, rows = (
-            completion(self.model, given, wanted),
-            np.zeros((1, 0)) if pool is None else pool,
-        )
+        program = completion(self.model, given, wanted)
+        rows = np.zeros((1, 0)) if pool is None else pool
         return lambda rng, count: program(rows[rng.integers(len(rows), size=count)], rng=rng)[0]
 
 
@@ -129,7 +129,7 @@ def prepare(
     prior = joint.sum([*(parameter.rv for parameter in integrated), *reading.priors])
     base = add(add(prior, borrowed), -mass.log_evidence if mass else 0.0)
     tilt = subtract(joint.sum(reading.likelihoods), borrowed)
-    posterior = target(joint, base, tilt, draw, reading.parents)
+    posterior = reading.target(joint, base, tilt, draw)
 
     @cache
     def plausible() -> dict[Variable, np.ndarray]:
@@ -165,7 +165,7 @@ def _prior_mass(
     stand_ins = joint.stand_ins(doubtful)
     base = add(joint.sum([p.rv for p in parameters if p not in doubtful]), stand_ins)
     tilt = subtract(joint.sum([*(p.rv for p in doubtful), *reading.priors]), stand_ins)
-    prior = target(joint, base, tilt, draw, reading.parents)
+    prior = reading.target(joint, base, tilt, draw)
     validity.check_tails(prior, joint)
     try:
         mass = estimate(prior, 4000, tolerance, rng, context)

@@ -49,6 +49,14 @@ def contradiction(log_evidence: float, mcse: float, explored: np.ndarray) -> str
     return None
 
 
+def still_rising(rise: float, mcse: float) -> str | None:
+    if rise > max(0.05, 5 * mcse):
+        return (
+            f"the chains were still finding new mass, {rise:.2f} nats of it, when the budget ended"
+        )
+    return None
+
+
 def heavy_weights(measurement: Measurement) -> str | None:
     beyond = np.mean(measurement.posterior_weights > measurement.reference_weights.max() + 1e-6)
     if beyond > 0.25 or not measurement.bridge.overlap >= 50:

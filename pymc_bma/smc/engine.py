@@ -6,9 +6,11 @@ import numpy as np
 
 from pymc_bma.smc import checks
 from pymc_bma.smc.chains import Context
-from pymc_bma.smc.charts import charted, necks
+from pymc_bma.smc.charts import charted
 from pymc_bma.smc.folding import fit_fold, plain_fold
-from pymc_bma.smc.measuring import learn, measure
+from pymc_bma.smc.hierarchy import necks, ridges
+from pymc_bma.smc.learning import learn
+from pymc_bma.smc.measuring import measure
 from pymc_bma.smc.scouting import missed_mass, scout
 from pymc_bma.smc.target import Particles, Target
 from pymc_bma.smc.tempering import NoSupport, Run, Stage, temper
@@ -39,6 +41,7 @@ class _Request:
     tolerance: float
     rng: np.random.Generator
     context: Context
+    is_guided: bool = False
 
 
 def estimate(
@@ -54,7 +57,7 @@ def estimate(
     `guide` holds posterior points from elsewhere. They add to what the explorations find.
     Raises `NoSupport` if the density seems to be zero everywhere.
     """
-    request = _Request(draws, tolerance, rng, context or Context())
+    request = _Request(draws, tolerance, rng, context or Context(), guide is not None)
     guide = np.empty((0, target.dim)) if guide is None else guide
     if not target.dim:
         if (exact := float(target.at(np.zeros((1, 0))).log_density()[0])) == -np.inf:
@@ -62,13 +65,16 @@ def estimate(
         return Estimate(exact, 0.0, np.zeros((draws, 0)), ((Stage(1.0, 1.0, 1.0, exact),),) * RUNS)
     with np.errstate(all="ignore"):
         runs = _explore(target, 0, request)
-        chart = necks(target, np.concatenate([run.particles.x for run in runs]), rng)
-        if not chart.levels:
-            return _persist(target, runs, guide, request)
-        # These particles never entered the necks, so they would be a biased start.
-        target = charted(target, chart)
-        result = _persist(target, _explore(target, 0, request), chart.straighten(guide), request)
-        return replace(result, draws=chart.restore(result.draws)[0])
+        x, charts = np.concatenate([run.particles.x for run in runs]), []
+        for find in (necks, ridges):
+            if chart := find(target, x, rng):
+                target, x, guide = charted(target, chart), *map(chart.straighten, (x, guide))
+                charts.append(chart)
+        # Particles that never entered a funnel would be a biased start.
+        result = _persist(target, _explore(target, 0, request) if charts else runs, guide, request)
+        for chart in reversed(charts):
+            result = replace(result, draws=chart.restore(result.draws)[0])
+        return result
 
 
 def estimate_near(
@@ -143,8 +149,9 @@ def _measured(
     halves = [np.array_split(x[:: 1 + len(x) // (512 * 2**effort)], 2) for x in found]
     learners, witnesses = (np.concatenate(side) for side in zip(*halves))
     if len(guide):
-        extra = fold.fold(guide[rng.integers(len(guide), size=len(learners) // 2)])
-        learners = np.concatenate([learners, extra[np.isfinite(target.at(extra).tilt)]])
+        guide = fold.fold(guide[rng.integers(len(guide), size=1000)])
+        guide = guide[np.isfinite(target.at(guide).tilt)]
+        learners = np.concatenate([learners, guide[: len(learners) // 2]])
     budget = max(_BUDGET, _LEAST_EVALUATIONS * target.work) * 2**effort
     budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
 
@@ -153,7 +160,7 @@ def _measured(
         learned = learn(target, learners, witnesses, tolerance, budget, rng, context)
         context.pulse(0.7)
         measurement = measure(learned, request.draws, tolerance, budget, rng, context)
-        if not (missed := missed_mass(target, peaks, measurement, rng)):
+        if not (missed := missed_mass(target, peaks, guide, measurement, rng)):
             break
         # The share need not be right: once the reference covers the mode, the chains correct it.
         share = np.clip(1 - 1 / (1 + missed.mass), 0.1, 0.9)
@@ -162,11 +169,14 @@ def _measured(
 
     if len(peaks):
         peaks = peaks[target.at(peaks).log_density() > np.quantile(measurement.log_density, 0.01)]
-    by_finders = checks.mass_by_finders(measurement, [*found, *np.array_split(peaks, 3)])
+    # A user's guide counts twice. What only it has found is no sign of a search cut short.
+    vouched = [guide] * 2 if request.is_guided else []
+    by_finders = checks.mass_by_finders(measurement, [*found, *np.array_split(peaks, 3), *vouched])
     problems = (
-        "the reference does not reach a mode that was found by climbing" if missed else None,
+        "the reference does not reach a mode that climbing or the guide found" if missed else None,
         checks.rare_modes(by_finders),
         checks.contradiction(log_evidence, mcse, np.array([run.log_evidence for run in runs])),
+        checks.still_rising(learned.rise, mcse),
         checks.heavy_weights(measurement),
         checks.unsettled(measurement, len(runs)),
     )

@@ -1,12 +1,11 @@
 """Integrating over one copy of a posterior that repeats: round a circle, or under relabelling."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from pymc_bma.smc.target import Particles, Relabelling, Target
+from pymc_bma.smc.target import Particles, Relabelling, Target, rebased
 
 
 @dataclass(frozen=True)
@@ -38,18 +37,13 @@ class Fold:
             return target
         log_copies = sum(special.gammaln(r.plain.shape[1] + 1) for r in self.relabellings)
 
-        def restricted(density: Callable[..., Sequence[np.ndarray]]) -> Callable[..., list]:
-            def evaluate(x: np.ndarray, *beta: float) -> list[np.ndarray]:
-                base, *rest = density(x, *beta)
-                inside = (np.abs(x[:, self.periodic] - self.centres) <= np.pi).all(axis=1)
-                for relabelling, key in zip(self.relabellings, self.keys):
-                    inside &= (np.diff(x[:, relabelling.plain[key]]) >= 0).all(axis=1)
-                return [np.where(inside, base + log_copies, -np.inf), *rest]
+        def copies(x: np.ndarray) -> np.ndarray:
+            inside = (np.abs(x[:, self.periodic] - self.centres) <= np.pi).all(axis=1)
+            for relabelling, key in zip(self.relabellings, self.keys):
+                inside &= (np.diff(x[:, relabelling.plain[key]]) >= 0).all(axis=1)
+            return np.where(inside, log_copies, -np.inf)
 
-            return evaluate
-
-        slope = target.slope and restricted(target.slope)
-        return replace(target, terms=restricted(target.terms), slope=slope)
+        return rebased(target, copies)
 
 
 def plain_fold(target: Target) -> Fold:

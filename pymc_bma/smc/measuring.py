@@ -1,27 +1,13 @@
-"""From rough posterior particles to an evidence with a stated error."""
+"""From a fitted reference to an evidence with a stated error."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.smc import moves
 from pymc_bma.smc.bridge import Bridge, bridge
 from pymc_bma.smc.chains import Context, advance, reference_weights, sweep_work
-from pymc_bma.smc.moments import robust_scale
-from pymc_bma.smc.reference import Candidate, Reference, fit_reference
-from pymc_bma.smc.target import Target
-
-_MOST_STORED = 2e7
-"""Entries of the states that one reference is fitted to."""
-
-
-class Learned(NamedTuple):
-    """A reference, and the states of chains that were held out of its fit."""
-
-    reference: Reference
-    variance: float
-    x: np.ndarray
-    step: float
+from pymc_bma.smc.learning import Learned
+from pymc_bma.smc.reference import Reference
 
 
 class Measurement(NamedTuple):
@@ -31,66 +17,6 @@ class Measurement(NamedTuple):
     reference_weights: np.ndarray
     draws: np.ndarray  # (draws, dim), each chain's states together
     log_density: np.ndarray  # of the draws
-
-
-def learn(
-    target: Target,
-    learners: np.ndarray,
-    witnesses: np.ndarray,
-    tolerance: float,
-    budget: float,
-    rng: np.random.Generator,
-    context: Context,
-) -> Learned:
-    """Refit a reference to the learners' states while that is cheaper than measuring with it."""
-    split, step = len(learners), moves.first_step(target.dim)
-    best = fit_reference(target, learners, witnesses, target.at(witnesses).log_density(), rng)
-    x, seen = np.concatenate([learners, witnesses]), learners[None]
-    sweeps, spent, previous = (
-        int(np.clip(np.ceil((500 + 8 * target.dim) / split), 3, 24)),
-        0.0,
-        best,
-    )
-    for round_ in range(16):
-        kept = int(np.clip(_MOST_STORED / x.size, 1, sweeps))
-        trace = advance(best.reference, x, step, sweeps + 1, kept, rng, context, adapt=True)
-        x, step = trace.x[-1].copy(), trace.step
-        drifting = _is_drifting(trace.log_density)
-        recent = slice(len(trace.x) // 3 if drifting else 0, None)
-        seen = np.concatenate([seen[:0] if drifting else seen[-kept:], trace.x[recent, :split]])
-        test = trace.x[recent, split:].reshape(-1, target.dim)
-        stride = max(1, len(test) // 1500)
-        test_log_density = trace.log_density[recent, split:].ravel()[::stride]
-        train = seen.transpose(1, 0, 2).reshape(-1, target.dim)
-        best = fit_reference(target, train, test[::stride], test_log_density, rng)
-
-        # A witness in a place that no learner has seen is stuck there, until one is sent along.
-        weights = best.reference.log_weights(x[split:], trace.log_density[-1, split:])
-        middle, spread = robust_scale(weights[:, None])
-        stuck = np.flatnonzero(weights > middle + 4 + 3 * spread)[: split // 8]
-        x[rng.choice(split, 2 * len(stuck), replace=False)] = np.tile(x[split + stuck], (2, 1))
-
-        per_sweep = sweep_work(best.reference, trace)
-        cost = len(x) * sweeps * per_sweep + (2e7 + 10 * sweeps * target.overhead) / target.work
-        spent += cost * target.work
-        settled = not drifting and (len(stuck) <= 0.002 * len(weights) or round_ >= 3)
-        stalled = round_ > 1 and best.variance > 0.85 * previous.variance
-        needed = _points_needed(best, tolerance) * per_sweep
-        if spent > budget or (settled and needed < (16 if stalled else 4) * cost):
-            break
-        previous, sweeps = best, sweeps if not settled and round_ % 2 == 0 else 2 * sweeps
-    return Learned(best.reference, best.variance, x[split:], step)
-
-
-def _is_drifting(log_density: np.ndarray) -> bool:
-    change = log_density[-1] - log_density[0]
-    return abs(change.mean()) > 3 * change.std() / np.sqrt(len(change)) + 0.05
-
-
-def _points_needed(candidate: Candidate, tolerance: float) -> float:
-    """Of each kind, for a bridge whose log weights are normal."""
-    variance = min(candidate.variance, 200)
-    return 2 * (np.exp(variance / 8) * np.sqrt(1 + variance / 3.5) - 1) / tolerance**2
 
 
 def measure(

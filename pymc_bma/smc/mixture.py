@@ -86,6 +86,10 @@ class Mixture:
         logs = self.log_components(x)
         return logs[0] if len(logs) == 1 else log_sum_exp(logs)
 
+    def shares(self, x: np.ndarray, distances: np.ndarray | None = None) -> np.ndarray:
+        logs = self.log_components(x, distances)
+        return np.nan_to_num(np.exp(logs - log_sum_exp(logs)))
+
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         z = rng.standard_normal((count, len(self.smooth)))
         z *= np.sqrt(self.freedom / rng.chisquare(self.freedom, count))[:, None]
@@ -133,23 +137,26 @@ class Mixture:
 def fit_mixture(
     x: np.ndarray, discrete: np.ndarray, components: int, rng: np.random.Generator
 ) -> Mixture:
-    """By a few steps of EM. Components that attract too few points are dropped."""
+    shares = _seeded_clusters(x, components, rng) if components > 1 else np.ones((1, len(x)))
+    return refine_mixture(x, discrete, shares)
+
+
+def refine_mixture(x: np.ndarray, discrete: np.ndarray, shares: np.ndarray) -> Mixture:
+    """A few steps of EM from memberships of shape (k, n). Tiny components are dropped."""
     tabled = few_valued(x, discrete)
     smooth = np.setdiff1d(np.arange(x.shape[1]), tabled)
-    shares = _seeded_clusters(x, components, rng) if components > 1 else np.ones((1, len(x)))
-    middle, scale = robust_scale(x[:, smooth])
-    extremes = np.abs((x[:, smooth] - middle) / scale).max(axis=1, initial=0)
-    pulls = np.broadcast_to(1 / np.maximum(extremes / 8, 1) ** 2, shares.shape)
-    if components > 1:
-        pulls = np.ones(shares.shape)
-    for remaining in reversed(range(6 if components > 1 else 1)):
+    pulls = np.ones(shares.shape)
+    if len(shares) == 1:
+        middle, scale = robust_scale(x[:, smooth])
+        extremes = np.abs((x[:, smooth] - middle) / scale).max(axis=1, initial=0)
+        pulls /= np.maximum(extremes / 8, 1) ** 2
+    for remaining in reversed(range(6 if len(shares) > 1 else 1)):
         sizes = shares.sum(axis=1)
         kept = sizes >= min(4, sizes.max())
         mixture = _maximised(x, smooth, tabled, shares[kept], pulls[kept])
         if remaining:
             distances = mixture.distances(x)
-            logs = mixture.log_components(x, distances)
-            shares = np.exp(logs - log_sum_exp(logs))
+            shares = mixture.shares(x, distances)
             pulls = (mixture.freedom + len(smooth)) / (mixture.freedom + distances)
     return mixture.with_tails_of(x)
 

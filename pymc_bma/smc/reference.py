@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.smc.charts import charted
-from pymc_bma.smc.mixture import Mixture, fit_mixture
+from pymc_bma.smc.mixture import Mixture, fit_mixture, refine_mixture
 from pymc_bma.smc.moments import covariance_root, cross_validated_root
 from pymc_bma.smc.moves import gradient_at
 from pymc_bma.smc.target import Target
@@ -31,6 +31,9 @@ class Reference:
     def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """The points, and the log Jacobian."""
         return self.warp.restore(u)[:2] if self.warp else (u, 0.0)
+
+    def aimed_at(self, target: Target) -> "Reference":
+        return replace(self, target=charted(target, self.warp) if self.warp else target)
 
     def log_weights(self, x: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """The log of target over reference, at points whose log density is known."""
@@ -108,6 +111,26 @@ def fit_reference(
                 misses[index] = 0 if gained else misses[index] + 1 + hopeless
                 scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
         components *= 2
+    return _patched(trials[best.reference.warp is not None], best)
+
+
+def _patched(trial: _Trial, best: Candidate) -> Candidate:
+    """Add components for the points that the fit covers worst, such as a spike within a mode."""
+    if not best.variance > 2 + trial.target.dim / 10:
+        return best
+    x = trial.train[:: 1 + len(trial.train) // 3000]
+    log_density = trial.target.at(x).log_density()
+    for _ in range(3):
+        mixture = best.reference.mixture
+        weights = log_density - mixture.log_density(x)
+        uncovered = weights > np.quantile(weights, 0.1) + 5 + np.sqrt(trial.target.dim)
+        if uncovered.sum() < 10 + 2 * trial.target.dim:
+            break
+        shares = np.vstack([mixture.shares(x) * ~uncovered, uncovered])
+        patched = _better(best, trial.scored(refine_mixture(x, trial.target.discrete, shares)))
+        if patched is best:
+            break
+        best = patched
     return best
 
 

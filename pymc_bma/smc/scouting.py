@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.smc.measuring import Measurement
-from pymc_bma.smc.mixture import Mixture
+from pymc_bma.smc.mixture import Mixture, fit_mixture
 from pymc_bma.smc.moments import robust_scale, safe_cholesky
 from pymc_bma.smc.moves import gradient_at
 from pymc_bma.smc.target import Particles, Target
@@ -87,34 +87,50 @@ def _updated(
 
 
 def missed_mass(
-    target: Target, peaks: np.ndarray, measurement: Measurement, rng: np.random.Generator
+    target: Target,
+    peaks: np.ndarray,
+    guide: np.ndarray,
+    measurement: Measurement,
+    rng: np.random.Generator,
 ) -> Missed | None:
-    """Weigh, by importance sampling, the peaks that the reference does not reach."""
-    reference, level = measurement.reference, measurement.bridge.log_evidence
-    heights = target.at(peaks).log_density() if len(peaks) else np.empty(0)
-    plausible = heights > np.median(measurement.log_density) - 10 - 3 * target.dim
-    peaks, heights = peaks[plausible], heights[plausible]
-    beyond = reference.log_weights(peaks, heights) > level + _BEYOND
-    remaining = peaks[beyond][np.argsort(-heights[beyond])]
+    """Weigh, by importance sampling, the peaks and guiding points that the reference misses."""
+    level = measurement.bridge.log_evidence
+    proposals = [_around_peaks(target, _unreached(target, peaks, measurement), measurement)]
+    if len(strays := _unreached(target, guide, measurement)) >= max(10, len(guide) / 50):
+        components = int(np.clip(len(strays) // (10 * target.dim), 1, 4))
+        proposals.append(fit_mixture(strays, target.discrete, components, rng))
+    for proposal in filter(None, proposals):
+        drawn = target.at(proposal.draw(rng, 300 * len(proposal.means)))
+        beyond = measurement.reference.log_weights(drawn.x, drawn.log_density()) > level + _BEYOND
+        logs = drawn.log_density() - proposal.log_density(drawn.x) - level
+        logs = np.where(beyond & ~np.isnan(logs), logs, -np.inf)
+        weights = np.exp(logs - logs.max())
+        # The largest weight is left out, so that one lucky draw raises no alarm.
+        mass = np.exp(logs.max()) * (weights.sum() - 1) / len(weights)
+        if mass > 0.004 + 2 * np.mean(measurement.posterior_weights > level + _BEYOND):
+            return Missed(float(mass), drawn.x[rng.permutation(systematic(weights, 1000, rng))])
+    return None
+
+
+def _unreached(target: Target, x: np.ndarray, measurement: Measurement) -> np.ndarray:
+    """Those of the points that might matter and lie beyond the reference, the highest first."""
+    if not len(x):
+        return x
+    heights = target.at(x).log_density()
+    plausible = heights > np.median(measurement.log_density) - 30 - 3 * target.dim
+    level = measurement.bridge.log_evidence
+    kept = plausible & (measurement.reference.log_weights(x, heights) > level + _BEYOND)
+    return x[kept][np.argsort(-heights[kept])]
+
+
+def _around_peaks(target: Target, peaks: np.ndarray, measurement: Measurement) -> Mixture | None:
     means, roots = [], []
-    while len(remaining) and len(means) < 12:
-        means.append(remaining[0])
-        roots.append(_laplace_root(target, remaining[0], robust_scale(measurement.draws)[1]))
+    while len(peaks) and len(means) < 12:
+        means.append(peaks[0])
+        roots.append(_laplace_root(target, peaks[0], robust_scale(measurement.draws)[1]))
         local = Mixture.of(means[-1][None], roots[-1][None], 5.0)
-        remaining = remaining[1:][local.distances(remaining[1:])[0] > 9 + 2 * target.dim]
-    if not means:
-        return None
-    proposal = Mixture.of(np.array(means), np.array(roots), 5.0)
-    drawn = target.at(proposal.draw(rng, 300 * len(means)))
-    unreached = reference.log_weights(drawn.x, drawn.log_density()) > level + _BEYOND
-    logs = np.where(unreached, drawn.log_density() - proposal.log_density(drawn.x) - level, -np.inf)
-    logs = np.nan_to_num(logs, nan=-np.inf, neginf=-np.inf)
-    weights = np.exp(logs - logs.max())
-    # The largest weight is left out, so that one lucky draw raises no alarm.
-    mass = np.exp(logs.max()) * (weights.sum() - 1) / len(weights)
-    if not mass > 0.004 + 2 * np.mean(measurement.posterior_weights > level + _BEYOND):
-        return None
-    return Missed(float(mass), drawn.x[rng.permutation(systematic(weights, 1000, rng))])
+        peaks = peaks[1:][local.distances(peaks[1:])[0] > 9 + 2 * target.dim]
+    return Mixture.of(np.array(means), np.array(roots), 5.0) if means else None
 
 
 def _laplace_root(target: Target, peak: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the engine integrates, and the points at which it has looked."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -119,3 +119,18 @@ class Particles(NamedTuple):
 
     def log_density(self, beta: float = 1.0) -> np.ndarray:
         return self.base + beta * self.tilt
+
+
+def rebased(target: Target, extra: Callable[[np.ndarray], np.ndarray | float]) -> Target:
+    """The target with a function of the points added to `base`, though not to the gradient."""
+
+    def shifted(density: Callable[..., Sequence[np.ndarray]]) -> Callable[..., list[np.ndarray]]:
+        def evaluate(x: np.ndarray, *beta: float) -> list[np.ndarray]:
+            base, *rest = density(x, *beta)
+            return [base + extra(x), *rest]
+
+        return evaluate
+
+    return replace(
+        target, terms=shifted(target.terms), slope=target.slope and shifted(target.slope)
+    )

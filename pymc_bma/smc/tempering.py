@@ -97,8 +97,11 @@ def _start_far_out(
         noise = rng.standard_normal(draws.shape)
         together = np.abs(noise) * rng.choice([-1, 1], (len(draws), 1))
         noise = np.where(rng.random((len(draws), 1)) < 0.3, together, noise)
-        wider = target.at(np.where(chosen, centre + widening * scale * noise, draws))
-        found = Particles.joined([found, wider.rows(np.isfinite(wider.tilt))])
+        # Under a vague prior the support may instead be a speck near the origin.
+        shrunk = draws * np.exp(-rng.uniform(0, 30, (len(draws), 1)))
+        wider = np.where(chosen, centre + widening * scale * noise, draws)
+        tried = target.at(np.concatenate([wider, shrunk]))
+        found = Particles.joined([found, tried.rows(np.isfinite(tried.tilt))])
     if not len(found.x):
         raise NoSupport
     particles, step = found.rows(np.arange(count) % len(found.x)), moves.first_step(target.dim)

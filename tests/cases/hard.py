@@ -50,6 +50,12 @@ def funnel(size=29) -> Case:
     return Case(model, lambda: log_trapezoid(terms, grid))
 
 
+def one_way_evidence(y, group, scale, taus):
+    covariances = (25 + tau**2 * (group[:, None] == group) + np.eye(len(y)) for tau in taus)
+    terms = [stats.multivariate_normal.logpdf(y, cov=cov) for cov in covariances]
+    return log_trapezoid(terms + stats.halfnorm.logpdf(taus, scale=scale), taus)
+
+
 def faint_groups(groups=40, rows=150) -> Case:
     """Centred group effects that the data hardly tell from zero, so a deep neck holds mass."""
     rng = np.random.default_rng(1)
@@ -59,13 +65,18 @@ def faint_groups(groups=40, rows=150) -> Case:
         effect = pm.Normal("effect", pm.Normal("mu", 0, 5), pm.HalfNormal("tau"), shape=groups)
         pm.Normal("y", effect[group], 1, observed=y)
 
-    def truth():
-        grid, same = np.linspace(0, 1.5, 151), group[:, None] == group
-        covariances = (25 + tau**2 * same + np.eye(rows) for tau in grid)
-        terms = [stats.multivariate_normal.logpdf(y, cov=cov) for cov in covariances]
-        return log_trapezoid(terms + stats.halfnorm.logpdf(grid), grid)
+    return Case(model, lambda: one_way_evidence(y, group, 1, np.linspace(0, 1.5, 151)))
 
-    return Case(model, truth)
+
+def distinct_groups(groups=3, rows=60) -> Case:
+    """Few non-centred effects that the data pin down, so a thinning ridge holds mass."""
+    rng = np.random.default_rng(5)
+    group = np.arange(rows) % groups
+    y = rng.normal(0, 2, groups)[group] + rng.normal(size=rows)
+    with pm.Model() as model:
+        effect = pm.HalfNormal("tau", 6) * pm.Normal("z", shape=groups)
+        pm.Normal("y", pm.Normal("mu", 0, 5) + effect[group], 1, observed=y)
+    return Case(model, lambda: one_way_evidence(y, group, 6, np.linspace(0, 30, 601)))
 
 
 def unequal_modes(size=6) -> Case:
@@ -152,6 +163,7 @@ HARD = {
         ring,
         funnel,
         faint_groups,
+        distinct_groups,
         unequal_modes,
         five_components,
         indicators,

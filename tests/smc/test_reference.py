@@ -8,7 +8,7 @@ from scipy import stats
 
 from pymc_bma.smc import Level
 from pymc_bma.smc.bridge import bridge
-from pymc_bma.smc.charts import NonCentred
+from pymc_bma.smc.hierarchy import Rescaled
 from pymc_bma.smc.mixture import fit_mixture
 from pymc_bma.smc.moments import covariance_root
 from pymc_bma.smc.warp import fit_warp
@@ -32,7 +32,7 @@ def non_centred():
         parts = [2 * x[:, 0] * by_location.sum(axis=1), by_scale.sum(axis=1) / 9]
         return [np.column_stack([*parts, 0 * x[:, 2:]])]
 
-    return NonCentred([Level(np.array([2, 3]), prior, pull)])
+    return Rescaled([Level(np.array([2, 3]), prior, pull)])
 
 
 @seeded
