@@ -14,21 +14,29 @@ import pymc as pm
 from scipy import stats
 
 import pymc_bma as bma
-from tests.cases import awkward, hard, reference
+from tests.cases import awkward, hard, likelihoods, priors, reference, unseen
 
-GROUPS = {"reference": reference.CASES, "awkward": awkward.SOLVABLE, "hard": hard.HARD}
+GROUPS = {
+    "reference": reference.CASES,
+    "awkward": awkward.SOLVABLE,
+    "variants": priors.AWKWARD_PRIORS | likelihoods.AWKWARD_LIKELIHOODS,
+    "hard": hard.HARD,
+    "unseen": unseen.UNSEEN,
+}
 SLOW = {
     *("regression_101", "tall_logistic_4", "turtles_34", "random_intercepts_89"),
-    *("galaxy_mixture_8", "sinusoid_3", *hard.HARD),
+    *("galaxy_mixture_8", "sinusoid_3", *hard.HARD, *GROUPS["variants"], *unseen.UNSEEN),
 }
 
 
 def runs(group, name, seeds):
     warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
     case = GROUPS[group][name]()
-    truth, rows = case.truth(), []
+    truth, rows, options = case.truth(), [], getattr(case, "options", {})
     for seed in seeds:
-        fit = bma.sample_evidence(case.model, random_seed=seed, cores=1, progressbar=False)
+        fit = bma.sample_evidence(
+            case.model, random_seed=seed, cores=1, progressbar=False, **options
+        )
         rows.append((name, seed, fit.log_evidence - truth, fit.mcse, fit.reliable))
     return pd.DataFrame(rows, columns=["case", "seed", "error", "mcse", "reliable"])
 

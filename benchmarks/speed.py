@@ -67,7 +67,7 @@ class Worker:
         return [own, *own.children(recursive=True)]
 
     def call(self, name, seed):
-        """The estimate, seconds and peak MiB of the process and its children; inf past the limit."""
+        """The estimate, the seconds (inf past the limit), and the peak MiB with children."""
         self.connection.send((name, seed))
         self.connection.recv()
         deadline, peak = time.monotonic() + self.limit, 0.0

@@ -110,15 +110,16 @@ def _reduce(x: Expr) -> Kernel:
     if function is np.add and x.dtype.kind == "f" and x.size == 1:
         # BLAS adds up a tall, thin array several times faster than a ufunc does.
         ones = np.ones(arg.size)
-        return lambda a: (ones @ a.reshape(len(ones), -1)).reshape((*shape, -1))
+        return lambda a: ones.dot(a.reshape(len(ones), -1)).reshape((*shape, -1))
     return partial(function.reduce, axis=axes)
 
 
 def _matmul(x: Expr) -> Kernel:
     (left, right), shape = x.args, x.shape
     if x.ndim == 2 and left.is_constant:
+        # `dot` releases the GIL even where the result is small, and `matmul` does not.
         matrix = left.param.astype(x.dtype, copy=False)
-        return lambda _, b: (matrix @ b.reshape(len(b), -1)).reshape((*shape, -1))
+        return lambda _, b: matrix.dot(b.reshape(len(b), -1)).reshape((*shape, -1))
     if x.ndim == 2 and right.is_constant:
         matrix = right.param.T.astype(x.dtype)
         return lambda a, _: matrix @ a

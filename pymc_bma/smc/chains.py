@@ -135,4 +135,6 @@ def reference_weights(
         )
 
     tasks = list(zip(sizes, rng.spawn(len(sizes))))
-    return np.concatenate(context.over(batch, tasks, threaded=target.lanes(4 * size) > 1))
+    return np.concatenate(
+        context.over(batch, tasks, threaded=target.threadsafe and size * target.work > 1e7)
+    )

@@ -64,14 +64,14 @@ def estimate(
             raise NoSupport
         return Estimate(exact, 0.0, np.zeros((draws, 0)), ((Stage(1.0, 1.0, 1.0, exact),),) * RUNS)
     with np.errstate(all="ignore"):
-        runs = _explore(target, 0, request)
+        runs = _explore(target, RUNS // 2, 0, request)
         x, charts = np.concatenate([run.particles.x for run in runs]), []
         for find in (necks, ridges):
             if chart := find(target, x, rng):
                 target, x, guide = charted(target, chart), *map(chart.straighten, (x, guide))
                 charts.append(chart)
         # Particles that never entered a funnel would be a biased start.
-        result = _persist(target, _explore(target, 0, request) if charts else runs, guide, request)
+        result = _persist(target, [] if charts else runs, guide, request)
         for chart in reversed(charts):
             result = replace(result, draws=chart.restore(result.draws)[0])
         return result
@@ -98,7 +98,8 @@ def _persist(target: Target, runs: list[Run], guide: np.ndarray, request: _Reque
     """Measure, and start again with more effort for as long as a check fails."""
     earlier: list[Estimate] = []
     for effort in range(EFFORTS):
-        runs = _explore(target, effort, request) if effort else runs
+        runs = [] if effort else runs
+        runs = runs + _explore(target, RUNS - len(runs), effort, request)
         peaks = scout(target, effort, request.rng)
         result, doubtful = _measured(target, runs, peaks, guide, effort, request)
         lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
@@ -118,7 +119,7 @@ def _highest(attempt: Estimate) -> float:
     return float(np.nanmax([attempt.log_evidence + 5 * attempt.mcse, *explored]))
 
 
-def _explore(target: Target, effort: int, request: _Request) -> list[Run]:
+def _explore(target: Target, runs: int, effort: int, request: _Request) -> list[Run]:
     # While a batch costs no more than the calls that it takes, particles are nearly free.
     count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 256))
     if target.slope is None:
@@ -129,7 +130,7 @@ def _explore(target: Target, effort: int, request: _Request) -> list[Run]:
     def run(rng: np.random.Generator) -> Run:
         return temper(windowed, count, effort, rng, lambda beta: context.pulse(beta / 2))
 
-    return context.over(run, request.rng.spawn(RUNS), threaded=target.lanes(RUNS * count) > 1)
+    return context.over(run, request.rng.spawn(runs), threaded=target.lanes(2 * count) > 1)
 
 
 def _measured(

@@ -63,7 +63,8 @@ def learn(
         seen = np.concatenate([seen[:0] if drifting else seen[-kept:], lesson.x[recent]])
         test, heights = trace.x[recent].reshape(-1, target.dim), trace.log_density[recent].ravel()
         train, stride = seen.transpose(1, 0, 2).reshape(-1, target.dim), 1 + len(test) // 2000
-        previous, best = best, fit_reference(target, train, test[::stride], heights[::stride], rng)
+        previous, fewest = best, max(2, len(best.reference.mixture.means) // 2)
+        best = fit_reference(target, train, test[::stride], heights[::stride], rng, fewest)
         weights = best.reference.log_weights(test, heights).reshape(-1, len(witnesses))
 
         # A witness in a place that no learner has seen is stuck there, until one is sent along.
@@ -79,8 +80,8 @@ def learn(
             settled, venturing = settled and venturing is not None, _towards_tails(target, test)
             fresh = reference_weights(best.reference, min(2 * weights.size, 20_000), rng, context)
             estimates.append(bridge(weights, fresh))
-            rise = _rise(estimates)
             is_loose = best.variance > 0.6 + target.dim / 50
+            rise = _rise(estimates, 1.3 if is_loose else 2.5)
             settled = settled and not rise and (len(estimates) > 2 or not is_loose)
 
         per_sweep = sweep_work(best.reference, trace)
@@ -95,13 +96,13 @@ def learn(
     return Learned(best.reference, best.variance, witnesses, step, rise)
 
 
-def _rise(estimates: list[Bridge]) -> float:
-    """How far the latest estimate lies above the two before it, where that is more than noise."""
+def _rise(estimates: list[Bridge], errors: float) -> float:
+    """How far the latest estimate lies above the two before it, if by so many standard errors."""
     *earlier, last = estimates[-3:]
     rises = [
         last.log_evidence - one.log_evidence
         for one in earlier
-        if last.log_evidence - one.log_evidence > 0.005 + 1.3 * np.hypot(last.mcse, one.mcse)
+        if last.log_evidence - one.log_evidence > 0.005 + errors * np.hypot(last.mcse, one.mcse)
     ]
     return max(rises, default=0.0)
 

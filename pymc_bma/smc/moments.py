@@ -5,8 +5,10 @@ import numpy as np
 
 def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median, and a standard deviation that ignores the outer tenths."""
-    count = len(values)
-    low, middle, high = np.sort(values, axis=0)[[count // 10, count // 2, -1 - count // 10]]
+    columns = values[:: 1 + len(values) // 1000].T.copy()
+    columns.sort()
+    count = columns.shape[1]
+    low, middle, high = columns[:, [count // 10, count // 2, -1 - count // 10]].T
     scale = (high - low) / 2.563
     if not scale.all():
         scale = np.where(scale > 0, scale, np.ptp(values, axis=0))

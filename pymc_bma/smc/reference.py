@@ -83,10 +83,11 @@ def fit_reference(
     test: np.ndarray,
     test_log_density: np.ndarray,
     rng: np.random.Generator,
+    fewest: int = 2,
 ) -> Candidate:
     """The simplest reference that is close at the test points, or else the closest.
 
-    In `train`, the states of one chain are adjacent.
+    In `train`, the states of one chain are adjacent. Mixtures start at `fewest` components.
     """
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
@@ -95,8 +96,9 @@ def fit_reference(
         singles.append(_single(trials[1], rng))
     best = reduce(_better, singles)
     # Each line of search ends when doubling its components has repeatedly gained nothing.
-    scores, misses, components = [single.mean for single in singles], [0] * len(trials), 2
+    scores, misses, components = [single.mean for single in singles], [0] * len(trials), fewest
     most = min(len(train) // (4 * target.dim + 20), 64)
+    components = min(components, max(most, 2))
     patience = 2 if best.variance < 4 else 4
     while (
         components <= most and best.variance > _CLOSE + target.dim / 40 and min(misses) < patience

@@ -15,7 +15,7 @@ from pymc_bma.smc.moves import gradient_at
 from pymc_bma.smc.target import Particles, Target
 from pymc_bma.smc.tempering import systematic
 
-_MOST_DIMENSIONS = 50
+_MOST_DIMENSIONS = 30
 _CLIMBS = 40
 _BEYOND = 3.0
 """Where the posterior is this many nats above the reference, the reference does not reach."""
@@ -33,7 +33,7 @@ def scout(target: Target, effort: int, rng: np.random.Generator) -> np.ndarray:
     if not target.is_steered or len(target.discrete) or target.dim > _MOST_DIMENSIONS:
         return np.empty((0, target.dim))
     allowance = 4**effort / (2 * target.work)
-    x = target.draw(rng, int(np.clip(3e7 * allowance, 100, 30_000 * 4**effort)))
+    x = target.draw(rng, int(np.clip(2e7 * allowance, 100, 30_000 * 4**effort)))
     starts, gradients = _sloped(target, x)
     usable = np.flatnonzero(np.isfinite(starts.tilt))
     if len(usable) < 12:
@@ -124,7 +124,8 @@ def _unreached(target: Target, x: np.ndarray, measurement: Measurement) -> np.nd
 
 
 def _around_peaks(target: Target, peaks: np.ndarray, measurement: Measurement) -> Mixture | None:
-    means, roots = [], []
+    means: list[np.ndarray] = []
+    roots = []
     while len(peaks) and len(means) < 12:
         means.append(peaks[0])
         roots.append(_laplace_root(target, peaks[0], robust_scale(measurement.draws)[1]))

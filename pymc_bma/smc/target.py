@@ -90,8 +90,8 @@ class Target:
 
     def lanes(self, count: int) -> int:
         """Into how many tasks to split a batch. Small ones would only fight over the GIL."""
-        large = count * self.cost > 8 * self.overhead + 1e6 or self.dim > 60
-        return 4 if large and self.threadsafe else 1
+        room = count * (self.cost + 0.2 * self.dim**2) / (50 * (self.overhead + 2e4))
+        return 2 ** int(np.log2(max(min(room, 16, count / 32), 1))) if self.threadsafe else 1
 
     def at(self, x: np.ndarray) -> "Particles":
         return Particles.checked(x, *self.terms(x))

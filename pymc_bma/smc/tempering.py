@@ -148,6 +148,8 @@ def _rejuvenate(
         mixtures = [fit_mixture(pool[h], target.discrete, components, rng) for h in halves[::-1]]
     spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
     metric, gradient, rates = None, None, []
+    # In many dimensions the particles lag whatever is done, and the measuring pass catches up.
+    limits = [0.7 if effort or target.dim <= 30 else 1.1, 0.5]
     for sweep in range((3 if steered else 15) * (1 + effort)):
         if not steered or (not sweep and target.dim <= 30):
             particles, rate = moves.differential(target, particles, beta, pool, rng)
@@ -169,7 +171,7 @@ def _rejuvenate(
         rates.append(rate)
         enough = sweep >= effort + (0 if steered else 2)
         if enough and np.all(
-            np.vecdot(before, _ranks(particles)) < [0.7, 0.5] * np.vecdot(before, before)
+            np.vecdot(before, _ranks(particles)) < limits * np.vecdot(before, before)
         ):
             break
     return particles, step, float(np.mean(rates))

@@ -112,6 +112,7 @@ def _features(lead: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def fit_warp(x: np.ndarray, target: Target) -> Warp:
+    x = x[:: 1 + len(x) // 4000]
     centre, unit = robust_scale(x)
     centre[target.discrete], unit[target.discrete] = 0, 1
     indicators = few_valued(x, target.discrete)[:_MOST_INDICATORS]
@@ -205,7 +206,7 @@ def _shapes() -> tuple[np.ndarray, np.ndarray]:
 def _fit_bends(residuals: np.ndarray) -> np.ndarray:
     """Match quantiles, each weighted by its precision under the candidate shape."""
     count = len(residuals)
-    seen = np.sort(residuals, axis=0)[(_QUANTILES * count).astype(int)]
+    seen = np.sort(residuals.T.copy())[:, (_QUANTILES * count).astype(int)].T
     pairs, quantiles = _shapes()
     widths = np.gradient(quantiles, axis=1) / np.gradient(_QUANTILES)
     weights = 1 / (widths**2 * _QUANTILES * (1 - _QUANTILES))
