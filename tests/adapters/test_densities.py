@@ -14,6 +14,7 @@ from pymc_bma.adapters.problem import Reading
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.arrays.expr import constant, in_order
 from pymc_bma.arrays.program import Program
+from pymc_bma.arrays.shapes import take
 from tests.cases import constructs, distributions
 
 pytestmark = pytest.mark.usefixtures("python_linker")
@@ -45,7 +46,8 @@ def assert_matches_pymc(model, name):
     x = draw(np.random.default_rng(1), 40)
     x = x[np.argsort(-ours.at(x).base)[:20:5]]
     logp = pytensor.function(model.value_vars, model.logp(), mode=AS_WRITTEN)
-    unconstrained = Program([density.x], [density.lower(v) for v in model.value_vars])(x)
+    values = [p.value(take(density.x, density.places(p))) for p in density.parameters]
+    unconstrained = Program([density.x], values)(x)
     theirs = [
         logp(*(np.asarray(value, v.dtype) for v, value in zip(model.value_vars, point)))
         for point in zip(*unconstrained)

@@ -199,7 +199,7 @@ def turtles() -> Case:
 
 
 def galaxy_mixture() -> Case:
-    """Three normals with unequal variances, priors of Chib (1995); 6 symmetric modes. Neal (1999)."""
+    """Three normals, unequal variances, priors of Chib (1995); 6 symmetric modes. Neal (1999)."""
     y = load_dataset("galaxies")["velocity"].replace(26690, 26960).to_numpy() / 1000
     with pm.Model() as model:
         w = pm.Dirichlet("w", np.ones(3))
