@@ -1,11 +1,29 @@
 """A result's table for terminals and notebooks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from html import escape
 
 import pandas as pd
+import xarray as xr
 
 MAX_ROWS = 20
+
+type Section = tuple[str, pd.DataFrame, Sequence[str]]
+"""A title, a table and notes."""
+
+
+class Shown(ABC):
+    """A result whose text and HTML come from the same tables."""
+
+    @abstractmethod
+    def _display(self) -> list[Section]: ...
+
+    def __repr__(self) -> str:
+        return "\n\n".join(_as_text(*section) for section in self._display())
+
+    def _repr_html_(self) -> str:
+        return "".join(_as_html(*section) for section in self._display())
 
 
 def with_error(value: float, error: float, digits: int = 3) -> str:
@@ -39,7 +57,14 @@ def model_table(summary: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     return pd.DataFrame(columns, index=list(rows.index)), notes
 
 
-def as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
+def weight_ranges(weights: xr.DataArray) -> pd.DataFrame:
+    """Each model's lowest, mean and highest weight over the rows, as text."""
+    table = pd.DataFrame(weights.values, columns=weights["model"].values.tolist())
+    ranges = {"lowest weight": table.min(), "mean": table.mean(), "highest": table.max()}
+    return pd.DataFrame(ranges).map(share)
+
+
+def _as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
     """For a terminal. Control characters in names are shown, not obeyed."""
     shown = table.rename(index=lambda name: name if name.isprintable() else repr(name))
     with pd.option_context("display.unicode.east_asian_width", True):
@@ -47,7 +72,7 @@ def as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
     return "\n".join([title, body, *notes])
 
 
-def as_html(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
+def _as_html(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
     """For a notebook. Names stay text, for the browser and for MathJax."""
     footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
     return (

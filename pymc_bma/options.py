@@ -20,6 +20,13 @@ MOST_DRAWS = 10_000_000
 LEAST_TOLERANCE = 1e-4
 
 
+def check_counts(**counts: object) -> None:
+    """Refuse anything but positive whole numbers."""
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+
+
 @dataclass(frozen=True)
 class Settings:
     draws: int
@@ -30,12 +37,9 @@ class Settings:
     progressbar: bool
 
     def __post_init__(self) -> None:
-        counts = {"draws": self.draws, "chains": self.chains}
+        check_counts(draws=self.draws, chains=self.chains)
         if self.cores is not None:
-            counts["cores"] = self.cores
-        for name, count in counts.items():
-            if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+            check_counts(cores=self.cores)
         if self.draws * self.chains > MOST_DRAWS:
             raise ValueError(
                 f"draws * chains is {self.draws * self.chains:,}, and the limit is {MOST_DRAWS:,}. "

@@ -24,7 +24,7 @@ type Quantity = Callable[[xr.Dataset], Any] | str | float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedQuantity:
+class AveragedQuantity(display.Shown):
     """A quantity of interest, averaged over models.
 
     Attributes
@@ -55,20 +55,12 @@ class AveragedQuantity:
         }
         return pd.DataFrame(columns, index=entry_names(self.name, layout_of(draws)))
 
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display(self) -> list[display.Section]:
         table = self.summary()
         hidden = len(table) - display.MAX_ROWS
-        return (
-            f"Quantity averaged with {self.idata.attrs['weight_kind']} weights",
-            table.head(display.MAX_ROWS).map("{:.4g}".format),
-            [f"{hidden} more rows are in `summary()`."] if hidden > 0 else [],
-        )
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._display())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._display())
+        title = f"Quantity averaged with {self.idata.attrs['weight_kind']} weights"
+        notes = [f"{hidden} more rows are in `summary()`."] if hidden > 0 else []
+        return [(title, table.head(display.MAX_ROWS).map("{:.4g}".format), notes)]
 
 
 def average_quantity(

@@ -12,6 +12,7 @@ import xarray as xr
 from pymc_bma import display
 from pymc_bma.averaging.average import EVIDENCE, average_fits
 from pymc_bma.averaging.draws import as_names, group_of
+from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.matching import Matching, match_observations
 from pymc_bma.averaging.parameters import check_absent, mix_posterior
 from pymc_bma.averaging.predict import predict_fits
@@ -60,7 +61,7 @@ def _match(evidences: Mapping[str, Evidence]) -> Matching:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelAverage:
+class ModelAverage(display.Shown):
     """Models fitted to the same data, with a weight for each. `fit` makes one.
 
     Attributes
@@ -243,13 +244,9 @@ class ModelAverage:
         var_names
             Observed variables or deterministics. By default, the observed variables.
         """
-        if isinstance(data, pd.Series):
-            data = data.to_frame().T.infer_objects()
-        if isinstance(data, pd.DataFrame) and not len(data):
-            raise ValueError("The data frame has no rows.")
         rng, names = np.random.default_rng(random_seed), as_names(var_names)
         return predict_fits(
-            self.evidences, self.weights, self.matching, data, coords or {}, names, rng
+            self.evidences, self.weights, self.matching, as_data(data), coords or {}, names, rng
         )
 
     def save(
@@ -285,7 +282,7 @@ class ModelAverage:
         logs = np.array(header["log_prior"]), np.array(header["log_weights"])
         return cls(Lookup(evidences), *logs, header["weight_kind"], _match(evidences), average)
 
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display(self) -> list[display.Section]:
         table, notes = display.model_table(self.summary())
         notes.append(f"Bayes factors are against {self.reference_model()!r}.")
         for name, evidence in self.evidences.items():
@@ -295,10 +292,9 @@ class ModelAverage:
             if priors := self.evidences[name].priors:
                 notes.append(f"Priors of {name!r}: {'; '.join(map(' ~ '.join, priors.items()))}.")
         count = f"{len(self.names)} model{'s' * (len(self.names) > 1)}"
-        return f"ModelAverage of {count}, with {self.weight_kind} weights", table, notes
+        return [(f"ModelAverage of {count}, with {self.weight_kind} weights", table, notes)]
 
-    def __repr__(self) -> str:
-        return display.as_text(*self._display())
 
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._display())
+def alone(result: ModelAverage, model: str) -> ModelAverage:
+    """The result with all the weight on one model."""
+    return result.with_weights([name == model for name in result.names])

@@ -6,9 +6,9 @@ from concurrent.futures import Executor
 import numpy as np
 import xarray as xr
 
-from pymc_bma.adapters.source import ModelSource
+from pymc_bma.adapters.source import model_source
 from pymc_bma.adapters.widening import widened
-from pymc_bma.averaging.draws import as_names, group_of, source_of
+from pymc_bma.averaging.draws import as_names, group_of
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.fitting import measure_models
 from pymc_bma.options import Candidate, Settings
@@ -87,9 +87,7 @@ def prior_width_sensitivity(
 
 
 def _candidate(result: ModelAverage, model: str, names: list[str], scale: float) -> Candidate:
-    source = source_of(result.evidences[model], model, "refitting")
-    if not isinstance(source, ModelSource):
-        raise ValueError(f"Model {model!r} is not a PyMC or Bambi model, so it cannot be refitted.")
+    source = model_source(result.evidences[model], model)
     snapshot = source.model
     for name in names:
         try:

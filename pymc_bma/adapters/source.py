@@ -18,7 +18,8 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add
 from pymc_bma.arrays.expr import Expr, constant, placeholder
 from pymc_bma.arrays.program import Program
-from pymc_bma.evidence import SAMPLE_DIMS
+from pymc_bma.averaging.draws import source_of
+from pymc_bma.evidence import SAMPLE_DIMS, Evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,14 @@ class ModelSource:
         program = Program(list(point.values()), list(outputs.values()))
         results = program(*arrays, count=count, rng=rng)
         return {name: x.reshape(lead + x.shape[1:]) for name, x in zip(outputs, results)}
+
+
+def model_source(fit: Evidence, model: str) -> ModelSource:
+    """The source of a fit that is to be fitted again."""
+    source = source_of(fit, model, "refitting")
+    if not isinstance(source, ModelSource):
+        raise ValueError(f"Model {model!r} is not a PyMC or Bambi model, so it cannot be refitted.")
+    return source
 
 
 def _samples(draws: xr.Dataset) -> dict[str, np.ndarray]:

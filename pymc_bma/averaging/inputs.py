@@ -1,12 +1,27 @@
-"""Merge the models' inputs, keeping apart those that share only a name."""
+"""New inputs as users give them, and the models' own, kept apart where they share only a name."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from pymc_bma.averaging.differences import same_values
 from pymc_bma.averaging.labels import explicit_labels, gather, without_ones
+
+
+def as_data(data: Any) -> Any:
+    """A mapping or a frame, from one of these or from one row of a frame."""
+    if isinstance(data, pd.Series):
+        return data.to_frame().T.infer_objects()
+    if isinstance(data, pd.DataFrame) and not len(data):
+        raise ValueError("The data frame has no rows.")
+    if not isinstance(data, Mapping | pd.DataFrame):
+        raise TypeError(
+            f"data must map input names to values or be a DataFrame, not {type(data).__name__}."
+        )
+    return data
 
 
 def by_name(inputs: Mapping[str, Iterable[xr.DataArray]]) -> dict[str, dict[str, xr.DataArray]]:
@@ -44,3 +59,9 @@ def merge_inputs(inputs: Mapping[str, Mapping[str, xr.DataArray]]) -> xr.Dataset
             # A DataTree reads a slash as a level.
             merged[f"{name} ({model.replace('%', '%25').replace('/', '%2F')})"] = array
     return gather(merged).copy(deep=True)
+
+
+def merge_group(trees: Mapping[str, xr.DataTree], group: str) -> xr.Dataset:
+    """`merge_inputs` of one group, from the trees that have it."""
+    found = {name: tree[group].dataset.values() for name, tree in trees.items() if group in tree}
+    return merge_inputs(by_name(found))

@@ -30,10 +30,6 @@ def predict_fits(
     rng: np.random.Generator,
 ) -> xr.DataTree:
     """Predict with each model at its share of the draws, and mix."""
-    if not isinstance(data, Mapping | pd.DataFrame):
-        raise TypeError(
-            f"data must map input names to values or be a DataFrame, not {type(data).__name__}."
-        )
     if var_names == []:
         raise ValueError("var_names is empty, so there is nothing to predict.")
     sources = {model: source_of(fit, model, "predictions") for model, fit in evidences.items()}

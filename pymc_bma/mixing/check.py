@@ -13,7 +13,6 @@ from pymc_bma import display
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.mixing.loo import MAX_REFITS, all_points, leave_one_out, observables
 from pymc_bma.mixing.rows import fitted_columns
-from pymc_bma.mixing.shown import Shown
 from pymc_bma.result import ModelAverage
 from pymc_bma.weights import stacking
 
@@ -26,7 +25,7 @@ _BINS, _LEAST_POINTS = 5, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragingCheck(Shown):
+class AveragingCheck(display.Shown):
     """What `check_averaging` found.
 
     Attributes
@@ -97,7 +96,7 @@ class AveragingCheck(Shown):
             )
         return "Nothing speaks against the model probabilities, so use `result.average()`."
 
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display(self) -> list[display.Section]:
         calibration, drift = (
             "not tested" if np.isnan(p) else f"p = {display.share(p)}"
             for p in (self.calibration_p, self.drift_p)
@@ -108,7 +107,7 @@ class AveragingCheck(Shown):
             "verdict": ["fails" if failed else "" for failed in self.failed.values()],
         }
         title = f"Check of model averaging: {'passed' if self.passed else 'failed'}"
-        return title, pd.DataFrame(columns, list(self.failed)), [self.advice]
+        return [(title, pd.DataFrame(columns, list(self.failed)), [self.advice])]
 
 
 def check_averaging(

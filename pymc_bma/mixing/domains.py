@@ -12,6 +12,7 @@ from scipy.special import softmax
 from pymc_bma import display, options
 from pymc_bma.adapters.observations import read_data
 from pymc_bma.averaging.draws import group_of
+from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.evidence import Evidence
@@ -25,9 +26,8 @@ from pymc_bma.mixing.coverage import (
     covering,
     united,
 )
-from pymc_bma.mixing.reduced import Refitter, check_separable
-from pymc_bma.mixing.rows import as_data, pack_frame, unpack_frame
-from pymc_bma.mixing.shown import Shown
+from pymc_bma.mixing.refitting import Refitter, check_separable
+from pymc_bma.mixing.rows import pack_frame, unpack_frame
 from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 from pymc_bma.weights.domains import Part, corrected_weights, find_cells, needed_parts
@@ -38,7 +38,7 @@ KIND = "domain-corrected evidence"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DomainAverage(Shown):
+class DomainAverage(display.Shown):
     """Models on different domains, with their weights. `fit_domains` makes one.
 
     Attributes
@@ -167,13 +167,13 @@ class DomainAverage(Shown):
             for key in ("observed_data", "constant_data")
         }
 
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display(self) -> list[display.Section]:
         table = self.summary().rename_axis(None)
         text = table[["observations"]].assign(
             prior=table["prior"].map(display.share),
             weight=list(map(display.with_error, table["weight"], table["weight_mcse"])),
         )
-        return f"DomainAverage of {len(self.rows)} observations, with {KIND} weights", text, []
+        return [(f"DomainAverage of {len(self.rows)} observations, with {KIND} weights", text, [])]
 
 
 def _own_rows(data: Any, inputs: xr.Dataset, mask: np.ndarray, fit: Evidence, dim: str) -> Any:

@@ -12,8 +12,9 @@ import xarray as xr
 from scipy.linalg import helmert
 from scipy.special import softmax
 
+from pymc_bma import display
 from pymc_bma.averaging.draws import as_names, group_of
-from pymc_bma.averaging.inputs import by_name, merge_inputs
+from pymc_bma.averaging.inputs import as_data, merge_group
 from pymc_bma.averaging.labels import layout_of, own_dims
 from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.slots import Seed, sample_array
@@ -22,9 +23,8 @@ from pymc_bma.fitting import sample_evidence
 from pymc_bma.loading import attach_models
 from pymc_bma.mixing import rows
 from pymc_bma.mixing.loo import MAX_REFITS, leave_one_out, observables
-from pymc_bma.mixing.shown import Shown, weight_ranges
 from pymc_bma.mixing.terms import Term, design
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, alone
 from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 
 KIND = "hierarchical stacking"
@@ -34,7 +34,7 @@ _TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HierarchicalStacking(Shown):
+class HierarchicalStacking(display.Shown):
     """Weights as functions of the inputs. `hierarchical_stacking` makes one.
 
     Attributes
@@ -68,7 +68,7 @@ class HierarchicalStacking(Shown):
     def average(self, *, random_seed: Seed = None) -> xr.DataTree:
         """The pointwise `posterior_predictive` at the observations."""
         rng, group = np.random.default_rng(random_seed), "posterior_predictive"
-        trees = {m: rows.alone(self.result, m).average(random_seed=rng) for m in self.result.names}
+        trees = {m: alone(self.result, m).average(random_seed=rng) for m in self.result.names}
         if any(group not in tree or self.var_name not in tree[group] for tree in trees.values()):
             raise ValueError(f"{self.var_name!r} cannot be simulated by all models.")
         pieces = {model: tree[group].to_dataset()[[self.var_name]] for model, tree in trees.items()}
@@ -84,12 +84,10 @@ class HierarchicalStacking(Shown):
     ) -> xr.DataTree:
         """Pointwise `predictions`, as for `ModelAverage.predict`, with the weights' inputs too."""
         frame, rng = rows.columns_of(data, self.inputs), np.random.default_rng(random_seed)
-        own = rows.for_models(rows.as_data(data), self.result, self.inputs)
+        own = rows.for_models(as_data(data), self.result, self.inputs)
         names = [self.var_name] if var_names is None else as_names(var_names)
         trees = {
-            m: rows.alone(self.result, m).predict(
-                own, coords=coords, var_names=names, random_seed=rng
-            )
+            m: alone(self.result, m).predict(own, coords=coords, var_names=names, random_seed=rng)
             for m in self.result.names
         }
         pieces = {model: tree["predictions"].to_dataset() for model, tree in trees.items()}
@@ -121,10 +119,10 @@ class HierarchicalStacking(Shown):
         layout = along.expand_dims(model=self.result.names, axis=-1)
         return sample_array(values, _SHAPE, layout).rename("weight").assign_attrs(weight_kind=KIND)
 
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display(self) -> list[display.Section]:
         terms = ", ".join(f"{term.name!r} ({term.kind})" for term in self.terms)
         title = f"Hierarchical stacking of {self.var_name!r}, with weights that vary with {terms}"
-        return title, weight_ranges(self.weights.mean(["chain", "draw"])), []
+        return [(title, display.weight_ranges(self.weights.mean(["chain", "draw"])), [])]
 
 
 def _rows_of(array: xr.DataArray) -> xr.DataArray:
@@ -132,12 +130,8 @@ def _rows_of(array: xr.DataArray) -> xr.DataArray:
 
 
 def _data_groups(trees: Mapping[str, xr.DataTree]) -> dict[str, xr.Dataset]:
-    return {
-        key: merge_inputs(
-            by_name({m: t[key].dataset.values() for m, t in trees.items() if key in t})
-        )
-        for key in ("observed_data", "constant_data", "predictions_constant_data")
-    }
+    groups = ("observed_data", "constant_data", "predictions_constant_data")
+    return {group: merge_group(trees, group) for group in groups}
 
 
 def hierarchical_stacking(

@@ -10,7 +10,7 @@ from scipy.special import log_softmax, logsumexp
 
 from pymc_bma.averaging.draws import as_names, group_of, source_of
 from pymc_bma.averaging.responses import in_blocks
-from pymc_bma.mixing.reduced import Refitter
+from pymc_bma.mixing.refitting import Refitter
 from pymc_bma.result import ModelAverage
 
 MAX_REFITS = 20

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma.averaging.inputs import by_name, merge_inputs
+from pymc_bma.averaging.inputs import merge_group
 from pymc_bma.averaging.labels import gather
 from pymc_bma.averaging.slots import Seed, tree_of
 from pymc_bma.mixing.loo import MAX_REFITS, leave_one_out, observables
-from pymc_bma.mixing.reduced import Refitter, check_separable
+from pymc_bma.mixing.refitting import Refitter, check_separable
 from pymc_bma.mixing.stacking import METHODS
 from pymc_bma.result import ModelAverage
 from pymc_bma.weights.probabilities import log_posterior
@@ -138,15 +138,11 @@ def average_by_observable(
     def joined(arrays: list[Any]) -> Any:
         return xr.concat(arrays, "observable").assign_coords(observable=list(parts))
 
-    def inputs(key: str) -> xr.Dataset:
-        found = {n: t[key].dataset.values() for n, t in trees.items() if key in t}
-        return merge_inputs(by_name(found))
-
     groups = {
         group: gather({name: tree[group].dataset[name] for name, tree in trees.items()}),
         "weights": joined([part.weights.drop_attrs() for part in parts.values()]).to_dataset(),
         "sample_stats": joined([tree["sample_stats"].to_dataset() for tree in trees.values()]),
         "observed_data": result.matching.observed.copy(deep=True),
-        **{key: inputs(key) for key in ("constant_data", "predictions_constant_data")},
+        **{key: merge_group(trees, key) for key in ("constant_data", "predictions_constant_data")},
     }
     return tree_of(groups, {"weight_kind": f"{kind}, by observable"})

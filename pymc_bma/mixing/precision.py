@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma import options
+from pymc_bma import display, options
+from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.moments import part_moments
 from pymc_bma.averaging.slots import Seed, sample_array, tree_of
 from pymc_bma.evidence import Evidence
 from pymc_bma.loading import attach_models
 from pymc_bma.mixing import rows
-from pymc_bma.mixing.shown import Shown, weight_ranges
 from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 from pymc_bma.weights.prior import check_names
@@ -25,7 +25,7 @@ type Predictor = Callable[[pd.DataFrame], tuple[Any, Any]] | Evidence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PrecisionMixing(Shown):
+class PrecisionMixing(display.Shown):
     """Predictions with their own variances. `precision_mixing` makes one.
 
     Attributes
@@ -100,9 +100,9 @@ class PrecisionMixing(Shown):
         }
         write_archive(path, Archive("PrecisionMixing", header, trees))
 
-    def _display(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display(self) -> list[display.Section]:
         title = f"Precision mixing of {self.var_name!r} at {len(self.inputs)} points"
-        return title, weight_ranges(self.weights), []
+        return [(title, display.weight_ranges(self.weights), [])]
 
 
 def precision_mixing(
@@ -129,7 +129,7 @@ def precision_mixing(
     named = options.named(models)
     if not isinstance(var_name, str) or "/" in var_name or var_name == rows.POINT:
         raise ValueError(f"var_name must be text without a slash, other than {rows.POINT!r}.")
-    frame = rows.columns_of(data, rows.as_data(data))
+    frame = rows.columns_of(data, as_data(data))
     parts = _parts(named, var_name, frame, np.random.default_rng(random_seed))
     return PrecisionMixing(Lookup(named), var_name, frame, parts)
 

@@ -1,28 +1,17 @@
 """Inputs with a value for each row, and what each model predicts at them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma.averaging.inputs import agree
+from pymc_bma.averaging.inputs import agree, as_data
 from pymc_bma.averaging.responses import fitted_inputs
 from pymc_bma.result import ModelAverage
 
 POINT = "point"
-
-
-def as_data(data: Any) -> Any:
-    """A mapping or a frame, from one of these or from one row of a frame."""
-    if isinstance(data, pd.Series):
-        return data.to_frame().T.infer_objects()
-    if not isinstance(data, Mapping | pd.DataFrame):
-        raise TypeError(
-            f"data must map input names to values or be a DataFrame, not {type(data).__name__}."
-        )
-    return data
 
 
 def columns_of(data: Any, names: Iterable[str]) -> pd.DataFrame:
@@ -49,11 +38,6 @@ def fitted_columns(result: ModelAverage, name: str) -> dict[str, np.ndarray]:
         for key, arrays in fitted_inputs(result.evidences, result.matching).items()
         if (first := next(iter(arrays.values()))).squeeze().dims == rows and agree(arrays.values())
     }
-
-
-def alone(result: ModelAverage, model: str) -> ModelAverage:
-    """The result with all the weight on one model."""
-    return result.with_weights([name == model for name in result.names])
 
 
 def for_models(data: Any, result: ModelAverage, ours: Iterable[str]) -> Any:

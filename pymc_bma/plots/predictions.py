@@ -13,7 +13,7 @@ from pymc_bma.averaging.slots import Seed
 from pymc_bma.display import share
 from pymc_bma.plots.canvas import Canvas, Visuals
 from pymc_bma.plots.models import GREY, heaviest
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, alone
 
 
 def plot_predictions(
@@ -61,9 +61,8 @@ def plot_predictions(
     weights = result.weights
     bands = [("average", band(result))]
     for model in heaviest(weights, max_models):
-        alone = result.with_weights([other == model for other in result.names])
         weight = share(weights.sel(model=model).item())
-        bands.append((f"{model}\n{weights.name} {weight}", band(alone)))
+        bands.append((f"{model}\n{weights.name} {weight}", band(alone(result, model))))
 
     columns = 2 if len(bands) in (2, 4) else 3
     canvas = Canvas(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from arviz_plots import PlotCollection
 
+from pymc_bma.options import check_counts
 from pymc_bma.plots.canvas import Canvas, Visuals
 from pymc_bma.plots.models import GREY
-from pymc_bma.spaces.options import check_counts
 from pymc_bma.spaces.result import SpaceAverage
 from pymc_bma.spaces.subset_average import SubsetAverage
 

@@ -12,6 +12,8 @@ import xarray as xr
 
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.evidence import Evidence
+from pymc_bma.fitting import fit
+from pymc_bma.options import check_counts
 from pymc_bma.result import ModelAverage
 from pymc_bma.spaces import options
 from pymc_bma.spaces.census import enumerate_space
@@ -104,15 +106,13 @@ def fit_choices(
     """
     if not callable(build):
         raise TypeError(f"build must be a function of the chosen names, not {build!r}.")
-    options.check_counts(max_fits=max_fits)
+    check_counts(max_fits=max_fits)
     tolerance, rng = options.resolve_tolerance(tolerance, 0.01), np.random.default_rng(random_seed)
     space = make_space(*_arrange(choices, needs or {}), model_prior, always, max_size)
     whole = options.enumerates(space, method, 256, max_fits)
     fitted: dict[str, Evidence] = {}
 
     def fit_new(members: np.ndarray) -> np.ndarray:
-        from pymc_bma.fitting import fit  # Only this part of the package needs PyMC.
-
         if len(fitted) + len(members) > max_fits:
             raise ValueError(
                 f"The search needs more than max_fits={max_fits} models. Raise that, or narrow "
@@ -133,7 +133,7 @@ def fit_choices(
         census = search_space(space, walker, Effort(16, 1, tempered=False), 0.8 * tolerance, rng, 1)
     check_reliable(fitted, space.log_prior(np.array([space.member(name) for name in fitted])))
     listed = {name: fitted[name] for name in map(space.name, census.members)}
-    census = with_errors(space, census, np.array([fit.mcse for fit in listed.values()]))
+    census = with_errors(space, census, np.array([one.mcse for one in listed.values()]))
     result = ChoiceAverage(space, census.held_to(tolerance), listed)
     for problem in result.problems:
         warnings.warn(f"The result is unreliable: {problem}.", stacklevel=2)

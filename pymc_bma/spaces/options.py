@@ -1,17 +1,11 @@
 """Check the options that every survey of a space takes."""
 
-from numbers import Integral, Real
+from numbers import Real
 
 from joblib import cpu_count
 
+from pymc_bma.options import check_counts
 from pymc_bma.spaces.space import Space
-
-
-def check_counts(**counts: object) -> None:
-    """Refuse anything but positive whole numbers."""
-    for name, value in counts.items():
-        if not (isinstance(value, Integral) and int(value) > 0):
-            raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
 
 
 def resolve_cores(cores: int | None) -> int:

@@ -10,9 +10,9 @@ import xarray as xr
 
 from pymc_bma import display
 from pymc_bma.averaging.average import EVIDENCE
+from pymc_bma.options import check_counts
 from pymc_bma.spaces.census import Census, enumerate_space
 from pymc_bma.spaces.correction import with_errors
-from pymc_bma.spaces.options import check_counts
 from pymc_bma.spaces.space import ModelPrior, Space, make_space
 from pymc_bma.weights.probabilities import over_models
 
@@ -22,7 +22,7 @@ SHOWN_MODELS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SpaceAverage:
+class SpaceAverage(display.Shown):
     """The posterior over the subsets of some terms.
 
     A model is named by its terms, as in "a + b", or "1" if it has none. `saved_average` is
@@ -171,7 +171,7 @@ class SpaceAverage:
     def _over_terms(self, values: np.ndarray, name: str) -> xr.DataArray:
         return xr.DataArray(values.copy(), {"term": list(self.space.terms)}, "term", name)
 
-    def _display(self) -> list[tuple[str, pd.DataFrame, list[str]]]:
+    def _display(self) -> list[display.Section]:
         terms = self.inclusion_summary().sort_values("probability", ascending=False, kind="stable")
         terms, hidden = terms.iloc[:SHOWN_TERMS], len(terms) - SHOWN_TERMS
         columns = {
@@ -201,9 +201,3 @@ class SpaceAverage:
             (title, pd.DataFrame(columns, list(terms.index)), more),
             ("Most probable models", display.model_table(best)[0], notes),
         ]
-
-    def __repr__(self) -> str:
-        return "\n\n".join(display.as_text(*part) for part in self._display())
-
-    def _repr_html_(self) -> str:
-        return "".join(display.as_html(*part) for part in self._display())

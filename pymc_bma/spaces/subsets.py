@@ -10,6 +10,7 @@ from formulae.environment import Environment
 
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.errors import EvidenceError
+from pymc_bma.options import check_counts
 from pymc_bma.spaces import options
 from pymc_bma.spaces.census import Census, enumerate_space
 from pymc_bma.spaces.design import Design, check_design
@@ -86,7 +87,7 @@ def fit_subsets(
     family, cores = family_name(family), options.resolve_cores(cores)
     exact = family == "gaussian"
     tolerance = options.resolve_tolerance(tolerance, 0.003 if exact else 0.01)
-    options.check_counts(draws=draws, chains=chains)
+    check_counts(draws=draws, chains=chains)
     if draws * chains > MAX_DRAWS:
         raise ValueError(f"draws * chains is {draws * chains:,}, and the limit is {MAX_DRAWS:,}.")
     rng = np.random.default_rng(random_seed)

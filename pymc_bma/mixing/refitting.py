@@ -1,17 +1,12 @@
 """A fitted model's evidence for part of its data, by fitting it again without the rest."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from pytensor.graph import graph_replace
-from pytensor.graph.traversal import ancestors
 
-from pymc_bma.adapters import new_data
-from pymc_bma.adapters.declarations import Declarations
-from pymc_bma.adapters.observations import pointwise_graphs
-from pymc_bma.adapters.source import ModelSource
-from pymc_bma.averaging.draws import source_of
+from pymc_bma.adapters.reducing import dependences, reduced
+from pymc_bma.adapters.source import model_source
 from pymc_bma.errors import EvidenceError
 from pymc_bma.evidence import Evidence
 from pymc_bma.fitting import measure_models
@@ -40,12 +35,13 @@ class Refitter:
             return 0.0, 0.0
         log_jacobian = 0.0
         if any(mask.any() for mask in masks.values()):
-            source = _model_source(fit, model)
+            source = model_source(fit, model)
             log_jacobian = sum(
                 source.observations[name].log_jacobian.ravel()[~mask].sum()
                 for name, mask in masks.items()
             )
-            candidate = _reduced(source, _kept_terms(fit, model, masks))
+            kept = _kept_terms(fit, model, masks)
+            candidate = Candidate(*reduced(source.model, source.declared, kept))
             model = f"{model}, on part of its data"
             fit = measure_models({model: candidate}, self.settings, self.rng)[model]
         if not fit.reliable:
@@ -58,30 +54,17 @@ class Refitter:
 
 def check_separable(fit: Evidence, model: str, dropped: Dropped) -> None:
     """Dropping a likelihood term integrates its data out only if no other term reads them."""
-    snapshot = _model_source(fit, model).model
-    for child in (*snapshot.observed, *snapshot.potentials):
-        if child.name in dropped and dropped[child.name].all():
-            continue
-        above = set(ancestors([child])).difference([child])
-        read = set(new_data.inputs(snapshot, [child]))
-        for rv in (rv for rv in snapshot.observed if rv.name in dropped):
-            if rv in above or not read.isdisjoint(ancestors([snapshot.values[rv]])):
-                raise EvidenceError(
-                    f"Model {model!r}: {child.name!r} depends on the observed {rv.name!r}, so "
-                    f"there is no evidence without {rv.name!r} to compare with. Use leave-one-out "
-                    "scores instead."
-                )
-
-
-def _model_source(fit: Evidence, model: str) -> ModelSource:
-    source = source_of(fit, model, "refitting")
-    if not isinstance(source, ModelSource):
-        raise ValueError(f"Model {model!r} is not a PyMC or Bambi model, so it cannot be refitted.")
-    return source
+    gone = [name for name, mask in dropped.items() if mask.all()]
+    for child, parent in dependences(model_source(fit, model).model):
+        if parent in dropped and child not in gone:
+            raise EvidenceError(
+                f"Model {model!r}: {child!r} depends on the observed {parent!r}, so there is no "
+                f"evidence without {parent!r} to compare with. Use leave-one-out scores instead."
+            )
 
 
 def _kept_terms(fit: Evidence, model: str, masks: Dropped) -> dict[str, np.ndarray]:
-    terms = _model_source(fit, model).log_likelihood(fit.take(np.zeros(1, int)))
+    terms = model_source(fit, model).log_likelihood(fit.take(np.zeros(1, int)))
     kept = {}
     for name, mask in masks.items():
         count = terms[name].size
@@ -95,22 +78,3 @@ def _kept_terms(fit: Evidence, model: str, masks: Dropped) -> dict[str, np.ndarr
             )
         kept[name] = np.flatnonzero(~mask[:: mask.size // count])
     return kept
-
-
-def _reduced(source: ModelSource, kept: Mapping[str, np.ndarray]) -> Candidate:
-    """The same prior, with the kept terms of the likelihood as Potentials."""
-    model, roles = source.model, dict(source.declared.potentials)
-    inputs, graphs = pointwise_graphs(model)
-    given = {inputs[rv]: rv for rv in model.free}
-    given |= {inputs[rv]: model.values[rv] for rv in model.observed}
-    logs = {rv.name: graph_replace(graphs[rv], given, strict=False) for rv in model.observed}
-    logs |= {p.name: p for p in model.potentials if p.name in kept}
-    potentials = [p for p in model.potentials if p.name not in kept]
-    for name, log in logs.items():
-        if len(kept[name]):
-            # A variable of pymc.dims holds its tensor in `values`.
-            term = getattr(log, "values", log).ravel()[kept[name]]
-            term.name, roles[name] = name, "likelihood"
-            potentials.append(term)
-    bare = replace(model, observed=(), potentials=tuple(potentials), deterministics=(), bambi=None)
-    return Candidate(bare, Declarations(roles))
