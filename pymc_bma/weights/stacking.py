@@ -1,7 +1,7 @@
 """Weights and scores from leave-one-out log densities of shape (model, point)."""
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import nnls
 from scipy.special import logsumexp, softmax
 
 RESAMPLES = 2000
@@ -9,26 +9,26 @@ FOLDS = 10
 
 
 def stack(log_density: np.ndarray) -> np.ndarray:
-    """The weights whose mixture has the highest log score (Yao et al. 2018)."""
-    # The floor keeps the score finite at the corners of the simplex, which the search visits.
-    density = np.exp(log_density - log_density.max(axis=0)).clip(min=1e-12)
+    """The weights whose mixture has the highest log score (Yao et al. 2018).
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        mixed = weights @ density
-        # With this penalty the optimum sums to one by itself, so bounds are the only constraint.
-        return weights.sum() - np.log(mixed).mean(), 1 - (density / mixed).mean(axis=1)
-
-    count = len(density)
-    best = minimize(
-        loss,
-        np.full(count, 1 / count),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(1e-12, None)] * count,
-        options={"ftol": 0, "gtol": 1e-10, "maxls": 100},
-    ).x
-    best[best < 1e-10] = 0
-    return best / best.sum()
+    Each Newton step on the simplex is a non-negative least squares problem (Wang 2007).
+    """
+    density = np.exp(log_density - log_density.max(axis=0))
+    count, points = density.shape
+    weights = np.full(count, 1 / count)
+    # The small ridge splits the weight evenly between models that predict alike.
+    ridge_and_sum = np.vstack([1e-5 * np.eye(count), np.ones(count)])
+    for _ in range(200):
+        ratios = density / (weights @ density)
+        system = np.vstack([(ratios.T - 2) / np.sqrt(points), ridge_and_sum])
+        best = nnls(system, np.append(np.zeros(points + count), 1))[0]
+        best /= best.sum()
+        change = best @ ratios - 1
+        if np.abs(change).max() < 1e-7:
+            break
+        # No point may lose over half its density, or the quadratic would be a poor guide.
+        weights += (best - weights) / max(1, -2 * change.min())
+    return best
 
 
 def resampled_totals(log_density: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -26,3 +26,9 @@ def test_pseudo_bma_on_two_points():
     logs, rng = np.array([[3.0, -1.0], [0, 0]]), np.random.default_rng(0)
     exact = (np.logaddexp(0, 6) - np.logaddexp(0, -2)) / 8
     assert_allclose(stacking.pseudo_bma(logs, rng)[0], exact, atol=0.025)
+
+
+def test_copies_share_their_weight():
+    logs = np.random.default_rng(0).normal(size=(2, 40))
+    first, second = stacking.stack(logs)
+    assert_allclose(stacking.stack(logs[[0, 1, 0]]), [first / 2, second, first / 2], atol=1e-5)
