@@ -1,7 +1,7 @@
 """Formulas and tables to columns of numbers."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import batched
@@ -14,14 +14,13 @@ from formulae.parser import ParseError, Parser
 from formulae.resolver import Resolver, ResolverError
 from formulae.scanner import ScanError, Scanner
 from formulae.terms import Intercept, Model, Term
-from pandas.api.types import infer_dtype
 
 from pymc_bma.spaces.design import Design
+from pymc_bma.spaces.tables import column_names, fitted_table, new_table
 
 FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
-NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal"}
 MAX_LEVELS = 1_000
-LEVELS_OF = re.compile(r"\b[CST]\(\s*([\w.]+)\s*[,)]")
+LEVELS_OF = re.compile(r"\b[CST]\(\s*([\w.]+|`[^`]*`)\s*[,)]")
 QUOTED_OR_DOT = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
 
 
@@ -33,13 +32,11 @@ class Encoder:
     offsets: tuple[Term, ...]
     response: Term
     numeric: dict[str, bool]
+    levels: dict[str, pd.Index]
 
     def encode(self, data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The predictors (row, column), the offset (row) and the number of trials (row)."""
-        table = _table(data, self.numeric, "error")
-        for name, numeric in self.numeric.items():
-            if numeric and table[name].dtype.kind not in "if":
-                raise ValueError(f"Column {name!r} held numbers in the fit, and now does not.")
+        table = new_table(data, self.numeric, self.levels)
         with np.errstate(all="ignore"):
             x = [_finite(term.name, term.eval_new_data(table)) for term in self.terms]
             offsets = [_finite(term.name, term.eval_new_data(table)) for term in self.offsets]
@@ -54,7 +51,7 @@ def read_formula(
     """Evaluate a formula on a table. Terms come in order of degree, then as written."""
     if missing not in ("error", "drop"):
         raise ValueError(f"missing must be 'error' or 'drop', not {missing!r}.")
-    columns = _column_names(data)
+    columns = column_names(data)
     model = _parse(_expand_dot(formula, columns))
     environment = environment.with_outer_namespace(FUNCTIONS)
     wanted = sorted(model.var_names - {""})
@@ -66,7 +63,8 @@ def read_formula(
     }
     # Inside a call, a name may also be one of the caller's own variables.
     used = [n for n in wanted if n in columns or n in plain or n not in environment.namespace]
-    table = _table(data, used, missing, LEVELS_OF.findall(formula))
+    labels = {name.strip("`") for name in LEVELS_OF.findall(formula)}
+    table = fitted_table(data, used, missing, labels)
     for name in plain:
         # Before formulae builds a column for each level of what may be an identifier.
         if table[name].dtype.kind not in "if" and (levels := table[name].nunique()) > MAX_LEVELS:
@@ -106,7 +104,9 @@ def read_formula(
     if response.kind == "proportion":
         inputs.add(str(response.components[0].call.args[1]))
     numeric = {name: table[name].dtype.kind in "if" for name in used if name in inputs}
-    return design, Encoder(terms, offsets, response, numeric)
+    coded = [name for name in numeric if name in labels or (name in plain and not numeric[name])]
+    known = {name: pd.Index(table[name].unique().tolist()) for name in coded}
+    return design, Encoder(terms, offsets, response, numeric, known)
 
 
 def factors(encoder: Encoder) -> list[frozenset[str]]:
@@ -173,48 +173,6 @@ def _expand_dot(formula: str, columns: Sequence[str]) -> str:
         return "((" + ") + (".join(groups) + "))"
 
     return QUOTED_OR_DOT.sub(expand, formula)
-
-
-def _column_names(data: pd.DataFrame) -> list[str]:
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"data must be a pandas DataFrame, not {type(data).__name__}.")
-    return [str(name) for name in data.columns]
-
-
-def _table(
-    data: pd.DataFrame, used: Iterable[str], missing: str, labels: Iterable[str] = ()
-) -> pd.DataFrame:
-    """The used columns, complete and in the dtypes that formulae understands."""
-    columns, used = _column_names(data), list(used)
-    if absent := [name for name in used if name not in columns]:
-        raise ValueError(f"The data have no column {absent}. Their columns are {columns[:50]}.")
-    if repeated := [name for name in used if columns.count(name) > 1]:
-        raise ValueError(f"The data have several columns named {repeated}.")
-    table = data.set_axis(columns, axis=1)[used].reset_index(drop=True)
-    gaps = table.isna()
-    if missing == "error" and gaps.any(axis=None):
-        counts = ", ".join(f"{name!r} ({count})" for name, count in gaps.sum().items() if count)
-        raise ValueError(
-            f"Values are missing in {counts}. Fill them in or, when fitting, pass "
-            "missing='drop' to drop those rows from every model."
-        )
-    table = table[~gaps.any(axis=1)].reset_index(drop=True)
-    if table.empty:
-        raise ValueError("The data have no complete rows.")
-    return pd.DataFrame({name: _plain(name, table[name], name in labels) for name in used})
-
-
-def _plain(name: str, column: pd.Series, label: bool) -> pd.Series:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        # formulae keeps the order of levels only for ordered categories.
-        return column.cat.remove_unused_categories().cat.as_ordered()
-    kind = infer_dtype(column)
-    if kind == "string":
-        return column.astype(object)
-    if kind not in NUMBERS:
-        raise ValueError(f"Column {name!r} holds {kind} values. Convert it to numbers or text.")
-    # Integers that are not labels become floats, whose powers and products do not wrap around.
-    return column.astype("int64" if label and kind == "integer" else float)
 
 
 def _finite(name: str, values: Any) -> np.ndarray:

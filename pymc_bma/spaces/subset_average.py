@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.slots import Seed, allocate, describe_weights
 from pymc_bma.result import ModelAverage
 from pymc_bma.spaces.regression import Regression
 from pymc_bma.spaces.result import SpaceAverage
 from pymc_bma.storage import FilePath
+
+_POOL = "subsets"
 
 
 class Posteriors(Protocol):
@@ -113,7 +116,7 @@ class SubsetAverage(SpaceAverage):
 
     def predict(
         self,
-        data: pd.DataFrame | Mapping[str, Any],
+        data: pd.DataFrame | pd.Series | Mapping[str, Any],
         *,
         coords: Mapping[str, Sequence[Any]] | None = None,
         var_names: str | Iterable[str] | None = None,
@@ -132,8 +135,13 @@ class SubsetAverage(SpaceAverage):
         """
         rng = np.random.default_rng(random_seed)
         pool, drawn = self._pool(rng)
-        table = pd.DataFrame(data) if isinstance(data, Mapping) else data
-        tree = pool.predict(table, coords=coords, var_names=var_names, random_seed=rng)
+        table = as_data(data)
+        if isinstance(table, Mapping):
+            table = pd.DataFrame(table if any(map(np.ndim, table.values())) else [table])
+        try:
+            tree = pool.predict(table, coords=coords, var_names=var_names, random_seed=rng)
+        except ValueError as error:  # The pool is no model that the user has heard of.
+            raise ValueError(str(error).removeprefix(f"Model {_POOL!r}: ")) from error
         return self._with_sources(tree, drawn)
 
     def save(self, path: FilePath, *, random_seed: Seed = None) -> None:
@@ -142,13 +150,20 @@ class SubsetAverage(SpaceAverage):
 
         save_subsets(path, self, self.average(random_seed=random_seed))
 
+    def _as_model_average(self) -> ModelAverage:
+        raise TypeError(
+            "This needs each model's own fit, which a result of `fit_subsets` does not keep. Use "
+            "its `summary`, `inclusion_summary`, `coefficients`, `with_prior`, `average` and "
+            "`predict`, or write the models that matter in PyMC or Bambi for `fit`."
+        )
+
     def _pool(self, rng: np.random.Generator) -> tuple[ModelAverage, np.ndarray]:
         """Draws of the whole space as one fit, and the listed model behind each."""
         census, (chains, draws) = self.census, self.shape
         drawn = allocate(census.share, chains * draws, rng)
         values = self.posteriors.draw(census.members[drawn], rng)
         fit = self.regression.as_fit(values, chains, census.log_total, census.log_total_mcse)
-        return ModelAverage.from_evidences({"subsets": fit}), drawn
+        return ModelAverage.from_evidences({_POOL: fit}), drawn
 
     def _with_sources(self, tree: xr.DataTree, drawn: np.ndarray) -> xr.DataTree:
         source = tree["sample_stats"].to_dataset()["source_draw"]

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -119,7 +121,9 @@ def test_too_many_models_to_enumerate():
 def test_bad_new_rows(data):
     result = fit_subsets("y ~ x0 + f", data)
     for rows, message in [
-        ({"x0": [1.0], "f": ["z"]}, r"levels \(z\) in 'f'"),
+        ({"x0": [1.0], "f": ["z"]}, r"^Column 'f' has the levels \['z'\]"),
+        ({"x0": [1.0], "f": ["a "]}, r"levels \['a '\].*had \['a', 'b', 'c'\]"),
+        ({"x0": ["1", "1,5"], "f": "a"}, "now holds '1,5'"),
         ({"x0": [1.0]}, r"no column \['f'\]"),
         ({"x0": [np.nan], "f": ["a"]}, "missing in 'x0'"),
         ({"x0": ["1"], "f": ["a"]}, "held numbers"),
@@ -129,6 +133,65 @@ def test_bad_new_rows(data):
 
 
 def test_an_identifier_column_is_refused_before_it_is_expanded():
-    data = oracle.table(50_000, 2).assign(id=lambda data: data.index.astype(str))
+    data = oracle.table(50_000, 2).assign(id=lambda data: "row " + data.index.astype(str))
     with pytest.raises(ValueError, match="'id' has 50000 levels"):
         fit_subsets("y ~ .", data)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x0 + n", "y ~ x0 + log(n)", "n ~ x0"])
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 3", "−3", "(3)", "1,234.5", "3,5", "3%"])
+def test_a_stray_cell_does_not_turn_numbers_into_levels(data, formula, cell):
+    column = np.resize(["1", "2", "3", "4"], 40).astype(object)
+    column[17] = cell
+    with pytest.raises(ValueError, match=f"'n' looks like numbers.*{re.escape(repr(cell))}"):
+        fit_subsets(formula, data.assign(n=column))
+
+
+@pytest.mark.parametrize(
+    "column", [[1, 2.5, 3, "?"], ["?"] * 6 + ["1", "2"], ["0", "1"] * 4 + ["?", "-", "x"]]
+)
+def test_numbers_among_placeholders(data, column):
+    with pytest.raises(ValueError, match=r"looks like numbers.*'\?'"):
+        fit_subsets("y ~ n", data.assign(n=(column * 10)[:40]))
+
+
+@pytest.mark.parametrize("other", ["CÔTE", " Côte ", "Co\u0302te", "Côte.", "Ｃôte", "Côte\0"])
+def test_two_spellings_do_not_split_a_level(data, other):
+    data["f"] = ["Côte", "Nord"] * 19 + [other, "Nord"]
+    shown = ascii(other) if "\u0302" in other else repr(other)
+    with pytest.raises(ValueError, match=f"{re.escape(shown)}], which look like one level"):
+        fit_subsets("y ~ f", data)
+
+
+@pytest.mark.parametrize(
+    ("term", "levels", "dtype"),
+    [
+        ("C(`zip code`)", ["01", "02", "10"], object),
+        ("`zip code`", ["01", "02", "10"], "category"),
+        ("`zip code`", ["AA", "Aa", "aa"], "category"),
+        ("`zip code`", ["0-9", "10-19", "20+"], object),
+        ("`zip code`", ["A", "A+", "A-"], object),
+    ],
+)
+def test_labels_may_look_like_numbers_or_like_each_other(data, term, levels, dtype):
+    data["zip code"] = pd.Series(np.resize(levels, 40), dtype=dtype)
+    result = fit_subsets(f"y ~ x0 + {term}", data)
+    np.testing.assert_allclose(result.inclusion, fit_subsets("y ~ x0 + f", data).inclusion)
+    assert result.predict(data[:2])["predictions"].sizes["obs"] == 2
+
+
+def test_blank_cells_are_missing_and_empty_columns_are_named(data):
+    expected = fit_subsets("y ~ .", data.drop(5)).summary()
+    data.loc[5, "f"] = " "
+    assert fit_subsets("y ~ .", data, missing="drop").summary().equals(expected)
+    with pytest.raises(ValueError, match=r"\['Unnamed: 6'\] are empty"):
+        fit_subsets("y ~ .", data.assign(**{"Unnamed: 6": np.nan}), missing="drop")
+
+
+def test_one_new_row_in_any_form(data):
+    result = fit_subsets("y ~ x0 + f", data)
+    first, *others = (
+        result.predict(row, random_seed=1)["predictions"]
+        for row in (data[4:5], data.iloc[4], data.iloc[4].to_dict())
+    )
+    assert all(map(first.identical, others))

@@ -1,0 +1,136 @@
+"""A user's data frame as columns of numbers and of levels, or an error that names the cell."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+_NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal"}
+# As people and spreadsheets write them: 1,234.5, 1 234,5, (12), 12-, $3, 4%.
+_WRITTEN_NUMBER = re.compile(r"[\s(+\-−$€£]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?[\s)%$€£-]*")
+
+
+def column_names(data: pd.DataFrame) -> list[str]:
+    """The names as a formula spells them."""
+    if not isinstance(data, pd.DataFrame):
+        raise TypeError(f"data must be a pandas DataFrame, not {type(data).__name__}.")
+    return [str(name) for name in data.columns]
+
+
+def fitted_table(
+    data: pd.DataFrame, used: Iterable[str], missing: str, labels: Collection[str]
+) -> pd.DataFrame:
+    """The used columns, complete and in the dtypes that formulae understands.
+
+    `labels` are the columns that the formula declares to be factors.
+    """
+    table = _complete(data, used, missing)
+    for name, column in table.items():
+        # Whoever made a categorical has chosen its levels.
+        if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
+            texts = [value for value in column.unique() if isinstance(value, str)]
+            if texts and name not in labels:
+                _refuse_numbers_as_text(name, column, texts)
+            _refuse_two_spellings(name, texts)
+    return pd.DataFrame({name: _plain(name, table[name], name in labels) for name in table})
+
+
+def new_table(
+    data: pd.DataFrame, numeric: Mapping[str, bool], levels: Mapping[str, pd.Index]
+) -> pd.DataFrame:
+    """New rows, with numbers where the fit had numbers and with no level that it lacked."""
+    table = _complete(data, numeric, "error")
+    for name, column in table.items():
+        if numeric[name] and infer_dtype(column) not in _NUMBERS:
+            raise ValueError(
+                f"Column {name!r} held numbers in the fit, and now holds "
+                f"{_least_numeric(column.unique().tolist())!r}."
+            )
+        if name in levels and (unseen := column[~column.isin(levels[name])].unique().tolist()):
+            known = levels[name].tolist()
+            show = _showing([*unseen, *known])
+            raise ValueError(
+                f"Column {name!r} has the levels {show(unseen[:10])}, which were not fitted. "
+                f"The fit had {show(known[:20])}."
+            )
+    return pd.DataFrame({name: _plain(name, table[name], False) for name in table})
+
+
+def _complete(data: pd.DataFrame, used: Iterable[str], missing: str) -> pd.DataFrame:
+    columns, used = column_names(data), list(used)
+    if absent := [name for name in used if name not in columns]:
+        raise ValueError(f"The data have no column {absent}. Their columns are {columns[:50]}.")
+    if repeated := [name for name in used if columns.count(name) > 1]:
+        raise ValueError(f"The data have several columns named {repeated}.")
+    table = data.set_axis(columns, axis=1)[used].reset_index(drop=True)
+    gaps = table.isna()
+    for name in (name for name in used if table[name].dtype.kind == "O"):
+        blanks = [v for v in table[name].unique() if isinstance(v, str) and not v.strip()]
+        gaps[name] |= table[name].isin(blanks)
+    if len(table) > 1 and (empty := gaps.columns[gaps.all()].tolist()):
+        raise ValueError(f"The columns {empty} are empty. Fill them in, or leave them out.")
+    if missing == "error" and gaps.any(axis=None):
+        counts = ", ".join(f"{name!r} ({count})" for name, count in gaps.sum().items() if count)
+        raise ValueError(
+            f"Values are missing in {counts}. Fill them in or, when fitting, pass "
+            "missing='drop' to drop those rows from every model."
+        )
+    table = table[~gaps.any(axis=1)].reset_index(drop=True)
+    if table.empty:
+        raise ValueError("The data have no complete rows.")
+    return table
+
+
+def _refuse_numbers_as_text(name: str, column: pd.Series, texts: list[str]) -> None:
+    """One stray cell makes pandas read a column as text, and each number would be a level."""
+    words = [text for text in texts if not _WRITTEN_NUMBER.fullmatch(text)]
+    # Either count can mislead: "n/a" may fill most rows, and ratings have few distinct values.
+    if 2 * len(words) < column.nunique() or 2 * column.isin(words).sum() < len(column):
+        raise ValueError(
+            f"Column {name!r} looks like numbers, but holds text such as "
+            f"{_least_numeric(words or texts)!r}. Convert it to numbers or, if its values are "
+            "labels, to a categorical."
+        )
+
+
+def _least_numeric(values: Sequence[object]) -> object:
+    """The first value that pandas cannot read as a number, or else the first."""
+    unread = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").isna()
+    return values[unread.argmax()]
+
+
+def _refuse_two_spellings(name: str, texts: Iterable[str]) -> None:
+    first: dict[str, str] = {}
+    for text in texts:
+        if (other := first.setdefault(_spelling(text), text)) != text:
+            raise ValueError(
+                f"Column {name!r} has {_showing([other, text])([other, text])}, which look like "
+                "one level. Spell them alike or, if they differ, convert it to a categorical."
+            )
+
+
+def _showing(levels: Sequence[object]) -> Callable[[object], str]:
+    """Composed and decomposed accents look the same unless they are escaped."""
+    forms = {unicodedata.normalize("NFC", repr(level)) for level in levels}
+    return ascii if len(forms) < len(levels) else repr
+
+
+def _spelling(level: str) -> str:
+    """The same whatever the case, the spaces, the Unicode form and a final full stop."""
+    text = unicodedata.normalize("NFKC", level).casefold()
+    return "".join(filter(str.isprintable, text)).replace(" ", "").rstrip(".")
+
+
+def _plain(name: str, column: pd.Series, label: bool) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # formulae keeps the order of levels only for ordered categories.
+        return column.cat.remove_unused_categories().cat.as_ordered()
+    kind = infer_dtype(column)
+    if kind == "string":
+        return column.astype(object)
+    if kind not in _NUMBERS:
+        raise ValueError(f"Column {name!r} holds {kind} values. Convert it to numbers or text.")
+    # Integers that are not labels become floats, whose powers and products do not wrap around.
+    return column.astype("int64" if label and kind == "integer" else float)
