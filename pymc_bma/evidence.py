@@ -19,6 +19,10 @@ class Source(Protocol):
     result. `Evidence.take` picks draws. Responses are on the scale of `observed_data`.
     """
 
+    @property
+    def drops_bounds(self) -> bool:
+        """Whether `predict` gives a censored or truncated response without its bounds."""
+
     def deterministics(
         self, draws: xr.Dataset, var_names: Sequence[str] | None = None
     ) -> xr.Dataset:

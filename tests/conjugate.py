@@ -44,6 +44,7 @@ class Regression:
     dim: str = "obs"
     row_labels: np.ndarray | None = None
     column: bool = False
+    drops_bounds: bool = False
     calls: list = field(default_factory=list)
 
     def design(self, data):

@@ -30,6 +30,11 @@ class BambiSource(ModelSource):
         assert self.model.bambi is not None
         return self.model.bambi
 
+    @property
+    def drops_bounds(self) -> bool:
+        response = self._bambi.spec.response_term
+        return response.is_censored or response.is_truncated
+
     def _in_graph(self, draws: xr.Dataset) -> xr.Dataset:
         return self._bambi.centred(draws)
 

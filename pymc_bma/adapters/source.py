@@ -30,6 +30,10 @@ class ModelSource:
     observations: Mapping[str, Observation]
     declared: Declarations
 
+    @property
+    def drops_bounds(self) -> bool:
+        return False
+
     def deterministics(
         self, draws: xr.Dataset, var_names: Sequence[str] | None = None
     ) -> xr.Dataset:

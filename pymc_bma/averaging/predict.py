@@ -16,7 +16,7 @@ from pymc_bma.averaging.matching import Matching
 from pymc_bma.averaging.parameters import warn_across_scales
 from pymc_bma.averaging.responses import fitted_inputs
 from pymc_bma.averaging.slots import Slots, build_tree, describe_weights, stream
-from pymc_bma.evidence import Evidence
+from pymc_bma.evidence import Evidence, Source
 from pymc_bma.weights.prior import check_names
 
 
@@ -33,6 +33,8 @@ def predict_fits(
     if var_names == []:
         raise ValueError("var_names is empty, so there is nothing to predict.")
     sources = {model: source_of(fit, model, "predictions") for model, fit in evidences.items()}
+    if var_names is None or any(name in matching.observed for name in var_names):
+        _check_bounds(sources)
     wanted = {model: _own_names(matching, model, var_names) for model in sources}
     needs = {}
     for model, source in sources.items():
@@ -75,6 +77,16 @@ def _naming(model: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"Model {model!r}: {error}") from error
+
+
+def _check_bounds(sources: Mapping[str, Source]) -> None:
+    latent = [model for model, source in sources.items() if source.drops_bounds]
+    if 0 < len(latent) < len(sources):
+        raise ValueError(
+            f"Bambi predicts the censored or truncated response of {latent} without its bounds, "
+            "and the other models predict it as it is observed, so the draws cannot be mixed. "
+            "Predict a parameter with var_names, or write all the models in PyMC."
+        )
 
 
 def _own_names(matching: Matching, model: str, names: Sequence[str] | None) -> list[str] | None:

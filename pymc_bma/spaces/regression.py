@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ class Regression:
 
     family: Family
     encoder: Encoder | None
+    drops_bounds: ClassVar[bool] = False
 
     @property
     def response(self) -> str:

@@ -226,3 +226,20 @@ def test_the_order_of_terms_and_columns_changes_nothing():
 def test_bambi_is_not_imported():
     code = "import sys, pymc_bma; sys.exit('bambi' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_censored_model_ties_with_its_twin_but_their_predictions_do_not_mix():
+    data = DATA.assign(y=DATA["y"].clip(upper=7))
+    with pm.Model() as twin:
+        x = pm.Data("x", data["x"].to_numpy(), dims="row")
+        mu = pm.Normal("level", 0, 10) + pm.Normal("slope", 0, 2) * (x - data["x"].mean())
+        mu = pm.Deterministic("mu", mu, dims="row")
+        pm.Censored("y", pm.Normal.dist(mu, 1), upper=7, observed=data["y"], dims="row")
+    models = {"bambi": known_noise("censored(y, status) ~ x", data), "twin": twin}
+    result = bma.fit(models, **QUIET)
+    assert abs(np.diff(result.log_evidence)) < 4 * np.hypot(*result.mcse)
+    with pytest.raises(ValueError, match=r"\['bambi'\] without its bounds"):
+        result.predict(NEW)
+    assert result.predict(NEW, var_names="mu").predictions["mu"].shape == (4, 1000, 2)
+    with pytest.raises(bma.EvidenceError, match="censoring"):
+        bma.fit({"plain": known_noise(data=data), "twin": result.evidences["twin"]}, **QUIET)
