@@ -11,7 +11,7 @@ from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.averaging.draws import as_names, group_of, with_variables
 from pymc_bma.averaging.moments import entry_names, mixture_moments, part_moments
 from pymc_bma.averaging.parameters import Alignment, align_all, check_absent
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.weights.prior import check_names
 from pymc_bma.weights.probabilities import Odds, odds_of
 
@@ -21,6 +21,7 @@ def bayes_factors(result: ModelAverage, reference: str | None = None) -> pd.Data
 
     The reference is by default the model of highest evidence.
     """
+    result = as_model_average(result)
     reference = result.reference_model(reference)
     baseline = result.evidences[reference]
     table = result.summary(reference)[["log_bayes_factor"]]
@@ -47,6 +48,7 @@ def family_summary(result: ModelAverage, families: Mapping[str, Iterable[str]]) 
     families
         The models' names in each family. Families may overlap, and need not cover all models.
     """
+    result = as_model_average(result)
     members = []
     for family, models in families.items():
         names = as_names(models)
@@ -79,6 +81,7 @@ def inclusion_summary(
         The odds of the models that have the coefficient against the others, as in
         `family_summary`; `mean` and `sd`; `mean_given_inclusion` and `sd_given_inclusion`.
     """
+    result = as_model_average(result)
     values = check_absent(absent)
     names = as_names([*(as_names(var_names) or []), *values]) or None
     alignments = align_all(result.evidences, result.matching, names)
@@ -136,6 +139,7 @@ def model_prior_sensitivity(
     priors
         The prior probabilities to try. By default 0.01 to 0.99.
     """
+    result = as_model_average(result)
     if model is not None:
         check_names([model], result.names, "model")
     model = result.reference_model(model)

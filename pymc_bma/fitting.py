@@ -19,7 +19,7 @@ from pymc_bma.averaging.matching import match_observations
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.errors import EvidenceError, Interrupted
 from pymc_bma.evidence import Evidence
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.smc import NoSupport, estimate
 from pymc_bma.weights.prior import PerModel, log_model_prior
 
@@ -123,6 +123,7 @@ def add_models(
     --------
     >>> result = add_models(result, {"cubic": cubic})  # doctest: +SKIP
     """
+    result = as_model_average(result)
     if not isinstance(models, Mapping):
         raise TypeError(f"models must map new names to models, not be a {type(models).__name__}.")
     if taken := [name for name in options.named(models) if name in result.names]:

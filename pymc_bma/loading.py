@@ -11,9 +11,12 @@ from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.storage import Archive, FilePath, read_archive
 from pymc_bma.weights.prior import check_names
 
+type Scales = Mapping[str, Any] | None
+"""The `transformed` option, by model."""
+
 
 def attach_models(
-    evidences: Mapping[str, Evidence], models: Any, transformed: Mapping[str, Any] | None = None
+    evidences: Mapping[str, Evidence], models: Any, transformed: Scales
 ) -> dict[str, Evidence]:
     """The fits with their models, each checked against what was stored."""
     names = list(evidences)
@@ -30,21 +33,17 @@ def attach_models(
     }
 
 
-def _read_model_average(
-    archive: Archive, models: Any, transformed: Mapping[str, Any] | None = None
-) -> ModelAverage:
+def _read_model_average(archive: Archive, models: Any, transformed: Scales) -> ModelAverage:
     result = ModelAverage.from_archive(archive)
     if models is None:
         return result
     return replace(result, evidences=Lookup(attach_models(result.evidences, models, transformed)))
 
 
-READERS: dict[str, Callable[[Archive, Any], Any]] = {"ModelAverage": _read_model_average}
+READERS: dict[str, Callable[[Archive, Any, Scales], Any]] = {"ModelAverage": _read_model_average}
 
 
-def load(
-    path: FilePath, models: Any = None, *, transformed: Mapping[str, Any] | None = None
-) -> Any:
+def load(path: FilePath, models: Any = None, *, transformed: Scales = None) -> Any:
     """Read a result that `save` wrote.
 
     Parameters
@@ -52,7 +51,8 @@ def load(
     path
         The netCDF file. It holds no code, and nothing in it is executed.
     models
-        The models, by name or in order. They are checked against the file, and are needed only
+        The models, by name or in order; `(formula, data)` for a result of `fit_subsets`; the
+        builder for one of `fit_choices`. They are checked against the file, and are needed only
         for new draws of predictions or deterministics.
     transformed
         For each model that `fit` was given a function for, that function: no file can hold it.
@@ -62,8 +62,6 @@ def load(
         raise ValueError(
             f"{path} holds a {archive.kind!r}, which this version cannot read. Upgrade pymc_bma."
         )
-    if transformed is not None:
-        if archive.kind != "ModelAverage" or models is None:
-            raise ValueError("transformed goes with the `models` of a result of `fit`.")
-        return _read_model_average(archive, models, transformed)
-    return READERS[archive.kind](archive, models)
+    if transformed is not None and models is None:
+        raise ValueError("transformed goes with `models`.")
+    return READERS[archive.kind](archive, models, transformed)

@@ -17,7 +17,7 @@ from pymc_bma.averaging.labels import conform, layout_of
 from pymc_bma.averaging.moments import Moments, entry_names, mixture_moments, part_moments
 from pymc_bma.averaging.slots import Seed, build_tree, describe_weights
 from pymc_bma.evidence import SAMPLE_DIMS, Evidence
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.weights.prior import check_names
 
 type Quantity = Callable[[xr.Dataset], Any] | str | float
@@ -84,6 +84,7 @@ def average_quantity(
     --------
     >>> average_quantity(result, {"flat": 0, "line": lambda p: 10 * p["slope"]}).summary()
     """
+    result = as_model_average(result)
     per_model = quantity if isinstance(quantity, Mapping) else dict.fromkeys(result.names, quantity)
     check_names(list(per_model), result.names, "quantity")
     if missing := [model for model in result.names if model not in per_model]:

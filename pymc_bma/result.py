@@ -298,3 +298,12 @@ class ModelAverage(display.Shown):
 def alone(result: ModelAverage, model: str) -> ModelAverage:
     """The result with all the weight on one model."""
     return result.with_weights([name == model for name in result.names])
+
+
+def as_model_average(result: Any) -> ModelAverage:
+    """For functions that read every model's fit. Other results convert, or say why they cannot."""
+    if isinstance(result, ModelAverage):
+        return result
+    if not hasattr(type(result), "_as_model_average"):
+        raise TypeError(f"Expected a result of `fit`, not {type(result).__name__}.")
+    return result._as_model_average()

@@ -12,7 +12,7 @@ from pymc_bma.averaging.draws import as_names, group_of
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.fitting import measure_models
 from pymc_bma.options import Candidate, Settings
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 
 
 def prior_width_sensitivity(
@@ -49,6 +49,7 @@ def prior_width_sensitivity(
     --------
     >>> plot_sensitivity(prior_width_sensitivity(result, "slope"))  # doctest: +SKIP
     """
+    result = as_model_average(result)
     settings = Settings(100, 1, tolerance, cores, executor, progressbar)
     names, grid = as_names(var_names) or [], np.array(list(scales), float)
     if grid.ndim != 1 or not grid.size or not (np.isfinite(grid) & (grid > 0)).all():

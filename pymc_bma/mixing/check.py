@@ -13,7 +13,7 @@ from pymc_bma import display
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.mixing.loo import MAX_REFITS, all_points, leave_one_out, observables
 from pymc_bma.mixing.rows import fitted_columns
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.weights import stacking
 
 LEVEL = 0.02
@@ -125,6 +125,7 @@ def check_averaging(
     --------
     >>> print(check_averaging(result).advice)  # doctest: +SKIP
     """
+    result = as_model_average(result)
     names, rng = observables(result), np.random.default_rng(random_seed)
     result = result.with_prior(np.exp(result.log_prior))
     left_out = leave_one_out(result, names, max_refits, cores, rng, pit=True)

@@ -17,7 +17,7 @@ from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.evidence import Evidence
 from pymc_bma.fitting import measure_models
-from pymc_bma.loading import attach_models
+from pymc_bma.loading import Scales, attach_models
 from pymc_bma.mixing.coverage import (
     Domains,
     all_rows,
@@ -154,6 +154,13 @@ class DomainAverage(display.Shown):
         trees["fits"] = pack_evidences(self.evidences)
         write_archive(path, Archive("DomainAverage", header, trees))
 
+    def _as_model_average(self) -> ModelAverage:
+        raise TypeError(
+            "This needs models of the same data, and those of `fit_domains` cover different "
+            "observations. Use its `summary`, `average` and `predict`, or pass `fit` the models "
+            "on the rows that they share."
+        )
+
     def _alone(self, model: str) -> ModelAverage:
         return ModelAverage.from_evidences({model: self.evidences[model]})
 
@@ -257,11 +264,11 @@ def _observed(one: options.Candidate | Evidence) -> xr.Dataset:
     return one.model.dataset(read_data(one.model, one.declared))
 
 
-def read_domains(archive: Archive, models: Any) -> DomainAverage:
+def read_domains(archive: Archive, models: Any, transformed: Scales) -> DomainAverage:
     """The result that `DomainAverage.save` wrote."""
     fits = unpack_evidences(archive.trees["fits"])
     if models is not None:
-        fits = attach_models(fits, models)
+        fits = attach_models(fits, models, transformed)
     domains = {
         model: pd.Index(unpack_frame(archive.trees[f"domain_{i}"], ["label"])["label"])
         for i, model in enumerate(archive.header["domains"])

@@ -20,11 +20,11 @@ from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.slots import Seed, sample_array
 from pymc_bma.errors import EvidenceError
 from pymc_bma.fitting import sample_evidence
-from pymc_bma.loading import attach_models
+from pymc_bma.loading import Scales, attach_models
 from pymc_bma.mixing import rows
 from pymc_bma.mixing.loo import MAX_REFITS, leave_one_out, observables
 from pymc_bma.mixing.terms import Term, design
-from pymc_bma.result import ModelAverage, alone
+from pymc_bma.result import ModelAverage, alone, as_model_average
 from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 
 KIND = "hierarchical stacking"
@@ -114,6 +114,12 @@ class HierarchicalStacking(display.Shown):
         }
         write_archive(path, Archive("HierarchicalStacking", header, trees))
 
+    def _as_model_average(self) -> ModelAverage:
+        raise TypeError(
+            "This needs one weight for each model, and those of `hierarchical_stacking` vary by "
+            "row. Its `result` holds the fitted models."
+        )
+
     def _weights(self, frame: pd.DataFrame, along: xr.DataArray) -> xr.DataArray:
         values = softmax(np.hstack(design(self.terms, frame)) @ self.coefficients, axis=-1)
         layout = along.expand_dims(model=self.result.names, axis=-1)
@@ -167,6 +173,7 @@ def hierarchical_stacking(
     --------
     >>> hierarchical_stacking(result, smooth="x").predict({"x": grid})  # doctest: +SKIP
     """
+    result = as_model_average(result)
     name, *others = observables(result, var_name)
     if others:
         raise ValueError(f"Choose one of the observed variables {[name, *others]} with var_name.")
@@ -227,11 +234,11 @@ def _weight_model(
     return model
 
 
-def read_hierarchical(archive: Archive, models: Any) -> HierarchicalStacking:
+def read_hierarchical(archive: Archive, models: Any, transformed: Scales) -> HierarchicalStacking:
     """The result that `HierarchicalStacking.save` wrote."""
     fits, header = unpack_evidences(archive.trees["fits"]), archive.header
     if models is not None:
-        fits = attach_models(fits, models)
+        fits = attach_models(fits, models, transformed)
     return HierarchicalStacking(
         ModelAverage.from_evidences(fits, header["prior"]),
         header["var_name"],

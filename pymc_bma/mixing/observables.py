@@ -13,7 +13,7 @@ from pymc_bma.averaging.slots import Seed, tree_of
 from pymc_bma.mixing.loo import MAX_REFITS, leave_one_out, observables
 from pymc_bma.mixing.refitting import Refitter, check_separable
 from pymc_bma.mixing.stacking import METHODS
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.weights.probabilities import log_posterior
 from pymc_bma.weights.stacking import total_error
 
@@ -34,6 +34,7 @@ def observable_summary(
     the leave-one-out score, and `elpd_diff` its distance from the best model's, each with a
     standard error.
     """
+    result = as_model_average(result)
     rng = np.random.default_rng(random_seed)
     evidences = _conditional_evidences(result, Refitter.of(tolerance, cores, rng))
     rows = {}
@@ -64,6 +65,7 @@ def observable_weights(
         "conditional evidence" is the model prior times the evidence of a variable given the
         others. "stacking" and "pseudo-BMA+" use that variable's leave-one-out densities.
     """
+    result = as_model_average(result)
     rng = np.random.default_rng(random_seed)
     if method == CONDITIONAL:
         evidences = _conditional_evidences(result, Refitter.of(tolerance, cores, rng)).values()
@@ -115,6 +117,7 @@ def average_by_observable(
     data, coords
         New inputs, as for `predict`. Without them, the tree has `posterior_predictive`.
     """
+    result = as_model_average(result)
     kind = getattr(weights, "attrs", {}).get("weight_kind", "custom")
     if isinstance(weights, xr.DataArray) and "observable" in weights.dims:
         weights = {name: weights.sel(observable=name) for name in weights["observable"].values}

@@ -13,7 +13,7 @@ from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.moments import part_moments
 from pymc_bma.averaging.slots import Seed, sample_array, tree_of
 from pymc_bma.evidence import Evidence
-from pymc_bma.loading import attach_models
+from pymc_bma.loading import Scales, attach_models
 from pymc_bma.mixing import rows
 from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
@@ -179,14 +179,16 @@ def _moments(
     return np.array([mean, variance])
 
 
-def read_precision(archive: Archive, models: Any) -> PrecisionMixing:
+def read_precision(archive: Archive, models: Any, transformed: Scales) -> PrecisionMixing:
     """The result that `PrecisionMixing.save` wrote."""
     header, fits = archive.header, unpack_evidences(archive.trees["fits"])
     names, given = header["names"], {}
     if models is not None:
         given = dict(models if isinstance(models, Mapping) else zip(names, models))
         check_names(list(given), names, "models")
-        fits = attach_models(fits, {name: given[name] for name in fits if name in given})
+        fits = attach_models(
+            fits, {name: given[name] for name in fits if name in given}, transformed
+        )
     mix = PrecisionMixing(
         Lookup({name: fits.get(name, given.get(name)) for name in names}),
         header["var_name"],

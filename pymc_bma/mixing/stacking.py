@@ -9,7 +9,7 @@ import xarray as xr
 from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.mixing.loo import MAX_REFITS, all_points, leave_one_out
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.weights import stacking
 from pymc_bma.weights.probabilities import over_models
 
@@ -42,6 +42,7 @@ def stacking_weights(
     --------
     >>> result.with_weights(stacking_weights(result)).average()  # doctest: +SKIP
     """
+    result = as_model_average(result)
     if method not in METHODS:
         raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}.")
     rng = np.random.default_rng(random_seed)
@@ -75,6 +76,7 @@ def loo_score(
     is a little optimistic if they were fitted to these data. The options are those of
     `stacking_weights`.
     """
+    result = as_model_average(result)
     rng = np.random.default_rng(random_seed)
     logs = all_points(leave_one_out(result, var_names, max_refits, cores, rng).values())
     if result.weight_kind == EVIDENCE:

@@ -6,9 +6,14 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from arviz_base import rcParams
 from arviz_plots import PlotCollection
+
+GREY = "#808080"
+UNIT = (-0.03, 1.03)
+"""The limits of an axis of probabilities."""
 
 type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 
@@ -90,6 +95,14 @@ class Canvas:
         for x, width, y in zip(centre, 2 * error, heights):
             self.draw("error_bar", "line", [x - width, x + width], [y, y], panel=panel, color=color)
         self.draw("point_estimate", "scatter", centre, heights, panel=panel, color=color)
+
+    def prior_and_posterior(self, table: pd.DataFrame, heights: np.ndarray) -> None:
+        """The columns `prior` and `probability`, the latter with its `probability_mcse`."""
+        self.draw("prior", "scatter", table["prior"].values, heights, color=GREY, marker="x")
+        self.intervals(table["probability"].values, table["probability_mcse"].values, heights)
+        dot = {"color": self.colors(1)[0], "marker": "o"}
+        self.legend({"posterior": dot, "prior": {"color": GREY, "marker": "x", "width": 0}})
+        self.backend.xlim(UNIT, self.targets[0])
 
     def legend(self, entries: Mapping[str, Mapping[str, Any]]) -> None:
         """A legend from labels and their line properties."""

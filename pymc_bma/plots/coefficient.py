@@ -15,7 +15,7 @@ from pymc_bma.averaging.parameters import align_all, check_absent
 from pymc_bma.comparison import all_draws
 from pymc_bma.display import share
 from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, as_model_average
 
 MAX_PANELS = 40
 
@@ -40,6 +40,7 @@ def plot_coefficient(
     coords
         The labels to show. Each entry has a panel.
     """
+    result = as_model_average(result)
     check_absent({var_name: absent})
     alignment = align_all(result.evidences, result.matching, [var_name])[var_name]
     layout = alignment.layout

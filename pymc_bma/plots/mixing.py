@@ -12,8 +12,8 @@ from scipy import stats
 from pymc_bma.mixing import AveragingCheck, HierarchicalStacking, PrecisionMixing
 from pymc_bma.mixing.check import LEVEL
 from pymc_bma.mixing.rows import columns_of
-from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.plots.models import GREY, heaviest
+from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
+from pymc_bma.plots.models import heaviest
 
 
 def plot_check(
@@ -64,7 +64,7 @@ def plot_check(
         canvas.draw("error_bar", "line", interval, [y, y], panel=3, color=color)
     centres = check.probabilities.sel(model=names).values
     canvas.draw("point_estimate", "scatter", centres, heights, panel=3, color=color)
-    canvas.backend.xlim((-0.03, 1.03), canvas.targets[3])
+    canvas.backend.xlim(UNIT, canvas.targets[3])
     canvas.label(3, xlabel="probability, and 90% of resampled data sets")
     return canvas.collection
 
@@ -151,7 +151,7 @@ def plot_weights(
         canvas.draw("point_estimate", "scatter", along, mean, size=10 if numeric else 30, **style)
         for at, *ends in zip(along, low, high) if settled and not numeric else ():
             canvas.draw("error_bar", "line", [at, at], ends, **style)
-    canvas.backend.ylim((-0.03, 1.03), canvas.targets[0])
+    canvas.backend.ylim(UNIT, canvas.targets[0])
     canvas.label(xlabel=x, ylabel=f"{weights.attrs['weight_kind']} weight")
     canvas.legend(styles)
     return canvas.collection

@@ -8,16 +8,16 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from pymc_bma.comparison import bayes_factors, model_prior_sensitivity
-from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.result import ModelAverage
-
-GREY = "#808080"
+from pymc_bma.mixing import DomainAverage
+from pymc_bma.options import check_counts
+from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
+from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.spaces.result import SpaceAverage
 
 
 def heaviest(weights: xr.DataArray, count: int) -> list[str]:
     """The names of the `count` models of most weight, heaviest first."""
-    if count < 1:
-        raise ValueError(f"max_models must be at least 1, not {count}.")
+    check_counts(max_models=count)
     return weights["model"].values[np.argsort(-weights.values, kind="stable")[:count]].tolist()
 
 
@@ -25,12 +25,12 @@ def _rows_size(count: int) -> tuple[float, float]:
     return 8, 1.4 + 0.35 * count
 
 
-def _shown(count: int, total: int) -> str:
-    return f" (top {count} of {total} models)" if count < total else ""
+def _shown(count: int, total: float) -> str:
+    return f" (top {count} of {total:,.6g} models)" if count < total else ""
 
 
 def plot_probabilities(
-    result: ModelAverage,
+    result: ModelAverage | SpaceAverage | DomainAverage,
     *,
     max_models: int = 20,
     backend: str | None = None,
@@ -41,26 +41,24 @@ def plot_probabilities(
 
     Weights of any other kind are shown alone. Visuals: point_estimate, error_bar, prior.
     """
-    names = heaviest(result.weights, max_models)
+    if not isinstance(result, SpaceAverage | DomainAverage):
+        result = as_model_average(result)
+    weights = result.weights
+    names = heaviest(weights, max_models)
     table = result.summary().loc[names]
     keys = ("point_estimate", "error_bar", "prior")
     canvas = Canvas(keys, visuals, backend, figure_kwargs, size=_rows_size(len(names)))
     heights = canvas.rows(names)
     if "probability" in table:
-        canvas.draw("prior", "scatter", table["prior"].values, heights, color=GREY, marker="x")
-        canvas.intervals(table["probability"].values, table["probability_mcse"].values, heights)
-        canvas.legend(
-            {
-                "posterior": {"color": canvas.colors(1)[0], "marker": "o"},
-                "prior": {"color": GREY, "marker": "x", "width": 0},
-            }
-        )
+        canvas.prior_and_posterior(table, heights)
         what = "model probability"
     else:
-        canvas.intervals(table["weight"].values, np.zeros(len(names)), heights)
-        what = f"{result.weight_kind} weight"
-    canvas.backend.xlim((-0.03, 1.03), canvas.targets[0])
-    canvas.label(xlabel=what + _shown(len(names), len(result.names)))
+        error = np.asarray(table.get("weight_mcse", np.zeros(len(names))))
+        canvas.intervals(table["weight"].values, error, heights)
+        canvas.backend.xlim(UNIT, canvas.targets[0])
+        what = f"{weights.attrs['weight_kind']} weight"
+    total = result.space.count if isinstance(result, SpaceAverage) else weights.size
+    canvas.label(xlabel=what + _shown(len(names), total))
     return canvas.collection
 
 
@@ -77,6 +75,7 @@ def plot_bayes_factors(
 
     Visuals: point_estimate, error_bar, ref_line.
     """
+    result = as_model_average(result)
     table = bayes_factors(result, reference)
     table = table.loc[heaviest(table["log_bayes_factor"].to_xarray(), max_models)]
     keys = ("point_estimate", "error_bar", "ref_line")
@@ -108,10 +107,8 @@ def plot_sensitivity(
         dimension called `scale` is drawn on a log axis. A result stands for its
         `model_prior_sensitivity`.
     """
-    if isinstance(probabilities, ModelAverage):
-        probabilities = model_prior_sensitivity(probabilities)
     if not isinstance(probabilities, xr.DataArray):
-        raise TypeError(f"Expected a DataArray or a result, not {type(probabilities).__name__}.")
+        probabilities = model_prior_sensitivity(probabilities)
     if probabilities.ndim != 2 or "model" not in probabilities.dims:
         raise ValueError(f"Expected the dimension 'model' and one more, not {probabilities.dims}.")
     (dim,) = set(probabilities.dims) - {"model"}
@@ -125,8 +122,8 @@ def plot_sensitivity(
         if len(values) < 20:  # Show where a coarse grid was computed.
             canvas.draw("point_estimate", "scatter", curves[dim].values, values, **style)
     if dim == "scale":
-        canvas.backend.xscale(canvas.targets[0], "log")
-    canvas.backend.ylim((-0.03, 1.03), canvas.targets[0])
+        _log_axis(canvas, curves[dim].values)
+    canvas.backend.ylim(UNIT, canvas.targets[0])
     default = "scale of the prior" if dim == "scale" else str(dim)
     canvas.label(
         xlabel=curves[dim].attrs.get("long_name", default),
@@ -134,3 +131,15 @@ def plot_sensitivity(
     )
     canvas.legend(styles)
     return canvas.collection
+
+
+def _log_axis(canvas: Canvas, grid: np.ndarray) -> None:
+    """Label values that were computed, as plain numbers and far enough apart to be read."""
+    canvas.backend.xscale(canvas.targets[0], "log")
+    ticks, gap = [grid[0]], (grid[-1] / grid[0]) ** (1 / 12)
+    for value in grid[1:]:
+        if value > ticks[-1] * gap:
+            ticks.append(value)
+    canvas.draw("ticklabels", "xticks", ticks, [f"{tick:.3g}" for tick in ticks])
+    if canvas.name == "matplotlib":  # It would label its minor ticks too, as in 6 x 10^-1.
+        canvas.targets[0].set_xticks([], minor=True)

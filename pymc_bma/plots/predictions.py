@@ -11,9 +11,9 @@ from arviz_plots import PlotCollection
 from pymc_bma.averaging.responses import fitted_inputs
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.display import share
-from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.plots.models import GREY, heaviest
-from pymc_bma.result import ModelAverage, alone
+from pymc_bma.plots.canvas import GREY, Canvas, Visuals
+from pymc_bma.plots.models import heaviest
+from pymc_bma.result import ModelAverage, alone, as_model_average
 
 
 def plot_predictions(
@@ -43,6 +43,7 @@ def plot_predictions(
     var_name
         An observed variable or a deterministic. By default the first observed variable.
     """
+    result = as_model_average(result)
     probability, rng = validate_ci_prob(ci_prob), np.random.default_rng(random_seed)
     observed = result.matching.observed
     name = var_name or str(next(iter(observed)))

@@ -8,8 +8,7 @@ import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_bma.options import check_counts
-from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.plots.models import GREY
+from pymc_bma.plots.canvas import GREY, Canvas, Visuals
 from pymc_bma.spaces.result import SpaceAverage
 from pymc_bma.spaces.subset_average import SubsetAverage
 
@@ -46,11 +45,7 @@ def plot_inclusion(
     heights = canvas.rows(list(table.index))
     for height, probability in zip(heights, table["probability"]):
         canvas.draw("guide", "line", [0, probability], [height, height], color=GREY, alpha=0.3)
-    canvas.draw("prior", "scatter", table["prior"].values, heights, color=GREY, marker="x")
-    canvas.intervals(table["probability"].values, table["probability_mcse"].values, heights)
-    posterior = {"color": canvas.colors(1)[0], "marker": "o"}
-    canvas.legend({"posterior": posterior, "prior": {"color": GREY, "marker": "x", "width": 0}})
-    canvas.backend.xlim((-0.03, 1.03), canvas.targets[0])
+    canvas.prior_and_posterior(table, heights)
     total = len(result.space.terms)
     shown = f" (top {len(terms)} of {total} terms)" if len(terms) < total else ""
     canvas.label(xlabel=f"inclusion probability{shown}")

@@ -7,15 +7,18 @@ import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_bma.evidence import Evidence
-from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.plots.models import GREY, heaviest
-from pymc_bma.result import ModelAverage
+from pymc_bma.mixing import DomainAverage
+from pymc_bma.plots.canvas import GREY, Canvas, Visuals
+from pymc_bma.plots.models import heaviest
+from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.spaces import ChoiceAverage
+from pymc_bma.weights.prior import check_names
 
 PATHS = {"beta": "inverse temperature", "ess": "ESS / particles", "acceptance": "acceptance"}
 
 
 def plot_tempering(
-    fit: Evidence | ModelAverage,
+    fit: Evidence | ModelAverage | ChoiceAverage | DomainAverage,
     model: str | None = None,
     *,
     backend: str | None = None,
@@ -31,11 +34,11 @@ def plot_tempering(
     fit, model
         One fit, or a result and the name of a model, by default its heaviest.
     """
-    if isinstance(fit, ModelAverage):
-        model = heaviest(fit.weights, 1)[0] if model is None else model
-        fit = fit.evidences[model]
     if not isinstance(fit, Evidence):
-        raise TypeError(f"Expected an Evidence or a ModelAverage, not {type(fit).__name__}.")
+        result = fit if isinstance(fit, ChoiceAverage | DomainAverage) else as_model_average(fit)
+        model = heaviest(result.weights, 1)[0] if model is None else model
+        check_names([model], list(result.evidences), "model")
+        fit = result.evidences[model]
     if "smc" not in fit.stored or not fit.stored["smc"].sizes.get("stage"):
         raise ValueError("This fit has no tempering path: its evidence needed no sampling.")
     record = fit.stored["smc"].to_dataset().transpose("run", "stage", ...)

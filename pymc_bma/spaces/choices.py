@@ -1,7 +1,7 @@
 """Average over the PyMC models that a function builds from a set of choices."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.evidence import Evidence
 from pymc_bma.fitting import fit
@@ -24,6 +25,7 @@ from pymc_bma.spaces.search import Effort, search_space
 from pymc_bma.spaces.space import ModelPrior, Space, find_term, make_space
 from pymc_bma.storage import FilePath
 from pymc_bma.weights.gate import check_reliable
+from pymc_bma.weights.prior import PerModel
 
 type Builder = Callable[[tuple[str, ...]], Any]
 
@@ -41,20 +43,40 @@ class ChoiceAverage(SpaceAverage):
     evidences: Mapping[str, Evidence]
 
     @cached_property
-    def mixture(self) -> ModelAverage:
-        """The listed models, with the weights by which they stand for the whole space."""
+    def _listed(self) -> ModelAverage:
         members = self.census.members
         fits = {name: self.evidences[name] for name in map(self.space.name, members)}
         log_prior = self.space.log_prior(members)
-        listed = ModelAverage.from_evidences(fits, np.exp(log_prior - log_prior.max()))
+        return ModelAverage.from_evidences(fits, np.exp(log_prior - log_prior.max()))
+
+    @property
+    def mixture(self) -> ModelAverage:
+        """The listed models, with the weights by which they stand for the whole space.
+
+        After a search that lists only some models, it is good for averages, but its priors and
+        Bayes factors are not those of the space.
+        """
         with np.errstate(divide="ignore"):
             log_weights = np.log(self.census.share)
-        return replace(listed, log_weights=log_weights, saved_average=self.saved_average)
+        return replace(self._listed, log_weights=log_weights, saved_average=self.saved_average)
+
+    def _as_model_average(self) -> ModelAverage:
+        if len(self.evidences) < self.space.count:
+            raise TypeError(
+                f"This needs every model, and the search listed {len(self.evidences):,} of "
+                f"{self.space.count:,.0f}. Fit with method='enumerate'. For quantities, "
+                "coefficients and predictions, `result.mixture` stands for the whole space."
+            )
+        return self._listed
 
     @property
     def fits(self) -> Mapping[str, xr.DataTree]:
         """Each listed model's own DataTree."""
         return self.mixture.fits
+
+    def with_weights(self, weights: PerModel, *, kind: str | None = None) -> ModelAverage:
+        """As `ModelAverage.with_weights`, if every model is listed."""
+        return self._as_model_average().with_weights(weights, kind=kind)
 
     def average(self, *args: Any, **kwargs: Any) -> xr.DataTree:
         """As `ModelAverage.average`, over the whole space."""
@@ -121,7 +143,7 @@ def fit_choices(
         models = {space.name(member): build(chosen(space, member)) for member in members}
         # An earlier fit goes along, so that a model of other data is refused at once.
         first = {name: fitted[name] for name in list(fitted)[:1]}
-        settings = {"progressbar": whole, **(fit_options or {})}
+        settings = {"progressbar": whole, **_options_for(models, space, fit_options or {})}
         result = fit(first | models, random_seed=int(rng.integers(2**63)), **settings)
         fitted.update(result.evidences)
         return np.array([fitted[name].log_evidence for name in models])
@@ -143,6 +165,28 @@ def fit_choices(
 def chosen(space: Space, member: np.ndarray) -> tuple[str, ...]:
     """What a builder is given for a model."""
     return tuple(term for term, flag in zip(space.terms, member) if flag)
+
+
+def among(space: Space, values: Any, option: str, models: Container[str]) -> dict[str, Any]:
+    """An option by model name, for just these models: a search meets only part of its space."""
+    if not isinstance(values, Mapping | None):
+        raise TypeError(f"{option} must map the names of models, such as 'a + b', to a value each.")
+    named = {space.name(space.member(name)): value for name, value in (values or {}).items()}
+    return {name: value for name, value in named.items() if name in models}
+
+
+def _options_for(
+    models: Mapping[str, Any], space: Space, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`fit` refuses names that it does not meet, and these are only some of the models."""
+    own = dict(given)
+    for option in {"transformed", "guide"}.intersection(own):
+        own[option] = among(space, own[option], option, models)
+    if isinstance(own.get("potentials"), Mapping):
+        new = [Snapshot.of(model) for model in models.values() if not isinstance(model, Evidence)]
+        held = {potential.name for model in new for potential in model.potentials}
+        own["potentials"] = {name: role for name, role in own["potentials"].items() if name in held}
+    return own
 
 
 def _arrange(

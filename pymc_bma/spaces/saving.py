@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 from formulae.environment import Environment
 
-from pymc_bma.loading import attach_models
+from pymc_bma.loading import Scales, attach_models
 from pymc_bma.spaces.census import Census
-from pymc_bma.spaces.choices import ChoiceAverage, chosen
+from pymc_bma.spaces.choices import ChoiceAverage, among, chosen
 from pymc_bma.spaces.design import Design
 from pymc_bma.spaces.families import FAMILIES
 from pymc_bma.spaces.formulas import Encoder, read_formula
@@ -66,8 +66,10 @@ def save_subsets(path: FilePath, result: SubsetAverage, average: xr.DataTree) ->
     write_archive(path, pack("SubsetAverage", records, header, average=average))
 
 
-def read_subsets(archive: Archive, models: Any) -> SubsetAverage:
+def read_subsets(archive: Archive, models: Any, transformed: Scales) -> SubsetAverage:
     """The result that `save_subsets` wrote. `models` is None or `(formula, data)`."""
+    if transformed is not None:
+        raise ValueError("A result of fit_subsets takes no transformed: its formula says it all.")
     header, design = archive.header, unpack(archive, "design", Design)
     family = FAMILIES[header["family"]](design)
     # A formula may call the functions of whoever called `load`.
@@ -96,13 +98,12 @@ def save_choices(path: FilePath, result: ChoiceAverage, average: xr.DataTree) ->
     )
 
 
-def read_choices(archive: Archive, models: Any) -> ChoiceAverage:
+def read_choices(archive: Archive, models: Any, transformed: Scales) -> ChoiceAverage:
     """The result that `save_choices` wrote. `models` is None or the builder."""
     space, fits = unpack(archive, "space", Space), unpack_evidences(archive.trees["fits"])
     if callable(models):
-        fits = attach_models(
-            fits, {name: models(chosen(space, space.member(name))) for name in fits}
-        )
+        built = {name: models(chosen(space, space.member(name))) for name in fits}
+        fits = attach_models(fits, built, among(space, transformed, "transformed", fits))
     elif models is not None:
         raise ValueError(
             "For a result of fit_choices, models must be the function that builds them."

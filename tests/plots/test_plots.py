@@ -1,4 +1,3 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -18,12 +17,6 @@ PLOTS = {
     "tempering": bma.plot_tempering,
     "predictions": lambda result, **options: bma.plot_predictions(result, "x", **options),
 }
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -94,5 +87,7 @@ def test_sensitivity_to_a_scale():
     (ax,) = axes(bma.plot_sensitivity(curves))
     assert ax.get_xscale() == "log"
     assert_allclose(ax.lines[0].get_xydata(), [[1, 0.2], [10, 0.9]])
+    (ax,) = axes(bma.plot_sensitivity(curves.assign_coords(scale=[2, 0.5])))
+    assert [label.get_text() for label in ax.get_xticklabels(which="both")] == ["0.5", "2"]
     with pytest.raises(ValueError, match="one more"):
         bma.plot_sensitivity(curves.isel(scale=0))

@@ -92,3 +92,19 @@ def test_search_agrees_with_enumeration_and_builds_no_model_twice():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         fit_choices(finished, NAMES, **options)
+
+
+def test_a_search_takes_options_that_only_some_models_need():
+    def penalised(chosen):
+        model = build(())
+        if chosen:
+            with model:
+                pm.Potential("penalty", -(model["level"] ** 2))
+        return model
+
+    options = {"potentials": {"penalty": "prior"}, "guide": {"x0": None}, "tolerance": 0.1}
+    # A prior this sparse starts the search at the model that has neither.
+    found = fit_choices(
+        penalised, ["x0"], model_prior=0.02, method="search", fit_options=options, random_seed=0
+    )
+    assert set(found.evidences) == {"1", "x0"}
