@@ -1,7 +1,8 @@
 """Each model's leave-one-out densities, from ArviZ's PSIS or, where that fails, from refits."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -9,7 +10,9 @@ from arviz_stats.base import array_stats
 from scipy.special import log_softmax, logsumexp
 
 from pymc_bma.averaging.draws import as_names, group_of, source_of
+from pymc_bma.averaging.matching import Pairing
 from pymc_bma.averaging.responses import in_blocks
+from pymc_bma.evidence import Evidence
 from pymc_bma.mixing.refitting import Refitter
 from pymc_bma.result import ModelAverage
 
@@ -30,10 +33,22 @@ class LeftOut(NamedTuple):
     pit: np.ndarray
 
 
+class _Smoothed(NamedTuple):
+    """Each point's log density and PIT, and whether its Pareto k is too high."""
+
+    log_density: np.ndarray
+    levels: np.ndarray
+    doubtful: np.ndarray
+
+
+# Each fit's `log_density` and `doubtful`, for as long as it lives. They are slow to find and use no
+# random numbers, so a seed gives the same results whether or not they are here.
+_remembered: WeakKeyDictionary[Evidence, dict[Hashable, tuple[np.ndarray, np.ndarray]]]
+_remembered = WeakKeyDictionary()
+
+
 def observables(result: ModelAverage, var_names: str | Iterable[str] | None = None) -> list[str]:
     """The observed variables that were asked for, or all."""
-    if not isinstance(result, ModelAverage):
-        raise TypeError(f"Expected a result of `fit`, not {type(result).__name__}.")
     known, names = [str(name) for name in result.matching.observed], as_names(var_names)
     if names is not None and (not names or not set(names) <= set(known)):
         raise ValueError(f"Expected some of the observed variables {known}, not {names}.")
@@ -54,21 +69,17 @@ def leave_one_out(
     blocks = _common_blocks(result, names)
     found: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for model, fit in result.evidences.items():
-        source, draws = source_of(fit, model, "leave-one-out"), group_of(fit, "posterior")
-        logs = source.log_likelihood(draws)
-        simulated = source.posterior_predictive(draws, rng) if pit else xr.Dataset()
-        for name in names:
-            pair, seen = result.matching.pairings[model][name], result.matching.observed[name]
-            terms = in_blocks(_by_draw(logs[pair.name]), pair, seen.size, blocks[name])
-            if terms is None:
-                raise ValueError(
-                    f"The models score different blocks of {name!r} jointly, so there are no "
-                    "common points to leave out."
-                )
-            replicas = None
-            if pair.name in simulated and blocks[name] == seen.size:
-                replicas = pair.flatten(_by_draw(simulated[pair.name]))
-            log_density, levels, doubtful = _importance(terms, replicas, seen.values.ravel(), rng)
+        known = _remembered.setdefault(fit, {})
+        pairs = {name: result.matching.pairings[model][name] for name in names}
+        keys = {name: _key(pair, blocks[name]) for name, pair in pairs.items()}
+        smoothed = {}
+        if pit or not known.keys() >= set(keys.values()):
+            smoothed = _smoothed(result, model, blocks, rng if pit else None)
+            known |= {keys[name]: (one.log_density, one.doubtful) for name, one in smoothed.items()}
+        for name, pair in pairs.items():
+            seen, (kept, doubtful) = result.matching.observed[name], known[keys[name]]
+            log_density = kept.copy()
+            levels = smoothed[name].levels if pit else np.full(len(kept), np.nan)
             _check_refits(model, name, doubtful, max_refits)
             for point in np.flatnonzero(doubtful):
                 entries = np.arange(seen.size).reshape(blocks[name], -1)[point]
@@ -78,6 +89,35 @@ def leave_one_out(
                 log_density[point] = refitter.without(fit, model, {})[0] - rest
             found[name].append(np.array([log_density, levels]))
     return {name: LeftOut(*np.stack(arrays, axis=1)) for name, arrays in found.items()}
+
+
+def _key(pair: Pairing, blocks: int) -> Hashable:
+    """One fit may be part of several results, which order or group its entries differently."""
+    return pair.name, blocks, None if pair.order is None else pair.order.tobytes()
+
+
+def _smoothed(
+    result: ModelAverage, model: str, blocks: Mapping[str, int], rng: np.random.Generator | None
+) -> dict[str, _Smoothed]:
+    """One model's importance sampling of each variable; with `rng`, for the PIT too."""
+    fit = result.evidences[model]
+    source, draws = source_of(fit, model, "leave-one-out"), group_of(fit, "posterior")
+    logs = source.log_likelihood(draws)
+    simulated = xr.Dataset() if rng is None else source.posterior_predictive(draws, rng)
+    smoothed = {}
+    for name, count in blocks.items():
+        pair, seen = result.matching.pairings[model][name], result.matching.observed[name]
+        terms = in_blocks(_by_draw(logs[pair.name]), pair, seen.size, count)
+        if terms is None:
+            raise ValueError(
+                f"The models score different blocks of {name!r} jointly, so there are no "
+                "common points to leave out."
+            )
+        replicas = None
+        if pair.name in simulated and count == seen.size:
+            replicas = pair.flatten(_by_draw(simulated[pair.name]))
+        smoothed[name] = _importance(terms, replicas, seen.values.ravel(), rng)
+    return smoothed
 
 
 def all_points(left_out: Iterable[LeftOut]) -> np.ndarray:
@@ -104,9 +144,11 @@ def _common_blocks(result: ModelAverage, names: list[str]) -> dict[str, int]:
 
 
 def _importance(
-    terms: np.ndarray, replicas: np.ndarray | None, values: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each point's log density and PIT, and whether its Pareto k is too high."""
+    terms: np.ndarray,
+    replicas: np.ndarray | None,
+    values: np.ndarray,
+    rng: np.random.Generator | None,
+) -> _Smoothed:
     draws, count = terms.shape
     if draws < _LEAST_DRAWS:
         raise ValueError(f"Leave-one-out needs {_LEAST_DRAWS} draws of each model, not {draws}.")
@@ -124,12 +166,12 @@ def _importance(
         # Ties leave k undefined, and then the effective number of draws decides.
         scarce = logsumexp(2 * log_weights, axis=1) > -np.log(_LEAST_DRAWS)
         doubtful[at] = np.where(np.isnan(k), scarce, k > min(0.7, 1 - 1 / np.log10(draws)))
-        if replicas is not None:
+        if replicas is not None and rng is not None:
             # Breaking ties at random makes the PIT of counts uniform too.
             ties = (replicas[:, at] == values[at]) * rng.random(len(logs))
             below = (replicas[:, at] < values[at]) + ties
             levels[at] = np.einsum("ps,sp->p", np.exp(log_weights), below)
-    return log_density, levels, doubtful
+    return _Smoothed(log_density, levels, doubtful)
 
 
 def _check_refits(model: str, name: str, doubtful: np.ndarray, max_refits: int) -> None:

@@ -2,6 +2,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
@@ -61,3 +62,16 @@ def test_refusals(result):
         pm.MvNormal("y", pm.Normal("a") * np.ones(40), np.eye(40), observed=Y)
     with pytest.raises(ValueError, match="as one term"):
         bma.stacking_weights(fit([joint]))
+
+
+def test_densities_are_found_once_for_each_order_of_the_rows(monkeypatch):
+    labels = np.arange(40)
+    flat, line = polynomial(X, Y, 0, labels), polynomial(X[::-1], Y[::-1], 1, labels[::-1])
+    result, calls, psislw = fit({"flat": flat, "line": line}), [], array_stats.psislw
+    monkeypatch.setattr(array_stats, "psislw", lambda logs: calls.append(1) or psislw(logs))
+    first = bma.stacking_weights(result, method="pseudo-BMA+", **QUIET)
+    assert first.equals(bma.stacking_weights(result, method="pseudo-BMA+", **QUIET))
+    score = bma.loo_score(result.with_weights([0, 1]))
+    assert len(calls) == 2
+    turned = bma.loo_score(fit({"line": result.evidences["line"]}))
+    assert_allclose(turned.pointwise[::-1], score.pointwise)
