@@ -36,6 +36,11 @@ def share(value: float) -> str:
     return f"{value:.1e}" if 0 < value < 0.0005 else f"{value:.3f}"
 
 
+def count(models: float) -> str:
+    """A number of models, in full unless it is vast."""
+    return f"{models:,.0f}" if models < 1e9 else f"{models:.3g}"
+
+
 def model_table(summary: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """A result's `summary` as text, heaviest model first, and notes on what is left out."""
     weight = "probability" if "probability" in summary else "weight"

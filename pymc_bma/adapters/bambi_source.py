@@ -72,7 +72,9 @@ class BambiSource(ModelSource):
         self, data: Any, needed: Sequence[str], coords: Mapping[str, Sequence[Any]]
     ) -> pd.DataFrame:
         if missing := [name for name in needed if name not in data]:
-            raise ValueError(f"The new data lack the inputs {missing}.")
+            raise ValueError(
+                f"The new data lack the inputs {missing}. They have {list(data)[:50]}."
+            )
         check_aligned({name: data[name] for name in needed})
         columns = {name: np.atleast_1d(data[name]) for name in needed}
         shapes = {name: column.shape for name, column in columns.items()}

@@ -116,7 +116,7 @@ def _read(
     found = {v: look_up(model, v, data) for v in inputs(model, wanted)}
     given = {v: values for v, values in found.items() if values is not None}
     if len(data) and (missing := [v.name for v in found if v in per_row and v not in given]):
-        raise ValueError(f"The new data lack the inputs {missing}.")
+        raise ValueError(f"The new data lack the inputs {missing}. They have {list(data)[:50]}.")
     settings = [v.name for v in inputs(model, model.observed) if v in given and v not in per_row]
     if settings and isinstance(data, pd.DataFrame):
         raise ValueError(

@@ -1,12 +1,13 @@
 """Plots with one row or line for each model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from pymc_bma import display
 from pymc_bma.comparison import bayes_factors, model_prior_sensitivity
 from pymc_bma.mixing import DomainAverage
 from pymc_bma.options import check_counts
@@ -21,12 +22,12 @@ def heaviest(weights: xr.DataArray, count: int) -> list[str]:
     return weights["model"].values[np.argsort(-weights.values, kind="stable")[:count]].tolist()
 
 
-def _rows_size(count: int) -> tuple[float, float]:
-    return 8, 1.4 + 0.35 * count
+def _rows_size(names: Collection[str]) -> tuple[float, float]:
+    return max(8, 6 + 0.08 * max(map(len, names))), 1.4 + 0.35 * len(names)
 
 
 def _shown(count: int, total: float) -> str:
-    return f" (top {count} of {total:,.6g} models)" if count < total else ""
+    return f" (top {count} of {display.count(total)} models)" if count < total else ""
 
 
 def plot_probabilities(
@@ -47,10 +48,13 @@ def plot_probabilities(
     names = heaviest(weights, max_models)
     table = result.summary().loc[names]
     keys = ("point_estimate", "error_bar", "prior")
-    canvas = Canvas(keys, visuals, backend, figure_kwargs, size=_rows_size(len(names)))
+    canvas = Canvas(keys, visuals, backend, figure_kwargs, size=_rows_size(names))
     heights = canvas.rows(names)
     if "probability" in table:
         canvas.prior_and_posterior(table, heights)
+        if isinstance(result, SpaceAverage):  # Among so many, even the best may be improbable.
+            top = table[["prior", "probability"]].max(axis=None) + table["probability_mcse"].max()
+            canvas.backend.xlim((-0.03 * top, 1.1 * top), canvas.targets[0])
         what = "model probability"
     else:
         error = np.asarray(table.get("weight_mcse", np.zeros(len(names))))
@@ -79,7 +83,7 @@ def plot_bayes_factors(
     table = bayes_factors(result, reference)
     table = table.loc[heaviest(table["log_bayes_factor"].to_xarray(), max_models)]
     keys = ("point_estimate", "error_bar", "ref_line")
-    canvas = Canvas(keys, visuals, backend, figure_kwargs, size=_rows_size(len(table)))
+    canvas = Canvas(keys, visuals, backend, figure_kwargs, size=_rows_size(table.index))
     heights = canvas.rows([n if ok else f"{n} (unreliable)" for n, ok in table["reliable"].items()])
     canvas.draw("ref_line", "vline", 0, color=GREY, linestyle="C1")
     canvas.intervals(

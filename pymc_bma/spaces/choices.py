@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from pymc_bma import display
 from pymc_bma.adapters.snapshot import Snapshot
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.evidence import Evidence
@@ -64,7 +65,7 @@ class ChoiceAverage(SpaceAverage):
         if len(self.evidences) < self.space.count:
             raise TypeError(
                 f"This needs every model, and the search listed {len(self.evidences):,} of "
-                f"{self.space.count:,.0f}. Fit with method='enumerate'. For quantities, "
+                f"{display.count(self.space.count)}. Fit with method='enumerate'. For quantities, "
                 "coefficients and predictions, `result.mixture` stands for the whole space."
             )
         return self._listed

@@ -183,7 +183,7 @@ class SpaceAverage(display.Shown):
                 "" if np.isnan(value) else f"{value:.2f}" for value in terms["log_bayes_factor"]
             ],
         }
-        count = f"{self.space.count:,.0f}" if self.space.count < 1e9 else f"{self.space.count:.3g}"
+        count = display.count(self.space.count)
         title = f"{type(self).__name__} of {count} models, by {self.census.method}"
         more = [f"{hidden} more terms are less probable."] if hidden > 0 else []
 
