@@ -14,18 +14,23 @@ import pymc as pm
 from scipy import stats
 
 import pymc_bma as bma
-from tests.cases import awkward, hard, likelihoods, priors, reference, unseen
+from tests.cases import awkward, collinear, hard, likelihoods, priors, reference, unseen
 
 GROUPS = {
     "reference": reference.CASES,
     "awkward": awkward.SOLVABLE,
     "variants": priors.AWKWARD_PRIORS | likelihoods.AWKWARD_LIKELIHOODS,
     "hard": hard.HARD,
+    "collinear": collinear.COLLINEAR,
     "unseen": unseen.UNSEEN,
 }
 SLOW = {
     *("regression_101", "tall_logistic_4", "turtles_34", "random_intercepts_89"),
-    *("galaxy_mixture_8", "sinusoid_3", *hard.HARD, *GROUPS["variants"], *unseen.UNSEEN),
+    *(
+        "galaxy_mixture_8",
+        "sinusoid_3",
+    ),
+    *(name for group in ("variants", "hard", "collinear", "unseen") for name in GROUPS[group]),
 }
 
 

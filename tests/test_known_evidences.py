@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import pymc_bma as bma
-from tests.cases import hard, reference, unseen
+from tests.cases import collinear, hard, reference, unseen
 
-CASES = {**reference.CASES, **hard.HARD, **unseen.UNSEEN}
+CASES = {**reference.CASES, **hard.HARD, **collinear.COLLINEAR, **unseen.UNSEEN}
 del CASES["multilevel"]  # Too slow for a test; benchmarks/accuracy.py runs it.
 
 

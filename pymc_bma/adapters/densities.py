@@ -112,8 +112,9 @@ def target(density: Density, base: Expr, tilt: Expr, draw: Draw, parents: set[Va
         return np.concatenate([np.zeros(0, int), *map(density.places, chosen)])
 
     # Scales and hyperparameters are the likeliest to shape the rest.
+    plain = [p for p in parameters if p.rv not in parents and p.transform is None]
     small = [p for p in parameters if len(p.columns) <= 3 or x.size <= 8]
-    small.sort(key=lambda p: (p.rv not in parents and p.transform is None, len(p.columns)))
+    small.sort(key=lambda p: (p in plain, len(p.columns)))
     return Target(
         x.size,
         draw,
@@ -122,6 +123,7 @@ def target(density: Density, base: Expr, tilt: Expr, draw: Draw, parents: set[Va
         discrete=places([p for p in parameters if p.is_discrete]),
         periodic=places([p for p in parameters if p.is_periodic]),
         leaders=places(small or parameters),
+        coefficients=places(plain),
         relabellings=_relabellings(density),
         cost=values.cost,
         overhead=values.overhead,

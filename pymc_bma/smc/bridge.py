@@ -26,9 +26,11 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
     sweeps, chains = posterior.shape
     middle = float(np.median(posterior))
-    if not np.isfinite(middle) or not np.isfinite(reference).any():
+    # A hopeless reference gives weights of any size, and must still get to the checks.
+    if not np.isfinite(middle) or not reference.max() > middle - 500:
         return Bridge(middle, np.inf, np.zeros(posterior.shape), 0.0)
-    below = posterior < middle
+    posterior, reference = (np.clip(side - middle, -1e6, 1e6) for side in (posterior, reference))
+    below = posterior < 0
     repeats = np.clip(sweeps * below.mean(axis=0).var() / 0.25, 1, sweeps)
     shift = np.log(posterior.size / repeats / len(reference))
 
@@ -41,8 +43,8 @@ def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
         first, second = sides(log_evidence)
         return np.log(first.mean() + 1e-300) - np.log(second.mean() + 1e-300) + shift
 
-    low, high = sorted([middle, float(reference.max())])
-    log_evidence = optimize.brentq(imbalance, low - 40, high + 40, xtol=1e-7)
+    ends = (posterior.min(), posterior.max(), reference.max())
+    log_evidence = optimize.brentq(imbalance, min(ends) - 40, max(ends) + 40, xtol=1e-7)
     first, second = (side / side.mean() for side in sides(log_evidence))
     # Neighbouring chains share ancestors, which they remember for as long as they are stuck.
     by_chain = first.mean(axis=0)
@@ -50,4 +52,5 @@ def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
     variance = max(by_chain.var(ddof=1) / chains, by_block.var(ddof=1) / len(by_block))
     variance += second.var() / len(second)
     mcse = float(np.nan_to_num(np.sqrt(variance), nan=np.inf))
-    return Bridge(log_evidence, mcse, first - 1, len(second) / np.mean(second**2))
+    overlap = len(second) / np.mean(second**2)
+    return Bridge(middle + log_evidence, mcse, first - 1, np.nan_to_num(overlap))

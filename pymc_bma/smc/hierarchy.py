@@ -73,7 +73,7 @@ def ridges(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled 
     x = x[rng.integers(len(x), size=2 * target.dim + 60)]
     x = x + 0.02 * robust_scale(x)[1] * rng.standard_normal(x.shape)
     scores = gradient_at(target, x, 1.0)[1] - gradient_at(target, x, 0.0)[1]
-    powers = _powers(x, scores)
+    powers = _confirmed(target, x, _powers(x, scores))
     columns = np.flatnonzero(powers.any(axis=0) & ~powers.any(axis=1))
     if not len(columns):
         return None
@@ -100,6 +100,17 @@ def ridges(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled 
 
     matters = np.quantile(robust_scale(prior(x)[1])[1], 0.75) > 0.12
     return Rescaled([Level(columns, prior, pull)]) if matters else None
+
+
+def _confirmed(target: Target, x: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """Collinear predictors can mimic a power nearby. A true one holds over a long step too."""
+    confirmed, x = np.zeros(powers.shape), x[:9]
+    for scale in np.flatnonzero(powers.any(axis=1)):
+        moved = x * np.exp(-powers[scale])
+        moved[:, scale] += 1
+        if np.median(np.abs(target.at(moved).tilt - target.at(x).tilt)) < 0.5:
+            confirmed[scale] = powers[scale]
+    return confirmed
 
 
 def _powers(x: np.ndarray, scores: np.ndarray) -> np.ndarray:

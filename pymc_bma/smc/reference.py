@@ -92,8 +92,10 @@ def fit_reference(
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
     if singles[0].variance > _CLOSE and len(target.discrete) < target.dim and len(train) >= 200:
-        trials.append(trials[0].warped(fit_warp(train, target)))
-        singles.append(_single(trials[1], rng))
+        warped = trials[0].warped(fit_warp(train, target))
+        if len(warped.train) > len(train) / 2:
+            trials.append(warped)
+            singles.append(_single(warped, rng))
     best = reduce(_better, singles)
     # Each line of search ends when doubling its components has repeatedly gained nothing.
     scores, misses, components = [single.mean for single in singles], [0] * len(trials), fewest

@@ -57,6 +57,8 @@ class Target:
         The coordinates that are rounded, and those that repeat every 2 pi.
     leaders
         The coordinates most likely to set the location or scale of others, likeliest first.
+    coefficients
+        The coordinates that have no transform and shape no prior, and so may be rotated together.
     cost, overhead
         Counted work for `terms`, per point and per call, in rough nanoseconds.
     """
@@ -68,6 +70,7 @@ class Target:
     discrete: np.ndarray = field(default_factory=_nothing)
     periodic: np.ndarray = field(default_factory=_nothing)
     leaders: np.ndarray = field(default_factory=_nothing)
+    coefficients: np.ndarray = field(default_factory=_nothing)
     relabellings: tuple[Relabelling, ...] = ()
     levels: tuple[Level, ...] = ()
     cost: float = 1e3

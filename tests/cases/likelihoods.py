@@ -50,6 +50,13 @@ def possible_only_in_the_tail():
 
 
 @case
+def possible_only_in_a_narrow_window():
+    centre = pm.Normal("centre")
+    pm.Uniform("y", centre - 1e-5, centre + 1e-5, observed=0.37)
+    return stats.norm.logpdf(0.37)
+
+
+@case
 def possible_only_for_large_counts():
     pm.Binomial("y", pm.Poisson("n", 2), 0.5, observed=16)
     return stats.poisson.logpmf(16, 1)

@@ -101,3 +101,11 @@ def test_the_error_of_a_bridge_is_honest_for_correlated_chains(memory):
         scores.append((result.log_evidence - 7) / result.mcse)
     assert abs(np.mean(scores)) < 0.25
     assert 0.85 < np.std(scores) < 1.15
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("gap", [1e4, 1e18])
+def test_a_hopeless_bridge_says_so(gap):
+    rng = np.random.default_rng(0)
+    result = bridge(1e4 * rng.normal(size=(8, 100)), -gap * rng.exponential(size=500))
+    assert result.overlap < 50

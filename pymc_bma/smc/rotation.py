@@ -1,0 +1,97 @@
+"""A chart for collinear coefficients, as of uncentred predictors, powers or a spline basis.
+
+In the axes that the prior's and the likelihood's curvatures share, every tempered distribution is
+nearly uncorrelated, whatever the scale of the noise. Few particles can then find its shape.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_bma.smc.charts import Pullback
+from pymc_bma.smc.folding import fit_fold
+from pymc_bma.smc.moments import robust_scale
+from pymc_bma.smc.moves import gradient_at
+from pymc_bma.smc.target import Target
+
+_MOST_DIMENSIONS = 1500
+
+
+@dataclass(frozen=True)
+class Rotated:
+    """`x[columns] = centre + axes @ u[columns]`."""
+
+    columns: np.ndarray
+    centre: np.ndarray
+    axes: np.ndarray
+
+    @cached_property
+    def _log_volume(self) -> float:
+        return np.linalg.slogdet(self.axes)[1]
+
+    def straighten(self, x: np.ndarray) -> np.ndarray:
+        u = x.copy()
+        u[:, self.columns] = np.linalg.solve(self.axes, (x[:, self.columns] - self.centre).T).T
+        return u
+
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        x = u.copy()
+        x[:, self.columns] = self.centre + u[:, self.columns] @ self.axes.T
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            gradient[:, self.columns] = gradient[:, self.columns] @ self.axes
+            return gradient
+
+        return x, np.full(len(u), self._log_volume), pullback
+
+
+def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rotated | None:
+    """For the target's coefficients, if they are collinear at the better of the points `x`."""
+    columns = target.coefficients
+    if not target.is_steered or len(target.discrete) or not 1 < len(columns) <= _MOST_DIMENSIONS:
+        return None
+    particles, gradients = gradient_at(target, x[:: 1 + len(x) // 40], 1.0)
+    centre = particles.x[np.argsort(-particles.log_density())[len(particles.x) // 4]]
+    # With the others held, a coordinate is about as wide as the inverse of its gradient.
+    units = np.minimum(1 / robust_scale(gradients)[1], robust_scale(x)[1])[columns]
+    curvature = _curvature(target, centre, columns, units, 1.0)
+    norms = np.sqrt(np.abs(curvature.diagonal())) + 1e-100
+    curvature = curvature / norms / norms[:, None]
+    sharpness, directions = _spectrum(curvature)
+    # Those whose variance the others hardly inflate, such as most group effects, stay as they are.
+    inflated = directions**2 @ (1 / sharpness) > 1.2
+    if inflated.sum() < 2:
+        return None
+    columns, units = columns[inflated], (units / norms)[inflated]
+    sharpness, directions = _spectrum(curvature[np.ix_(inflated, inflated)])
+    # In few dimensions the reference can follow all but extreme correlations by itself.
+    if not sharpness.max() > (1000 if target.dim <= 8 else 10) * sharpness.min():
+        return None
+    # Rotating would hide that labels are interchangeable.
+    if fit_fold(target, target.at(x), rng).relabellings:
+        return None
+    whitening = units[:, None] * directions / np.sqrt(sharpness)
+
+    widths = robust_scale(np.nan_to_num(target.draw(rng, 100)[:, columns]))[1]
+    sharpness, directions = _spectrum(_curvature(target, centre, columns, widths, 0.0))
+    # The floor stands in for a prior with no curvature, such as Laplace's.
+    prior = np.sqrt(sharpness + 0.1)[:, None] * directions.T / widths
+    return Rotated(columns, centre[columns], whitening @ np.linalg.svd(prior @ whitening)[2].T)
+
+
+def _curvature(
+    target: Target, point: np.ndarray, columns: np.ndarray, units: np.ndarray, beta: float
+) -> np.ndarray:
+    """Minus the Hessian in the given units, from differences of gradients."""
+    nudges = np.zeros((len(columns), target.dim))
+    nudges[np.arange(len(columns)), columns] = 0.1 * units
+    gradients = gradient_at(target, np.concatenate([point - nudges, point + nudges]), beta)[1]
+    curvature = np.subtract(*np.split(gradients[:, columns] * units, 2)) / 0.2
+    return np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
+
+
+def _spectrum(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues made positive, and eigenvectors."""
+    values, vectors = np.linalg.eigh(curvature)
+    return np.abs(values) + 1e-15 * np.abs(values).max() + 1e-100, vectors
