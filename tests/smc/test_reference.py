@@ -104,8 +104,8 @@ def test_the_error_of_a_bridge_is_honest_for_correlated_chains(memory):
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-@pytest.mark.parametrize("gap", [1e4, 1e18])
+@pytest.mark.parametrize("gap", [10, 1e18])
 def test_a_hopeless_bridge_says_so(gap):
     rng = np.random.default_rng(0)
-    result = bridge(1e4 * rng.normal(size=(8, 100)), -gap * rng.exponential(size=500))
-    assert result.overlap < 50
+    result = bridge(1e4 * rng.normal(size=(8, 100)), np.r_[-gap, np.full(499, -1e18)])
+    assert result.overlap < 2
