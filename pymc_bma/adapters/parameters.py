@@ -13,6 +13,7 @@ from pymc_bma.adapters import structure
 from pymc_bma.adapters.lowering import Lowering
 from pymc_bma.adapters.private import default_transform
 from pymc_bma.adapters.snapshot import Snapshot
+from pymc_bma.adapters.stretching import stretching
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add, apply, cast, divide, multiply, subtract, where
 from pymc_bma.arrays.expr import Expr, Routine, constant, node, placeholder
@@ -160,10 +161,11 @@ def _narrows(
     if isinstance(step.op, MixtureRV):
         # PyMC may lay the components' bounds along the variable's own axis.
         return True
+    if step is not rv.owner:
+        return True
     x, value = placeholder(np.zeros(like.shape)), model.values[rv]
-    return step is not rv.owner or _backward(transform, rv, value, x, lower) is not _backward(
-        own, rv, value, x, lower
-    )
+    given, whole = (_backward(one, rv, value, x, lower) for one in (transform, stretching(rv, own)))
+    return given is not whole
 
 
 def _rough_draws(rv: Variable, rough: Expr, model: Snapshot, lower: Lowering) -> np.ndarray:

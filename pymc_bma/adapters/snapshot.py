@@ -15,6 +15,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_bma.adapters.bambi_model import ROWS, BambiModel, as_inputs, is_bambi
 from pymc_bma.adapters.lowering import Lowering
+from pymc_bma.adapters.stretching import stretching
 from pymc_bma.arrays.expr import Expr
 from pymc_bma.errors import EvidenceError
 
@@ -56,7 +57,8 @@ class Snapshot:
             tuple(model.deterministics),
             tuple(model.data_vars),
             dict(model.rvs_to_values),
-            dict(model.rvs_to_transforms),
+            model.rvs_to_transforms
+            | {rv: stretching(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs},
             dict(model.rvs_to_initial_values),
             dict(model.named_vars_to_dims),
             dict(model.coords),

@@ -45,6 +45,7 @@ def assert_matches_pymc(model, name):
     ours = target(density, density.total, constant(0.0), draw, set())
     x = draw(np.random.default_rng(1), 40)
     x = x[np.argsort(-ours.at(x).base)[:20:5]]
+    model.rvs_to_transforms.update(Snapshot.of(model).transforms)
     logp = pytensor.function(model.value_vars, model.logp(), mode=AS_WRITTEN)
     values = [p.value(take(density.x, density.places(p))) for p in density.parameters]
     unconstrained = Program([density.x], values)(x)

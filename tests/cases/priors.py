@@ -91,6 +91,19 @@ def underflowing_between_bounds():
     return 1e-3 * np.log(0.5) + np.log(special.gammainc(1e-3, 10) / special.gammainc(1e-3, 5))
 
 
+@case
+def underflowing_below_a_bound():
+    pm.Poisson("y", pm.Truncated("rate", pm.Gamma.dist(0.01, 1), upper=5), observed=0)
+    return 0.01 * np.log(0.5) + np.log(special.gammainc(0.01, 10) / special.gammainc(0.01, 5))
+
+
+@case
+def underflowing_with_no_transform():
+    rate = pm.Gamma("rate", 1e-3, 1e-3, default_transform=None)
+    pm.Poisson("y", rate, observed=0 * COUNTS)
+    return poisson_gamma(1e-3, 1e-3, 0 * COUNTS)
+
+
 def _groups_under(log_prior_of_log_variance, low, high):
     def density(u):
         spread = np.sqrt(np.exp(u) + 0.25)
