@@ -24,13 +24,10 @@ GROUPS = {
     "collinear": collinear.COLLINEAR,
     "unseen": unseen.UNSEEN,
 }
+QUICK = ("reference", "awkward")
 SLOW = {
     *("regression_101", "tall_logistic_4", "turtles_34", "random_intercepts_89"),
-    *(
-        "galaxy_mixture_8",
-        "sinusoid_3",
-    ),
-    *(name for group in ("variants", "hard", "collinear", "unseen") for name in GROUPS[group]),
+    *("galaxy_mixture_8", "sinusoid_3"),
 }
 
 
@@ -106,11 +103,14 @@ def main():
         futures = {}
         for group in (group for group in args.groups if group in GROUPS):
             for name in (name for name in GROUPS[group] if name in (args.only or [name])):
-                count = args.seeds or (20 if name in SLOW else 100)
+                count = args.seeds or (20 if group not in QUICK or name in SLOW else 100)
                 seeds = range(args.first_seed, args.first_seed + count)
-                futures[name] = pool.submit(runs, group, name, seeds)
-        for name, future in futures.items():
+                futures[group, name] = pool.submit(runs, group, name, seeds)
+        for (_, name), future in futures.items():
             show(name, future.result())
+        for group in dict.fromkeys(group for group, _ in futures):
+            tables = [future.result() for key, future in futures.items() if key[0] == group]
+            show(f"all of {group}", pd.concat(tables))
         if futures:
             show("pooled", pd.concat(future.result() for future in futures.values()))
 

@@ -42,8 +42,9 @@ def run(count):
         }
 
     result = timed("fit", bma.fit, models({"y": y}), progressbar=False, **OPTIONS)
-    timed("check_averaging", bma.check_averaging, result, **OPTIONS)
+    # The first of these finds the leave-one-out densities, which the later ones reuse.
     timed("stacking_weights", bma.stacking_weights, result, **OPTIONS)
+    timed("check_averaging", bma.check_averaging, result, **OPTIONS)
     timed("  pseudo-BMA+", bma.stacking_weights, result, method="pseudo-BMA+", **OPTIONS)
     timed("loo_score", bma.loo_score, result, **OPTIONS)
     mix = timed("hierarchical_stacking", bma.hierarchical_stacking, result, smooth="x", **OPTIONS)

@@ -8,6 +8,7 @@ import numpy as np
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import Variable, rewrite_graph
+from pytensor.tensor.random.basic import ExponentialRV, HalfNormalRV, UniformRV
 
 from pymc_bma.adapters.parameters import Parameter, columns_of
 from pymc_bma.adapters.snapshot import Snapshot
@@ -112,9 +113,8 @@ def target(density: Density, base: Expr, tilt: Expr, draw: Draw, parents: set[Va
         return np.concatenate([np.zeros(0, int), *map(density.places, chosen)])
 
     # Scales and hyperparameters are the likeliest to shape the rest.
-    plain = [p for p in parameters if p.rv not in parents and p.transform is None]
     small = [p for p in parameters if len(p.columns) <= 3 or x.size <= 8]
-    small.sort(key=lambda p: (p in plain, len(p.columns)))
+    small.sort(key=lambda p: (p.rv not in parents and p.transform is None, len(p.columns)))
     return Target(
         x.size,
         draw,
@@ -123,7 +123,9 @@ def target(density: Density, base: Expr, tilt: Expr, draw: Draw, parents: set[Va
         discrete=places([p for p in parameters if p.is_discrete]),
         periodic=places([p for p in parameters if p.is_periodic]),
         leaders=places(small or parameters),
-        coefficients=places(plain),
+        coefficients=places([p for p in parameters if p.rv not in parents and p.is_coefficient]),
+        log_odds=places([p for p in parameters if p.has(UniformRV, "interval")]),
+        logarithms=places([p for p in parameters if p.has(HalfNormalRV | ExponentialRV, "log")]),
         relabellings=_relabellings(density),
         cost=values.cost,
         overhead=values.overhead,

@@ -70,6 +70,16 @@ class Parameter:
         last = getattr(self.transform, "transform_list", [self.transform])[-1]
         return getattr(last, "name", None) == "circular"
 
+    @property
+    def is_coefficient(self) -> bool:
+        """Whether it might be one. A single positive number is more likely a scale."""
+        kind = getattr(self.transform, "name", None)
+        return kind in (None, "interval", "zerosum") or (kind == "log" and len(self.columns) > 3)
+
+    def has(self, distribution: Any, transform: str) -> bool:
+        kind = getattr(self.transform, "name", None)
+        return isinstance(self.rv.owner.op, distribution) and kind == transform
+
     def value(self, coordinates: Expr) -> Expr:
         """What PyMC's value variable holds at these coordinates."""
         x = sh.reshape(coordinates, self.shape)

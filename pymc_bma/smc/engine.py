@@ -11,7 +11,7 @@ from pymc_bma.smc.folding import fit_fold, plain_fold
 from pymc_bma.smc.hierarchy import necks, ridges
 from pymc_bma.smc.learning import learn
 from pymc_bma.smc.measuring import measure
-from pymc_bma.smc.rotation import shared_axes
+from pymc_bma.smc.rotation import shared_axes, unbent
 from pymc_bma.smc.scouting import missed_mass, scout
 from pymc_bma.smc.target import Particles, Target
 from pymc_bma.smc.tempering import NoSupport, Run, Stage, temper
@@ -67,7 +67,7 @@ def estimate(
     with np.errstate(all="ignore"):
         runs = _explore(target, RUNS // 2, 0, request)
         x, charts = np.concatenate([run.particles.x for run in runs]), []
-        for find in (necks, ridges, shared_axes):
+        for find in (necks, ridges, unbent, shared_axes):
             if chart := find(target, x, rng):
                 target, x, guide = charted(target, chart), *map(chart.straighten, (x, guide))
                 charts.append(chart)

@@ -78,7 +78,11 @@ def ridges(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled 
     if not len(columns):
         return None
     powers = powers[:, columns]
-    widths = robust_scale(np.nan_to_num(target.draw(rng, 100)[:, columns]))[1]
+    draws = np.nan_to_num(target.draw(rng, 100))
+    widths = robust_scale(draws[:, columns])[1]
+    # Where the prior ties neighbours together, as a random walk's does, each cannot go its own way.
+    if np.median(widths * robust_scale(gradient_at(target, draws, 0.0)[1][:, columns])[1]) > 3:
+        return None
     # The log of the prior's width over the data's is `x @ powers + offsets`.
     offsets = (
         np.median(np.log(np.abs(scores[:, columns]) * widths + 1e-300) - x @ powers, axis=0) + 0.4

@@ -4,12 +4,12 @@ In the axes that the prior's and the likelihood's curvatures share, every temper
 nearly uncorrelated, whatever the scale of the noise. Few particles can then find its shape.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from pymc_bma.smc.charts import Pullback
+from pymc_bma.smc.charts import Pullback, charted
 from pymc_bma.smc.folding import fit_fold
 from pymc_bma.smc.moments import robust_scale
 from pymc_bma.smc.moves import gradient_at
@@ -20,7 +20,7 @@ _MOST_DIMENSIONS = 1500
 
 @dataclass(frozen=True)
 class Rotated:
-    """`x[columns] = centre + axes @ u[columns]`."""
+    """`x[columns] = centre[columns] + axes @ u[columns]`."""
 
     columns: np.ndarray
     centre: np.ndarray
@@ -32,18 +32,65 @@ class Rotated:
 
     def straighten(self, x: np.ndarray) -> np.ndarray:
         u = x.copy()
-        u[:, self.columns] = np.linalg.solve(self.axes, (x[:, self.columns] - self.centre).T).T
+        u[:, self.columns] = np.linalg.solve(self.axes, (x - self.centre)[:, self.columns].T).T
         return u
 
     def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         x = u.copy()
-        x[:, self.columns] = self.centre + u[:, self.columns] @ self.axes.T
+        x[:, self.columns] = self.centre[self.columns] + u[:, self.columns] @ self.axes.T
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
             gradient[:, self.columns] = gradient[:, self.columns] @ self.axes
             return gradient
 
         return x, np.full(len(u), self._log_volume), pullback
+
+
+@dataclass(frozen=True)
+class Unbent:
+    """Bounded variables on their own scale, from -1 to 1 or from 0 up, with walls at the ends."""
+
+    log_odds: np.ndarray
+    logarithms: np.ndarray
+
+    def straighten(self, x: np.ndarray) -> np.ndarray:
+        u = x.copy()
+        u[:, self.log_odds] = np.tanh(x[:, self.log_odds] / 2)
+        u[:, self.logarithms] = np.exp(x[:, self.logarithms])
+        return u
+
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        x, between, above = u.copy(), u[:, self.log_odds], u[:, self.logarithms]
+        x[:, self.log_odds], speed = 2 * np.arctanh(between), 2 / (1 - between**2)
+        x[:, self.logarithms] = logs = np.log(above)
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            gradient[:, self.log_odds] = (gradient[:, self.log_odds] + between) * speed
+            gradient[:, self.logarithms] = (gradient[:, self.logarithms] - 1) / above
+            return gradient
+
+        return x, np.log(speed).sum(axis=1) - logs.sum(axis=1), pullback
+
+
+def unbent(target: Target, x: np.ndarray, rng: np.random.Generator) -> Unbent | None:
+    """For collinear coefficients with bounded priors, if their transforms bend the ridge."""
+    bounded = target.log_odds, target.logarithms
+    if not np.isin(np.concatenate(bounded), target.coefficients).any():
+        return None
+    if not (bent := shared_axes(target, x, rng)):
+        return None
+    chart = Unbent(*(np.intersect1d(columns, bent.columns) for columns in bounded))
+    trial = replace(charted(target, chart), coefficients=bent.columns)
+    if not (straight := shared_axes(trial, chart.straighten(x), rng)):
+        return None
+    return chart if _room(trial, straight, rng) > _room(target, bent, rng) + 2 else None
+
+
+def _room(target: Target, chart: Rotated, rng: np.random.Generator) -> float:
+    """The log mass about the centre, but for a constant. It is less if the axes leave the ridge."""
+    u = np.tile(chart.straighten(chart.centre[None]), (40, 1))
+    u[:, chart.columns] = rng.standard_normal((40, len(chart.columns)))
+    return np.sort(charted(target, chart).at(u).log_density())[-8]
 
 
 def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rotated | None:
@@ -77,7 +124,7 @@ def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rota
     sharpness, directions = _spectrum(_curvature(target, centre, columns, widths, 0.0))
     # The floor stands in for a prior with no curvature, such as Laplace's.
     prior = np.sqrt(sharpness + 0.1)[:, None] * directions.T / widths
-    return Rotated(columns, centre[columns], whitening @ np.linalg.svd(prior @ whitening)[2].T)
+    return Rotated(columns, centre, whitening @ np.linalg.svd(prior @ whitening)[2].T)
 
 
 def _curvature(

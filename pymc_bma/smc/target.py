@@ -58,7 +58,9 @@ class Target:
     leaders
         The coordinates most likely to set the location or scale of others, likeliest first.
     coefficients
-        The coordinates that have no transform and shape no prior, and so may be rotated together.
+        The coordinates that are neither scales nor hyperparameters, and so may be rotated together.
+    log_odds, logarithms
+        The coordinates that are such a function of a variable whose prior density is bounded.
     cost, overhead
         Counted work for `terms`, per point and per call, in rough nanoseconds.
     """
@@ -71,6 +73,8 @@ class Target:
     periodic: np.ndarray = field(default_factory=_nothing)
     leaders: np.ndarray = field(default_factory=_nothing)
     coefficients: np.ndarray = field(default_factory=_nothing)
+    log_odds: np.ndarray = field(default_factory=_nothing)
+    logarithms: np.ndarray = field(default_factory=_nothing)
     relabellings: tuple[Relabelling, ...] = ()
     levels: tuple[Level, ...] = ()
     cost: float = 1e3

@@ -102,6 +102,13 @@ def _start_far_out(
         wider = np.where(chosen, centre + widening * scale * noise, draws)
         tried = target.at(np.concatenate([wider, shrunk]))
         found = Particles.joined([found, tried.rows(np.isfinite(tried.tilt))])
+    # Last, a long look for a narrow window well inside the base.
+    batch = 2**17 // target.dim + count
+    for _ in range(int(_SEARCH_WORK / target.work / batch)):
+        if len(found.x):
+            break
+        tried = target.at(target.draw(rng, batch))
+        found = tried.rows(np.isfinite(tried.tilt))
     if not len(found.x):
         raise NoSupport
     particles, step = found.rows(np.arange(count) % len(found.x)), moves.first_step(target.dim)

@@ -57,6 +57,29 @@ def more_predictors_than_rows(size=60, count=30) -> Case:
     return regression(x, x @ rng.normal(size=size) + 0.1 * rng.normal(size=count), 1, 0.2)
 
 
+def uniform_powers() -> Case:
+    """The log odds of the coefficients bend their ridge. The bounds cut off nothing."""
+    x = np.linspace(0, 10, 200)
+    design, y = np.vander(x, 7), np.sin(x) + 0.1 * np.random.default_rng(2).normal(size=len(x))
+    with pm.Model() as model:
+        mean = design @ pm.Uniform("beta", -10, 10, shape=7)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+    # A very wide normal prior is flat too, at another height.
+    heights = 7 * (np.log(1 / 20) - normal(0, 0, 1e3))
+    return Case(model, lambda: linear_evidence(design, y, 1e3, 1) + heights)
+
+
+def positive_effects(size=50, count=400) -> Case:
+    """Here logarithms bend it. Zero is many standard deviations from every effect."""
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(count, size)) + rng.uniform(5, 30, size)
+    y = x @ rng.uniform(1, 3, size) + rng.normal(size=count)
+    with pm.Model() as model:
+        mean = x @ pm.HalfNormal("beta", 3, shape=size)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=y)
+    return Case(model, lambda: linear_evidence(x, y, 3, 2) + size * np.log(2))
+
+
 def counts_by_age(count=200) -> Case:
     rng = np.random.default_rng(1)
     age = rng.uniform(20, 80, count)
@@ -99,6 +122,8 @@ COLLINEAR = {
         raw_powers,
         raw_predictors,
         more_predictors_than_rows,
+        uniform_powers,
+        positive_effects,
         counts_by_age,
         local_level,
     )

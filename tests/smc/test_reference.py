@@ -11,6 +11,7 @@ from pymc_bma.smc.bridge import bridge
 from pymc_bma.smc.hierarchy import Rescaled
 from pymc_bma.smc.mixture import fit_mixture
 from pymc_bma.smc.moments import covariance_root
+from pymc_bma.smc.rotation import Rotated, Unbent
 from pymc_bma.smc.warp import fit_warp
 from tests.smc.targets import with_normal_prior
 
@@ -35,12 +36,21 @@ def non_centred():
     return Rescaled([Level(np.array([2, 3]), prior, pull)])
 
 
+CHARTS = {
+    "warp": lambda x: fit_warp(x, with_normal_prior(4, None)),
+    "rescaled": lambda x: non_centred(),
+    "rotated": lambda x: Rotated(np.array([0, 2, 3]), x[1], x[2:5, :3]),
+    "unbent": lambda x: Unbent(np.array([0]), np.array([2])),
+}
+
+
+@pytest.mark.parametrize("kind", CHARTS)
 @seeded
-@given(seeds, st.booleans())
-def test_charts_invert_and_differentiate(seed, fitted):
+@given(seeds)
+def test_charts_invert_and_differentiate(kind, seed):
     rng = np.random.default_rng(seed)
     x = bent_funnel(rng, 2000)
-    chart = fit_warp(x, with_normal_prior(4, None)) if fitted else non_centred()
+    chart = CHARTS[kind](x)
     u = chart.straighten(x[:1])
     restored, log_jacobian, pullback = chart.restore(u)
     np.testing.assert_allclose(restored, x[:1], atol=1e-9)
