@@ -37,3 +37,10 @@ def test_a_mixture_keeps_all_its_labellings_in_the_posterior():
     fit = bma.sample_evidence(hard.five_components().model, random_seed=0, progressbar=False)
     orders = fit.idata["posterior"]["mu"].values.reshape(-1, 5).argsort(axis=1)
     assert len(np.unique(orders, axis=0)) == 120
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_a_narrow_mode_is_found_whatever_the_seed(seed):
+    case = hard.unequal_modes()
+    fit = bma.sample_evidence(case.model, random_seed=seed, cores=1, progressbar=False)
+    assert fit.log_evidence == pytest.approx(case.truth(), abs=0.05)

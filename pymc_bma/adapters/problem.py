@@ -78,7 +78,11 @@ class Reading:
 
     def target(self, joint: Density, base: Expr, tilt: Expr, draw: Draw) -> Target:
         parents = set(ancestors([v for rv in self.model.free for v in rv.owner.inputs]))
-        return replace(target(joint, base, tilt, draw, parents), levels=levels(self.model, joint))
+        return replace(
+            target(joint, base, tilt, draw, parents),
+            levels=levels(self.model, joint),
+            may_hide_modes=structure.may_hide_modes(self.model),
+        )
 
     def density(
         self, parameters: Sequence[Parameter], others: list[Variable], draw: Draw

@@ -10,6 +10,7 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import DiracDeltaRV, SymbolicRandomVariable
+from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.truncated import TruncatedRV
@@ -106,6 +107,12 @@ def _may_cut_off_scales(step: Apply) -> bool:
         return False
     scales = step.inputs[-1]
     return getattr(default_transform(scales.owner.op, scales), "name", None) != "log"
+
+
+def may_hide_modes(model: Snapshot) -> bool:
+    """Whether the likelihood is a mixture, or written by hand and so perhaps one."""
+    steps = [step for rv in model.observed for step in distributions(rv, model)]
+    return bool(model.potentials) or uses(steps, MixtureRV) or any(map(is_hand_written, steps))
 
 
 def is_continuous(rv: Variable) -> bool:

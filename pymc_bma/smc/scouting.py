@@ -33,7 +33,8 @@ def scout(target: Target, effort: int, rng: np.random.Generator) -> np.ndarray:
     if not target.is_steered or len(target.discrete) or target.dim > _MOST_DIMENSIONS:
         return np.empty((0, target.dim))
     allowance = 4**effort / (2 * target.work)
-    x = target.draw(rng, int(np.clip(2e7 * allowance, 100, 30_000 * 4**effort)))
+    count = np.clip(2e7 * allowance, 100, 30_000 * 4**effort)
+    x = target.draw(rng, int(count * (16 / 2**effort if target.may_hide_modes else 1)))
     starts, gradients = _sloped(target, x)
     usable = np.flatnonzero(np.isfinite(starts.tilt))
     if len(usable) < 12:

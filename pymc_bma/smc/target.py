@@ -61,6 +61,8 @@ class Target:
         The coordinates that are neither scales nor hyperparameters, and so may be rotated together.
     log_odds, logarithms
         The coordinates that are such a function of a variable whose prior density is bounded.
+    may_hide_modes
+        Whether `tilt` may be a sum of bumps, of which a narrow one gives no sign from outside.
     cost, overhead
         Counted work for `terms`, per point and per call, in rough nanoseconds.
     """
@@ -77,6 +79,7 @@ class Target:
     logarithms: np.ndarray = field(default_factory=_nothing)
     relabellings: tuple[Relabelling, ...] = ()
     levels: tuple[Level, ...] = ()
+    may_hide_modes: bool = False
     cost: float = 1e3
     overhead: float = 5e4
     threadsafe: bool = True
