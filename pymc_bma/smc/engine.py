@@ -26,7 +26,10 @@ _LEAST_EVALUATIONS = 2e5
 
 @dataclass(frozen=True)
 class Estimate:
-    """`draws` has shape (draws, dim). `stages` holds each exploration's record."""
+    """`draws` has shape (draws, dim). `stages` holds each exploration's record.
+
+    `rise` is by how much the evidence was still growing when the budget ran out.
+    """
 
     log_evidence: float
     mcse: float
@@ -34,6 +37,7 @@ class Estimate:
     stages: tuple[tuple[Stage, ...], ...]
     problems: tuple[str, ...] = ()
     ceiling: float = np.inf
+    rise: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,22 @@ def _persist(target: Target, runs: list[Run], guide: np.ndarray, request: _Reque
             problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
             result = replace(result, problems=(*result.problems, problem))
         if not result.problems and (effort or not doubtful):
-            return result
+            return replace(
+                result, mcse=float(np.hypot(result.mcse, _unfound(target, result, earlier) / 2))
+            )
         earlier.append(result)
         guide = np.concatenate([guide, result.draws])
     values = np.array([_highest(attempt) for attempt in earlier])
     return replace(result, ceiling=float(values.max() + 3 * np.ptp(values) + 20))
+
+
+def _unfound(target: Target, last: Estimate, earlier: list[Estimate]) -> float:
+    """The rise of an attempt that the last did not surpass. That much mass may still be out.
+
+    Values of integers are found one by one, so there even surpassing shows no end.
+    """
+    level = -np.inf if len(target.discrete) else last.log_evidence - 5 * last.mcse
+    return max((attempt.rise for attempt in earlier if attempt.log_evidence > level), default=0.0)
 
 
 def _highest(attempt: Estimate) -> float:
@@ -188,6 +203,7 @@ def _measured(
         fold.unfold(measurement.draws, rng),
         tuple(run.stages for run in runs),
         tuple(filter(None, problems)),
+        rise=learned.rise,
     )
     return result, bool(by_finders[:RUNS].sum() > 0.2)
 

@@ -87,6 +87,14 @@ def test_passes_that_contradict_each_other_end_unreliable():
     assert result.ceiling > result.log_evidence + 10
 
 
+def test_a_rise_that_more_effort_does_not_confirm_stays_in_the_error(monkeypatch):
+    learn, rises = engine.learn, iter([0.2, 0.0])
+    monkeypatch.setattr(engine, "learn", lambda *args: learn(*args)._replace(rise=next(rises)))
+    result = run(bumps([[1, 0, -1]], [0.2], [1.0])[0])
+    assert not result.problems
+    assert result.mcse == pytest.approx(0.1, abs=0.001)
+
+
 def test_checks_of_the_explorations():
     assert checks.rare_modes(np.array([0, 0.3, 0, 0, 0.7]))
     assert not checks.rare_modes(np.array([0, 0.01, 0.1, 0, 0.89]))
