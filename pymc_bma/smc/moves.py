@@ -137,6 +137,17 @@ def gradient_at(target: Target, x: np.ndarray, beta: float) -> tuple[Particles, 
     return Particles(x, base, tilt), gradient
 
 
+def curvature_at(
+    target: Target, point: np.ndarray, columns: np.ndarray, units: np.ndarray, beta: float
+) -> np.ndarray:
+    """Minus the Hessian in the given units, from gradients a tenth of a unit to each side."""
+    nudges = np.zeros((len(columns), target.dim))
+    nudges[np.arange(len(columns)), columns] = 0.1 * units
+    gradients = gradient_at(target, np.concatenate([point - nudges, point + nudges]), beta)[1]
+    curvature = np.subtract(*np.split(gradients[:, columns] * units, 2)) / 0.2
+    return np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
+
+
 def hamiltonian(
     target: Target,
     old: Particles,

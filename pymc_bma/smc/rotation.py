@@ -12,7 +12,7 @@ import numpy as np
 from pymc_bma.smc.charts import Pullback, charted
 from pymc_bma.smc.folding import fit_fold
 from pymc_bma.smc.moments import robust_scale
-from pymc_bma.smc.moves import gradient_at
+from pymc_bma.smc.moves import curvature_at, gradient_at
 from pymc_bma.smc.target import Target
 
 _MOST_DIMENSIONS = 1500
@@ -102,7 +102,7 @@ def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rota
     centre = particles.x[np.argsort(-particles.log_density())[len(particles.x) // 4]]
     # With the others held, a coordinate is about as wide as the inverse of its gradient.
     units = np.minimum(1 / robust_scale(gradients)[1], robust_scale(x)[1])[columns]
-    curvature = _curvature(target, centre, columns, units, 1.0)
+    curvature = curvature_at(target, centre, columns, units, 1.0)
     norms = np.sqrt(np.abs(curvature.diagonal())) + 1e-100
     curvature = curvature / norms / norms[:, None]
     sharpness, directions = _spectrum(curvature)
@@ -121,21 +121,10 @@ def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rota
     whitening = units[:, None] * directions / np.sqrt(sharpness)
 
     widths = robust_scale(np.nan_to_num(target.draw(rng, 100)[:, columns]))[1]
-    sharpness, directions = _spectrum(_curvature(target, centre, columns, widths, 0.0))
+    sharpness, directions = _spectrum(curvature_at(target, centre, columns, widths, 0.0))
     # The floor stands in for a prior with no curvature, such as Laplace's.
     prior = np.sqrt(sharpness + 0.1)[:, None] * directions.T / widths
     return Rotated(columns, centre, whitening @ np.linalg.svd(prior @ whitening)[2].T)
-
-
-def _curvature(
-    target: Target, point: np.ndarray, columns: np.ndarray, units: np.ndarray, beta: float
-) -> np.ndarray:
-    """Minus the Hessian in the given units, from differences of gradients."""
-    nudges = np.zeros((len(columns), target.dim))
-    nudges[np.arange(len(columns)), columns] = 0.1 * units
-    gradients = gradient_at(target, np.concatenate([point - nudges, point + nudges]), beta)[1]
-    curvature = np.subtract(*np.split(gradients[:, columns] * units, 2)) / 0.2
-    return np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
 
 
 def _spectrum(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_bma.smc.measuring import Measurement
 from pymc_bma.smc.mixture import Mixture, fit_mixture
 from pymc_bma.smc.moments import robust_scale, safe_cholesky
-from pymc_bma.smc.moves import gradient_at
+from pymc_bma.smc.moves import curvature_at, gradient_at
 from pymc_bma.smc.target import Particles, Target
 from pymc_bma.smc.tempering import systematic
 
@@ -136,9 +136,7 @@ def _around_peaks(target: Target, peaks: np.ndarray, measurement: Measurement) -
 
 
 def _laplace_root(target: Target, peak: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """From differences of gradients."""
-    nudges = 1e-5 * np.diag(scale)
-    gradients = gradient_at(target, np.concatenate([peak - nudges, peak + nudges]), 1.0)[1]
-    curvature = np.subtract(*np.split(gradients * scale, 2)) / 2e-5
-    values, vectors = np.linalg.eigh(np.nan_to_num(curvature + curvature.T) / 2)
+    # The peak may be far narrower than the scale.
+    curvature = curvature_at(target, peak, np.arange(target.dim), 1e-4 * scale, 1.0) / 1e-8
+    values, vectors = np.linalg.eigh(curvature)
     return scale[:, None] * safe_cholesky(vectors / np.maximum(np.abs(values), 1e-6) @ vectors.T)
