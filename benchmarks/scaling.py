@@ -8,10 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import pymc_bma as bma
-from pymc_bma.adapters.declarations import Declarations
-from pymc_bma.adapters.problem import prepare
-from pymc_bma.adapters.snapshot import Snapshot
-from pymc_bma.smc.chains import Context
+from pymc_bma.engine.bridge.chains import Context
+from pymc_bma.model.declarations import Declarations
+from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.prepare.problem import prepare
 from tests.cases import hard, reference
 
 

@@ -1,30 +1,25 @@
 """Bayesian model averaging for PyMC."""
 
-from pymc_bma.comparison import (
+from pymc_bma.analysis.comparison import (
     bayes_factors,
     family_summary,
     inclusion_summary,
     model_prior_sensitivity,
 )
+from pymc_bma.analysis.quantities import AveragedQuantity, average_quantity
+from pymc_bma.analysis.sensitivity import prior_width_sensitivity
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.evidence import Evidence
 from pymc_bma.datasets import load_dataset
-from pymc_bma.errors import EvidenceError
-from pymc_bma.evidence import Evidence
 from pymc_bma.fitting import add_models, fit, sample_evidence
 from pymc_bma.loading import load
 from pymc_bma.mixing import (
-    AveragingCheck,
     DomainAverage,
     HierarchicalStacking,
     PrecisionMixing,
-    average_by_observable,
-    check_averaging,
     fit_domains,
     hierarchical_stacking,
-    loo_score,
-    observable_summary,
-    observable_weights,
     precision_mixing,
-    stacking_weights,
 )
 from pymc_bma.plots import (
     plot_bayes_factors,
@@ -39,10 +34,15 @@ from pymc_bma.plots import (
     plot_top_models,
     plot_weights,
 )
-from pymc_bma.quantities import AveragedQuantity, average_quantity
 from pymc_bma.result import ModelAverage
-from pymc_bma.sensitivity import prior_width_sensitivity
-from pymc_bma.spaces import BetaBinomial, ChoiceAverage, SubsetAverage, fit_choices, fit_subsets
+from pymc_bma.selection import BetaBinomial, ChoiceAverage, SubsetAverage, fit_choices, fit_subsets
+from pymc_bma.stacking.check import AveragingCheck, check_averaging
+from pymc_bma.stacking.observables import (
+    average_by_observable,
+    observable_summary,
+    observable_weights,
+)
+from pymc_bma.stacking.scores import loo_score, stacking_weights
 from pymc_bma.weights.probabilities import model_probabilities, probabilities_from_bayes_factors
 
 __all__ = [

@@ -14,8 +14,8 @@ from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from threadpoolctl import ThreadpoolController
 
-from pymc_bma.smc import Estimate
-from pymc_bma.smc.chains import Context
+from pymc_bma.engine import Estimate
+from pymc_bma.engine.bridge.chains import Context
 
 type Job = Callable[..., Estimate]
 """Takes a `context`."""

@@ -10,17 +10,17 @@ import numpy as np
 import pymc as pm
 
 from pymc_bma import execution, options
-from pymc_bma.adapters.declarations import Scale
-from pymc_bma.adapters.guiding import guide_points
-from pymc_bma.adapters.problem import Problem, prepare
-from pymc_bma.adapters.recording import data_groups, record
-from pymc_bma.averaging.draws import group_of
 from pymc_bma.averaging.matching import match_observations
 from pymc_bma.averaging.slots import Seed
-from pymc_bma.errors import EvidenceError, Interrupted
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.draws import group_of
+from pymc_bma.core.errors import EvidenceError, Interrupted
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.engine import NoSupport, estimate_evidence
+from pymc_bma.model.declarations import Scale
+from pymc_bma.prepare.guiding import guide_points
+from pymc_bma.prepare.problem import Problem, prepare
+from pymc_bma.prepare.recording import data_groups, record
 from pymc_bma.result import ModelAverage, as_model_average
-from pymc_bma.smc import NoSupport, estimate
 from pymc_bma.weights.prior import PerModel, log_model_prior
 
 type Transformed = Scale | Mapping[str, Scale]
@@ -209,7 +209,9 @@ def _job(
     tolerance = np.sqrt(settings.tolerance**2 - spent**2)
     points = None if guide is None else guide_points(problem, guide)
     draws = settings.draws * settings.chains
-    return partial(estimate, problem.target, draws, tolerance, rng.spawn(1)[0], guide=points)
+    return partial(
+        estimate_evidence, problem.target, draws, tolerance, rng.spawn(1)[0], guide=points
+    )
 
 
 def _check_same_data(

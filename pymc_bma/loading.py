@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pymc_bma.adapters import attach
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.storage import Archive, FilePath, read_archive
 from pymc_bma.options import per_model
+from pymc_bma.prepare.attaching import attach
 from pymc_bma.result import Lookup, ModelAverage
-from pymc_bma.storage import Archive, FilePath, read_archive
 from pymc_bma.weights.prior import check_names
 
 type Scales = Mapping[str, Any] | None

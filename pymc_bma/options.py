@@ -11,9 +11,9 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_bma.adapters.declarations import Declarations
-from pymc_bma.adapters.snapshot import Snapshot
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.model.declarations import Declarations
+from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.weights.prior import check_names
 
 MOST_DRAWS = 10_000_000

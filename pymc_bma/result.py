@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma import display
 from pymc_bma.averaging.average import EVIDENCE, average_fits
-from pymc_bma.averaging.draws import as_names, group_of
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.matching import Matching, match_observations
 from pymc_bma.averaging.parameters import check_absent, mix_posterior
 from pymc_bma.averaging.predict import predict_fits
 from pymc_bma.averaging.slots import Seed, Slots, describe_weights
-from pymc_bma.errors import EvidenceError
-from pymc_bma.evidence import Evidence
-from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
+from pymc_bma.core import display
+from pymc_bma.core.draws import as_names, group_of
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 from pymc_bma.weights.gate import check_reliable
 from pymc_bma.weights.prior import PerModel, check_names, log_model_prior, log_shares
 from pymc_bma.weights.probabilities import log_posterior, over_models, probability_mcse

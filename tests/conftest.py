@@ -1,4 +1,5 @@
 import matplotlib.pyplot as plt
+import pytensor
 import pytest
 
 
@@ -6,3 +7,10 @@ import pytest
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def python_linker():
+    """PyMC's own answers, without the seconds that compiling each graph takes."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield

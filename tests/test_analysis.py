@@ -119,7 +119,8 @@ def test_models_without_dims_share_one_row_dimension():
 RELOAD = """
 import sys
 import pymc_bma as bma
-from tests.test_analysis import NEW, build
+from tests.test_analysis import NEW
+from tests.test_analysis import build
 loaded = bma.load(sys.argv[1], models=build())
 loaded.average().to_netcdf(sys.argv[2])
 loaded.predict(NEW, random_seed=2).to_netcdf(sys.argv[3])

@@ -47,7 +47,7 @@ def assert_same(result, expected):
 
 def second_job(monkeypatch, action):
     """Run `action` as the second model starts."""
-    estimate, calls = fitting.estimate, []
+    estimate, calls = fitting.estimate_evidence, []
 
     def wrapped(*args, **kwargs):
         calls.append(None)
@@ -55,7 +55,7 @@ def second_job(monkeypatch, action):
             action()
         return estimate(*args, **kwargs)
 
-    monkeypatch.setattr(fitting, "estimate", wrapped)
+    monkeypatch.setattr(fitting, "estimate_evidence", wrapped)
 
 
 def test_two_cores(expected, monkeypatch):
@@ -107,9 +107,11 @@ def test_a_failure_names_its_model_and_carries_the_rest(expected, monkeypatch):
 
 
 def test_a_failure_on_an_executor_names_its_model(monkeypatch):
-    estimate = fitting.estimate
+    estimate = fitting.estimate_evidence
     monkeypatch.setattr(
-        fitting, "estimate", lambda t, *a, **k: estimate(t, *a, **k) if t.dim == 2 else 1 / 0
+        fitting,
+        "estimate_evidence",
+        lambda t, *a, **k: estimate(t, *a, **k) if t.dim == 2 else 1 / 0,
     )
     with ThreadPoolExecutor(1) as pool, pytest.raises(bma.EvidenceError, match="'three'") as caught:
         bma.fit(MODELS, executor=pool, **OPTIONS)

@@ -9,11 +9,11 @@ from scipy import stats
 
 import pymc_bma as bma
 from pymc_bma import fitting
-from pymc_bma.adapters.declarations import Declarations
-from pymc_bma.adapters.guiding import guide_points
-from pymc_bma.adapters.problem import prepare
-from pymc_bma.adapters.snapshot import Snapshot
-from pymc_bma.smc.chains import Context
+from pymc_bma.engine.bridge.chains import Context
+from pymc_bma.model.declarations import Declarations
+from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.prepare.guiding import guide_points
+from pymc_bma.prepare.problem import prepare
 from tests.conjugate import INPUTS, Regression, Y, assert_moments
 from tests.test_analysis import NEW, regression
 
@@ -49,7 +49,9 @@ def result(line):
 
 @pytest.fixture
 def no_sampling(monkeypatch):
-    monkeypatch.setattr(fitting, "estimate", lambda *_, **__: pytest.fail("Sampling started."))
+    monkeypatch.setattr(
+        fitting, "estimate_evidence", lambda *_, **__: pytest.fail("Sampling started.")
+    )
 
 
 @pytest.mark.parametrize(

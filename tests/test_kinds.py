@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pymc_bma as bma
-from tests.mixing.lines import QUIET
-from tests.spaces.test_choices import NAMES, finished
+from tests.lines import QUIET
+from tests.selection.test_choices import NAMES, finished
 
 X = np.linspace(-1, 1, 20)
 Y = np.exp(0.5 * X + np.random.default_rng(0).normal(size=20))

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from pymc_bma.averaging.draws import sample_shape, source_of
 from pymc_bma.averaging.inputs import merge_inputs
 from pymc_bma.averaging.matching import Matching
 from pymc_bma.averaging.parameters import mix_posterior
 from pymc_bma.averaging.responses import fitted_inputs, mix_log_likelihood, mix_predictive
 from pymc_bma.averaging.slots import Slots, build_tree, describe_weights, stream
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.draws import sample_shape, source_of
+from pymc_bma.core.evidence import Evidence
 
 EVIDENCE = "evidence"
 

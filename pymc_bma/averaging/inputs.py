@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bma.averaging.differences import same_values
-from pymc_bma.averaging.labels import explicit_labels, gather, without_ones
+from pymc_bma.core.labels import explicit_labels, gather, without_ones
 
 
 def as_data(data: Any) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_bma.averaging.differences import describe_measures, describe_values, same_values
-from pymc_bma.averaging.labels import explicit_labels, own_dims, reordering, without_ones
-from pymc_bma.errors import EvidenceError
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.labels import explicit_labels, own_dims, reordering, without_ones
 
 type Axes = Mapping[Hashable, tuple[Hashable, np.ndarray | None]]
 

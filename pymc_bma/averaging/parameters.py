@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma.averaging.draws import one_draw, out_of_reach, with_variables
-from pymc_bma.averaging.labels import conform, explicit_labels, gather, layout_of
 from pymc_bma.averaging.matching import Matching
 from pymc_bma.averaging.slots import Slots
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.draws import one_draw, out_of_reach, with_variables
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.labels import conform, explicit_labels, gather, layout_of
 
 
 class AlignmentError(ValueError):

@@ -6,9 +6,9 @@ from itertools import cycle
 import numpy as np
 import xarray as xr
 
-from pymc_bma.averaging.labels import layout_of, own_dims
 from pymc_bma.averaging.slots import sample_array, tree_of
-from pymc_bma.evidence import SAMPLE_DIMS
+from pymc_bma.core.evidence import SAMPLE_DIMS
+from pymc_bma.core.labels import layout_of, own_dims
 
 
 def mix_pointwise(

@@ -9,14 +9,14 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bma.averaging.average import draw_slots
-from pymc_bma.averaging.draws import source_of
 from pymc_bma.averaging.inputs import agree, by_name, merge_inputs
-from pymc_bma.averaging.labels import conform, gather, layout_of, own_dims
 from pymc_bma.averaging.matching import Matching
 from pymc_bma.averaging.parameters import warn_across_scales
 from pymc_bma.averaging.responses import fitted_inputs
 from pymc_bma.averaging.slots import Slots, build_tree, describe_weights, stream
-from pymc_bma.evidence import Evidence, Source
+from pymc_bma.core.draws import source_of
+from pymc_bma.core.evidence import Evidence, Source
+from pymc_bma.core.labels import conform, gather, layout_of, own_dims
 from pymc_bma.weights.prior import check_names
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from pymc_bma.averaging.draws import group_of
 from pymc_bma.averaging.inputs import by_name
 from pymc_bma.averaging.matching import Matching, Pairing
 from pymc_bma.averaging.slots import Slots
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.draws import group_of
+from pymc_bma.core.evidence import Evidence
 
 
 def fitted_inputs(

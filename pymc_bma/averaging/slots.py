@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from pymc_bma.evidence import SAMPLE_DIMS
+from pymc_bma.core.evidence import SAMPLE_DIMS
 
 type Seed = int | np.random.Generator | None
 

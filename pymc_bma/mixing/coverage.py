@@ -9,11 +9,11 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bma.averaging.differences import same_values
-from pymc_bma.averaging.draws import group_of
-from pymc_bma.averaging.labels import explicit_labels
 from pymc_bma.averaging.matching import match_observations
-from pymc_bma.errors import EvidenceError
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.draws import group_of
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.labels import explicit_labels
 
 type Domains = Mapping[str, pd.Index]
 

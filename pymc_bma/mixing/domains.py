@@ -9,13 +9,14 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from pymc_bma import display, options
-from pymc_bma.adapters.observations import read_data
-from pymc_bma.averaging.draws import group_of
+from pymc_bma import options
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.slots import Seed
-from pymc_bma.evidence import Evidence
+from pymc_bma.core import display
+from pymc_bma.core.draws import group_of
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 from pymc_bma.fitting import measure_models
 from pymc_bma.loading import Scales, attach_models
 from pymc_bma.mixing.coverage import (
@@ -26,10 +27,10 @@ from pymc_bma.mixing.coverage import (
     covering,
     united,
 )
-from pymc_bma.mixing.refitting import Refitter, check_separable
-from pymc_bma.mixing.rows import pack_frame, unpack_frame
+from pymc_bma.model.observations import read_data
 from pymc_bma.result import Lookup, ModelAverage
-from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
+from pymc_bma.stacking.refitting import Refitter, check_separable
+from pymc_bma.stacking.rows import pack_frame, unpack_frame
 from pymc_bma.weights.domains import Part, corrected_weights, find_cells, needed_parts
 from pymc_bma.weights.prior import PerModel, log_model_prior
 from pymc_bma.weights.probabilities import over_models

@@ -12,20 +12,20 @@ import xarray as xr
 from scipy.linalg import helmert
 from scipy.special import softmax
 
-from pymc_bma import display
-from pymc_bma.averaging.draws import as_names, group_of
 from pymc_bma.averaging.inputs import as_data, merge_group
-from pymc_bma.averaging.labels import layout_of, own_dims
 from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.slots import Seed, sample_array
-from pymc_bma.errors import EvidenceError
+from pymc_bma.core import display
+from pymc_bma.core.draws import as_names, group_of
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.labels import layout_of, own_dims
+from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 from pymc_bma.fitting import sample_evidence
 from pymc_bma.loading import Scales, attach_models
-from pymc_bma.mixing import rows
-from pymc_bma.mixing.loo import MAX_REFITS, leave_one_out, observables
 from pymc_bma.mixing.terms import Term, design
 from pymc_bma.result import ModelAverage, alone, as_model_average
-from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
+from pymc_bma.stacking import rows
+from pymc_bma.stacking.loo import MAX_REFITS, leave_one_out, observables
 
 KIND = "hierarchical stacking"
 _SHAPE = (4, 250)

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma import display, options
+from pymc_bma import options
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.moments import part_moments
 from pymc_bma.averaging.slots import Seed, sample_array, tree_of
-from pymc_bma.evidence import Evidence
+from pymc_bma.core import display
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
 from pymc_bma.loading import Scales, attach_models
-from pymc_bma.mixing import rows
 from pymc_bma.result import Lookup, ModelAverage
-from pymc_bma.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
+from pymc_bma.stacking import rows
 from pymc_bma.weights.prior import check_names
 
 KIND = "precision"

@@ -9,11 +9,11 @@ from arviz_plots import PlotCollection
 from arviz_stats.base import array_stats
 from scipy.special import softmax
 
+from pymc_bma.analysis.comparison import all_draws
 from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.averaging.moments import entry_names
 from pymc_bma.averaging.parameters import align_all, check_absent
-from pymc_bma.comparison import all_draws
-from pymc_bma.display import share
+from pymc_bma.core.display import share
 from pymc_bma.plots.canvas import Canvas, Visuals
 from pymc_bma.result import ModelAverage, as_model_average
 

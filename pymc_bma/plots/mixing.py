@@ -9,11 +9,12 @@ from arviz_base.validate import validate_ci_prob
 from arviz_plots import PlotCollection
 from scipy import stats
 
-from pymc_bma.mixing import AveragingCheck, HierarchicalStacking, PrecisionMixing
-from pymc_bma.mixing.check import LEVEL
-from pymc_bma.mixing.rows import columns_of
+from pymc_bma.mixing import HierarchicalStacking, PrecisionMixing
+from pymc_bma.stacking.check import AveragingCheck
 from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
 from pymc_bma.plots.models import heaviest
+from pymc_bma.stacking.check import LEVEL
+from pymc_bma.stacking.rows import columns_of
 
 
 def plot_check(

@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from pymc_bma import display
-from pymc_bma.comparison import bayes_factors, model_prior_sensitivity
+from pymc_bma.analysis.comparison import bayes_factors, model_prior_sensitivity
+from pymc_bma.core import display
 from pymc_bma.mixing import DomainAverage
 from pymc_bma.options import check_counts
 from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
 from pymc_bma.result import ModelAverage, as_model_average
-from pymc_bma.spaces.result import SpaceAverage
+from pymc_bma.selection.space.result import SpaceAverage
 
 
 def heaviest(weights: xr.DataArray, count: int) -> list[str]:

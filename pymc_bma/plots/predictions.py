@@ -10,7 +10,7 @@ from arviz_plots import PlotCollection
 
 from pymc_bma.averaging.responses import fitted_inputs
 from pymc_bma.averaging.slots import Seed
-from pymc_bma.display import share
+from pymc_bma.core.display import share
 from pymc_bma.plots.canvas import GREY, Canvas, Visuals
 from pymc_bma.plots.models import heaviest
 from pymc_bma.result import ModelAverage, alone, as_model_average

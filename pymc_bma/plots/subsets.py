@@ -9,8 +9,8 @@ from arviz_plots import PlotCollection
 
 from pymc_bma.options import check_counts
 from pymc_bma.plots.canvas import GREY, Canvas, Visuals
-from pymc_bma.spaces.result import SpaceAverage
-from pymc_bma.spaces.subset_average import SubsetAverage
+from pymc_bma.selection.space.result import SpaceAverage
+from pymc_bma.selection.subset_average import SubsetAverage
 
 
 def _leading_terms(result: SpaceAverage, count: int) -> np.ndarray:

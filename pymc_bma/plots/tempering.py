@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from arviz_plots import PlotCollection
 
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.evidence import Evidence
 from pymc_bma.mixing import DomainAverage
 from pymc_bma.plots.canvas import GREY, Canvas, Visuals
 from pymc_bma.plots.models import heaviest
 from pymc_bma.result import ModelAverage, as_model_average
-from pymc_bma.spaces import ChoiceAverage
+from pymc_bma.selection import ChoiceAverage
 from pymc_bma.weights.prior import check_names
 
 PATHS = {"beta": "inverse temperature", "ess": "ESS / particles", "acceptance": "acceptance"}

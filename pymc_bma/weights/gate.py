@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from pymc_bma.errors import EvidenceError
-from pymc_bma.evidence import Evidence
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.evidence import Evidence
 
 LARGEST_CHANGE = 0.001
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import pymc_bma as bma
-from tests.mixing.lines import QUIET, fit, log_evidence, polynomial
+from tests.lines import QUIET, fit, log_evidence, polynomial
 
 X = np.linspace(-2, 2, 30)
 Y = 0.4 * X + np.random.default_rng(0).normal(size=30)

@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import pymc_bma as bma
-from tests.mixing.lines import QUIET, arms, fit, vee
+from tests.lines import QUIET, arms, fit, vee
 
 X, Y = vee(np.random.default_rng(0), 100)
 SIDE = np.where(X > 0, "east", "west")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pymc_bma as bma
-from tests.mixing.lines import fit, polynomial
+from tests.lines import fit, polynomial
 
 MEANS, VARIANCES = st.floats(-10, 10), st.floats(1e-30, 1e30)
 ENDS = {"low": lambda d: (1.0, d["x"] ** 2), "high": lambda d: (3.0, np.where(d["x"], 1.0, np.inf))}

@@ -4,7 +4,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import pymc_bma as bma
-from tests.mixing.lines import QUIET, arms, fit, vee
+from tests.lines import QUIET, arms, fit, vee
 
 ODD = r"_a/$\nosuch{$ <b>"
 X, Y = vee(np.random.default_rng(0), 40)

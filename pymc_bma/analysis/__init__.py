@@ -1,0 +1,1 @@
+"""Functions of a result: Bayes factors, inclusion, quantities and sensitivity."""

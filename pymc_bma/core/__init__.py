@@ -1,0 +1,1 @@
+"""What every part shares: errors, a fitted model, labels and draws, storage and display."""

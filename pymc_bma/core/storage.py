@@ -1,0 +1,115 @@
+"""One netCDF file for a result of any kind: groups of arrays, and a JSON header."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import xarray as xr
+
+from pymc_bma.core.draws import DETERMINISTICS, group_of, one_draw, out_of_reach
+from pymc_bma.core.evidence import Evidence
+
+FORMAT_VERSION = 1
+
+type FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Archive:
+    """What a file holds.
+
+    Attributes
+    ----------
+    kind
+        Which kind of result it is.
+    header
+        Anything that JSON can hold. Users' names go here, never into the names of groups.
+    trees
+        The arrays, by group name.
+    """
+
+    kind: str
+    header: Mapping[str, Any]
+    trees: Mapping[str, xr.DataTree]
+
+
+def write_archive(path: FilePath, archive: Archive) -> None:
+    """Write the file whole, or leave what was at `path` untouched."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {target}: its folder does not exist.")
+    attrs = {
+        "pymc_bma_format": FORMAT_VERSION,
+        "kind": archive.kind,
+        "header": json.dumps(archive.header),
+    }
+    tree = xr.DataTree(xr.Dataset(attrs=attrs), children=archive.trees)
+    # A rename is atomic only within one file system, so the draft lies beside the target.
+    with TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
+        draft = Path(folder, "draft.nc")
+        tree.to_netcdf(draft, engine="h5netcdf")
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def read_archive(path: FilePath) -> Archive:
+    """Read a whole file into memory, and close it."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no file {file}.")
+    try:
+        tree = xr.load_datatree(file, engine="h5netcdf")
+    except PermissionError:
+        raise
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise ValueError(
+            f"{file} is truncated, damaged or not a netCDF file saved by pymc_bma: {error}"
+        ) from error
+    if "pymc_bma_format" not in tree.attrs:
+        raise ValueError(
+            f"{file} is not a result saved by pymc_bma. Open it with `xarray.open_datatree`."
+        )
+    if (version := tree.attrs["pymc_bma_format"]) > FORMAT_VERSION:
+        raise ValueError(
+            f"{file} has format {version}, which is newer than the format {FORMAT_VERSION} that "
+            "this version reads. Upgrade pymc_bma."
+        )
+    trees = {name: child.copy() for name, child in tree.children.items()}
+    return Archive(tree.attrs["kind"], json.loads(tree.attrs["header"]), trees)
+
+
+def pack_evidences(evidences: Mapping[str, Evidence]) -> xr.DataTree:
+    """Fits as one tree, in groups that are numbered because a name may hold anything."""
+    children = {}
+    for position, (name, evidence) in enumerate(evidences.items()):
+        fields = {
+            "name": name,
+            "log_evidence": float(evidence.log_evidence),
+            "mcse": float(evidence.mcse),
+            "problems": evidence.problems,
+            "ceiling": float(evidence.ceiling),
+            "response_scale": evidence.response_scale,
+        }
+        free = group_of(evidence, "posterior")
+        derived = [*out_of_reach(evidence), *(v for v in one_draw(evidence, name) if v not in free)]
+        child = evidence.stored.copy()
+        child.attrs |= {"evidence_fields": json.dumps(fields), DETERMINISTICS: json.dumps(derived)}
+        children[f"fit_{position}"] = child
+    return xr.DataTree(children=children)
+
+
+def unpack_evidences(tree: xr.DataTree) -> dict[str, Evidence]:
+    """The fits that `pack_evidences` stored, without their models."""
+    evidences = {}
+    for position in range(len(tree.children)):
+        stored = tree.children[f"fit_{position}"].copy()
+        stored.name = None
+        fields = json.loads(stored.attrs.pop("evidence_fields"))
+        name, problems = fields.pop("name"), tuple(fields.pop("problems"))
+        evidences[name] = Evidence(stored=stored, problems=problems, **fields)
+    return evidences

@@ -1,0 +1,83 @@
+"""Signs that an estimate is wrong by more than its error bar says."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from pymc_bma.engine.bridge.measuring import Measurement
+
+_NEGLIGIBLE = 0.01
+"""Nats. A discrepancy below this is no cause for alarm, however significant."""
+
+
+def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) -> np.ndarray:
+    """The posterior mass in components that 0, 1, 2, ... of the independent searches reached."""
+    reference, draws = measurement.reference, measurement.draws
+
+    def counts(x: np.ndarray) -> np.ndarray:
+        logs = reference.mixture.log_components(reference.straighten(x))
+        return np.bincount(np.nan_to_num(logs, nan=-np.inf).argmax(axis=0), minlength=len(logs))
+
+    if len(reference.mixture.means) == 1:
+        return np.eye(len(searches) + 1)[-1]
+    # Several components may tile one mode, so a point counts for all that it is close to.
+    reach = 9 + 2 * reference.target.dim
+    near = (reference.mixture.distances(reference.straighten(x)) < reach for x in searches)
+    finders = sum(close.any(axis=1) | (counts(x) > 0) for close, x in zip(near, searches))
+    return np.bincount(finders, counts(draws) / len(draws), len(searches) + 1)
+
+
+def rare_modes(by_finders: np.ndarray) -> str | None:
+    """What only one exploration found hints at what none did (Good 1953)."""
+    if (mass := by_finders[:2].sum()) > 0.04:
+        return (
+            f"the explorations disagree: {mass:.0%} of the posterior was found by at most one of "
+            "them, so other modes may have been missed"
+        )
+    return None
+
+
+def contradiction(log_evidence: float, mcse: float, explored: np.ndarray) -> str | None:
+    """An exploration that lags comes out low. One that comes out high has seen more mass."""
+    excess = explored - log_evidence - 3 * mcse
+    if excess.mean() > max(0.5, 2 * explored.std(ddof=1)) or excess.max() > 6:
+        return (
+            f"the measuring pass gave {log_evidence:.2f}, but exploring gave up to "
+            f"{explored.max():.2f}, so part of the posterior was lost"
+        )
+    return None
+
+
+def still_rising(rise: float, mcse: float) -> str | None:
+    if rise > max(0.05, 5 * mcse):
+        return (
+            f"the chains were still finding new mass, {rise:.2f} nats of it, when the budget ended"
+        )
+    return None
+
+
+def heavy_weights(measurement: Measurement) -> str | None:
+    beyond = np.mean(measurement.posterior_weights > measurement.reference_weights.max() + 1e-6)
+    if beyond > 0.25 or not measurement.bridge.overlap >= 50:
+        return (
+            f"the weights are heavy-tailed: {beyond:.0%} of the posterior lies beyond the "
+            f"reference's draws, of which {measurement.bridge.overlap:.0f} count"
+        )
+    return None
+
+
+def unsettled(measurement: Measurement, runs: int) -> str | None:
+    """Chains from different explorations, and early and late sweeps, should agree."""
+    influence = measurement.bridge.influence
+    groups = np.array_split(influence.mean(axis=0), runs)
+    between = np.var([group.mean() for group in groups], ddof=1) / runs
+    within = np.mean([group.var(ddof=1) for group in groups]) / influence.shape[1]
+    limit = special.chdtri(runs - 1, 2e-4) / (runs - 1)
+    if between > limit * within and np.sqrt(between) > _NEGLIGIBLE:
+        return "chains started from independent explorations disagree about the evidence"
+    early, late = (half.mean(axis=0) for half in np.array_split(influence, 2))
+    drift = late - early
+    if abs(drift.mean()) > max(4 * drift.std() / np.sqrt(len(drift)), 2 * _NEGLIGIBLE):
+        return f"the estimate was still drifting, by {abs(drift.mean()):.2f} nats"
+    return None

@@ -1,0 +1,168 @@
+"""The normalised distribution against which the evidence is measured."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.engine.mixture import Mixture, fit_mixture, refine_mixture
+from pymc_bma.engine.moments import covariance_root, cross_validated_root
+from pymc_bma.engine.reparam.bijector import charted
+from pymc_bma.engine.reparam.warp import Warp, fit_warp
+from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.target import Target
+
+_CLOSE = 0.3
+"""A variance of log weights below which a better fit would cost more than it saves."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A mixture over the straightened coordinates `u`, and the target over the same."""
+
+    target: Target
+    mixture: Mixture
+    warp: Warp | None
+
+    def straighten(self, x: np.ndarray) -> np.ndarray:
+        return self.warp.straighten(x) if self.warp else x
+
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """The points, and the log Jacobian."""
+        return self.warp.restore(u)[:2] if self.warp else (u, 0.0)
+
+    def aimed_at(self, target: Target) -> "Reference":
+        return replace(self, target=charted(target, self.warp) if self.warp else target)
+
+    def log_weights(self, x: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """The log of target over reference, at points whose log density is known."""
+        u = self.straighten(x)
+        weights = log_density + self.restore(u)[1] - self.mixture.log_density(u)
+        return np.where(np.isnan(weights), np.inf, weights)
+
+
+class Candidate(NamedTuple):
+    """A reference, with the mean and variance of its log weights at held-out posterior points.
+
+    The mean is the Kullback-Leibler divergence, up to a constant.
+    """
+
+    mean: float
+    variance: float
+    reference: Reference
+
+
+class _Trial(NamedTuple):
+    """Points to fit to and points to score by, under one warp."""
+
+    target: Target
+    warp: Warp | None
+    train: np.ndarray
+    test: np.ndarray
+    test_log_density: np.ndarray
+
+    def warped(self, warp: Warp) -> "_Trial":
+        train, test = warp.straighten(self.train), warp.straighten(self.test)
+        log_density = self.test_log_density + warp.restore(test)[1]
+        usable = np.abs(train).max(axis=1) < 1e50
+        return _Trial(charted(self.target, warp), warp, train[usable], test, log_density)
+
+    def scored(self, mixture: Mixture) -> Candidate:
+        weights = self.test_log_density - mixture.log_density(self.test)
+        weights[np.isnan(weights)] = np.inf
+        # A lone stray point should count against a fit, but not settle the choice.
+        weights = np.minimum(weights, np.median(weights) + 20 + np.sqrt(self.target.dim))
+        mean, variance = np.nan_to_num([weights.mean(), weights.var()], nan=np.inf)
+        return Candidate(mean, variance, Reference(self.target, mixture, self.warp))
+
+
+def fit_reference(
+    target: Target,
+    train: np.ndarray,
+    test: np.ndarray,
+    test_log_density: np.ndarray,
+    rng: np.random.Generator,
+    fewest: int = 2,
+) -> Candidate:
+    """The simplest reference that is close at the test points, or else the closest.
+
+    In `train`, the states of one chain are adjacent. Mixtures start at `fewest` components.
+    """
+    trials = [_Trial(target, None, train, test, test_log_density)]
+    singles = [_single(trials[0], rng)]
+    if singles[0].variance > _CLOSE and len(target.discrete) < target.dim and len(train) >= 200:
+        warped = trials[0].warped(fit_warp(train, target))
+        if len(warped.train) > len(train) / 2:
+            trials.append(warped)
+            singles.append(_single(warped, rng))
+    best = reduce(_better, singles)
+    # Each line of search ends when doubling its components has repeatedly gained nothing.
+    scores, misses, components = [single.mean for single in singles], [0] * len(trials), fewest
+    most = min(len(train) // (4 * target.dim + 20), 64)
+    components = min(components, max(most, 2))
+    patience = 2 if best.variance < 4 else 4
+    while (
+        components <= most and best.variance > _CLOSE + target.dim / 40 and min(misses) < patience
+    ):
+        stride = max(1, len(train) // (components * (10 * target.dim + 50) + 1000))
+        for index, trial in enumerate(trials):
+            if misses[index] < patience:
+                mixture = fit_mixture(trial.train[::stride], target.discrete, components, rng)
+                candidate = trial.scored(mixture)
+                hopeless = candidate.mean > best.mean + 0.2
+                gained = candidate.mean < scores[index] - (0.3 if hopeless else 0.05)
+                misses[index] = 0 if gained else misses[index] + 1 + hopeless
+                scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
+        components *= 2
+    return _patched(trials[best.reference.warp is not None], best)
+
+
+def _patched(trial: _Trial, best: Candidate) -> Candidate:
+    """Add components for the points that the fit covers worst, such as a spike within a mode."""
+    if not best.variance > 2 + trial.target.dim / 10:
+        return best
+    x = trial.train[:: 1 + len(trial.train) // 3000]
+    log_density = trial.target.at(x).log_density()
+    for _ in range(3):
+        mixture = best.reference.mixture
+        weights = log_density - mixture.log_density(x)
+        uncovered = weights > np.quantile(weights, 0.1) + 5 + np.sqrt(trial.target.dim)
+        if uncovered.sum() < 10 + 2 * trial.target.dim:
+            break
+        shares = np.vstack([mixture.shares(x) * ~uncovered, uncovered])
+        patched = _better(best, trial.scored(refine_mixture(x, trial.target.discrete, shares)))
+        if patched is best:
+            break
+        best = patched
+    return best
+
+
+def _better(simple: Candidate, other: Candidate) -> Candidate:
+    return other if other.mean < simple.mean - 0.02 else simple
+
+
+def _single(trial: _Trial, rng: np.random.Generator) -> Candidate:
+    """One component. Where points are scarce, gradients and cross-validation help to shape it."""
+    target, train = trial.target, trial.train
+    mixture = fit_mixture(train, target.discrete, 1, rng)
+    best = trial.scored(mixture)
+    if len(train) > 10 * len(mixture.smooth) ** 2:
+        return best
+    x = train[:: max(1, len(train) // (12 * target.dim + 300))]
+    values, gradients, means = x[:, mixture.smooth], None, mixture.means
+
+    def shaped(root: np.ndarray) -> Candidate:
+        root = np.diag(root) if root.ndim == 1 else root
+        return trial.scored(replace(mixture, means=means, roots=root[None]).with_tails_of(x))
+
+    if target.is_steered and not len(target.discrete):
+        gradients = gradient_at(target, x, 1.0)[1]
+        root = covariance_root(x, gradients)
+        if root.ndim == 2:
+            means = x.mean(axis=0)[None] + root @ (root.T @ gradients.mean(axis=0))
+        best = _better(best, shaped(root))
+    if best.variance > _CLOSE:
+        means = best.reference.mixture.means
+        best = _better(best, shaped(cross_validated_root(values, gradients)))
+    return best

@@ -1,0 +1,137 @@
+"""Charts that undo the funnels of hierarchical models, whichever way they are written.
+
+With weak data, effects drawn around a mean run into a neck as their scale shrinks. With strong
+data, standard effects that a scale multiplies run into an ever thinner ridge as it grows. Either
+holds mass that no chain reaches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_bma.engine.moments import robust_scale
+from pymc_bma.engine.reparam.bijector import Pullback
+from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.target import Level, Target
+
+_MOST_DIMENSIONS = 1500
+
+
+@dataclass(frozen=True)
+class Rescaled:
+    """Each level's coordinates in units of its location and scale. Parents come before children."""
+
+    levels: Sequence[Level]
+
+    def straighten(self, x: np.ndarray) -> np.ndarray:
+        u = x.copy()
+        for level in self.levels:
+            location, log_scale = level.prior(x)
+            u[:, level.columns] = (x[:, level.columns] - location) * np.exp(-log_scale)
+        return u
+
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        x, log_jacobian, scales = u.copy(), np.zeros(len(u)), []
+        for level in self.levels:
+            location, log_scale = level.prior(x)
+            scales.append(np.exp(log_scale))
+            x[:, level.columns] = location + scales[-1] * u[:, level.columns]
+            log_jacobian += log_scale.sum(axis=1)
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            for level, scale in zip(self.levels[::-1], scales[::-1]):
+                own = gradient[:, level.columns]
+                gradient = gradient + level.pull(x, own, own * scale * u[:, level.columns] + 1)[0]
+                gradient[:, level.columns] = own * scale
+            return gradient
+
+        return x, log_jacobian, pullback
+
+
+def necks(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
+    """For the levels whose prior can get as narrow as the posterior points `x` are spread."""
+    chosen, draws = [], target.draw(rng, 100) if target.levels else x
+    for level in target.levels:
+        units = Rescaled([level]).straighten(draws)[:, level.columns]
+        scales = np.exp(np.quantile(level.prior(x)[1], 0.02, axis=0))
+        narrowest = scales * robust_scale(np.nan_to_num(units))[1]
+        if np.median(narrowest / robust_scale(x[:, level.columns])[1]) < 1:
+            chosen.append(level)
+    return Rescaled(chosen) if chosen else None
+
+
+def ridges(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
+    """For coordinates that enter the likelihood only times the exponential of others.
+
+    Each is divided by its standard deviation given those others, which goes smoothly from its
+    prior's, where the factor is small, to what the data allow.
+    """
+    if not target.is_steered or len(target.discrete) or not 2 < target.dim <= _MOST_DIMENSIONS:
+        return None
+    # The jitter parts copies of one particle.
+    x = x[rng.integers(len(x), size=2 * target.dim + 60)]
+    x = x + 0.02 * robust_scale(x)[1] * rng.standard_normal(x.shape)
+    scores = gradient_at(target, x, 1.0)[1] - gradient_at(target, x, 0.0)[1]
+    powers = _confirmed(target, x, _powers(x, scores))
+    columns = np.flatnonzero(powers.any(axis=0) & ~powers.any(axis=1))
+    if not len(columns):
+        return None
+    powers = powers[:, columns]
+    draws = np.nan_to_num(target.draw(rng, 100))
+    widths = robust_scale(draws[:, columns])[1]
+    # Where the prior ties neighbours together, as a random walk's does, each cannot go its own way.
+    if np.median(widths * robust_scale(gradient_at(target, draws, 0.0)[1][:, columns])[1]) > 3:
+        return None
+    # The log of the prior's width over the data's is `x @ powers + offsets`.
+    offsets = (
+        np.median(np.log(np.abs(scores[:, columns]) * widths + 1e-300) - x @ powers, axis=0) + 0.4
+    )
+    scales = np.flatnonzero(powers.any(axis=1))
+
+    def sharpness(x: np.ndarray) -> np.ndarray:
+        return 2 * (x[:, scales] @ powers[scales] + offsets)
+
+    def prior(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        doubled = sharpness(x)
+        softplus = np.maximum(doubled, 0) + np.log1p(np.exp(-np.abs(doubled)))
+        return np.zeros((len(x), 1)), -softplus / 2
+
+    def pull(x: np.ndarray, _: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        gradient = np.zeros(x.shape)
+        gradient[:, scales] = -(weights / (1 + np.exp(-sharpness(x)))) @ powers[scales].T
+        return [gradient]
+
+    matters = np.quantile(robust_scale(prior(x)[1])[1], 0.75) > 0.12
+    return Rescaled([Level(columns, prior, pull)]) if matters else None
+
+
+def _confirmed(target: Target, x: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """Collinear predictors can mimic a power nearby. A true one holds over a long step too."""
+    confirmed, x = np.zeros(powers.shape), x[:9]
+    for scale in np.flatnonzero(powers.any(axis=1)):
+        moved = x * np.exp(-powers[scale])
+        moved[:, scale] += 1
+        if np.median(np.abs(target.at(moved).tilt - target.at(x).tilt)) < 0.5:
+            confirmed[scale] = powers[scale]
+    return confirmed
+
+
+def _powers(x: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The matrix p such that the likelihood sees only `x[j] * exp(x @ p[:, j])`.
+
+    Its scores then obey `scores[k] = p[k] @ (x * scores)` at every point, so a regression finds p.
+    """
+    products, scores = np.clip([x * scores, scores], -1e100, 1e100)
+    units, own_units = (np.median(np.abs(a), axis=0) + 1e-100 for a in (products, scores))
+    products, scores = products / units, scores / own_units
+    weights = 1 / (1 + np.abs(products).max(axis=1) + np.abs(scores).max(axis=1))[:, None]
+    products, scores = products * weights, scores * weights
+    gram = products.T @ products
+    inverse = np.linalg.inv(gram + np.diag(1e-10 * np.diag(gram) + 1e-100))
+    fitted = inverse @ (products.T @ scores)
+    # Refit each score without its own product, which explains it wherever x is nearly constant.
+    fitted -= inverse * (np.diag(fitted) / np.diag(inverse))
+    exact = np.square(scores - products @ fitted).sum(axis=0) < 1e-3 * np.square(scores).sum(axis=0)
+    powers = (fitted * own_units / units[:, None] * exact).T
+    return np.where((np.abs(powers) > 0.2) & (np.abs(powers) < 3), powers, 0.0)

@@ -1,0 +1,133 @@
+"""A chart for collinear coefficients, as of uncentred predictors, powers or a spline basis.
+
+In the axes that the prior's and the likelihood's curvatures share, every tempered distribution is
+nearly uncorrelated, whatever the scale of the noise. Few particles can then find its shape.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_bma.engine.moments import robust_scale
+from pymc_bma.engine.reparam.bijector import Pullback, charted
+from pymc_bma.engine.reparam.folding import fit_fold
+from pymc_bma.engine.smc.moves import curvature_at, gradient_at
+from pymc_bma.engine.target import Target
+
+_MOST_DIMENSIONS = 1500
+
+
+@dataclass(frozen=True)
+class Rotated:
+    """`x[columns] = centre[columns] + axes @ u[columns]`."""
+
+    columns: np.ndarray
+    centre: np.ndarray
+    axes: np.ndarray
+
+    @cached_property
+    def _log_volume(self) -> float:
+        return np.linalg.slogdet(self.axes)[1]
+
+    def straighten(self, x: np.ndarray) -> np.ndarray:
+        u = x.copy()
+        u[:, self.columns] = np.linalg.solve(self.axes, (x - self.centre)[:, self.columns].T).T
+        return u
+
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        x = u.copy()
+        x[:, self.columns] = self.centre[self.columns] + u[:, self.columns] @ self.axes.T
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            gradient[:, self.columns] = gradient[:, self.columns] @ self.axes
+            return gradient
+
+        return x, np.full(len(u), self._log_volume), pullback
+
+
+@dataclass(frozen=True)
+class Unbent:
+    """Bounded variables on their own scale, from -1 to 1 or from 0 up, with walls at the ends."""
+
+    log_odds: np.ndarray
+    logarithms: np.ndarray
+
+    def straighten(self, x: np.ndarray) -> np.ndarray:
+        u = x.copy()
+        u[:, self.log_odds] = np.tanh(x[:, self.log_odds] / 2)
+        u[:, self.logarithms] = np.exp(x[:, self.logarithms])
+        return u
+
+    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        x, between, above = u.copy(), u[:, self.log_odds], u[:, self.logarithms]
+        x[:, self.log_odds], speed = 2 * np.arctanh(between), 2 / (1 - between**2)
+        x[:, self.logarithms] = logs = np.log(above)
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            gradient[:, self.log_odds] = (gradient[:, self.log_odds] + between) * speed
+            gradient[:, self.logarithms] = (gradient[:, self.logarithms] - 1) / above
+            return gradient
+
+        return x, np.log(speed).sum(axis=1) - logs.sum(axis=1), pullback
+
+
+def unbent(target: Target, x: np.ndarray, rng: np.random.Generator) -> Unbent | None:
+    """For collinear coefficients with bounded priors, if their transforms bend the ridge."""
+    bounded = target.log_odds, target.logarithms
+    if not np.isin(np.concatenate(bounded), target.coefficients).any():
+        return None
+    if not (bent := shared_axes(target, x, rng)):
+        return None
+    chart = Unbent(*(np.intersect1d(columns, bent.columns) for columns in bounded))
+    trial = replace(charted(target, chart), coefficients=bent.columns)
+    if not (straight := shared_axes(trial, chart.straighten(x), rng)):
+        return None
+    return chart if _room(trial, straight, rng) > _room(target, bent, rng) + 2 else None
+
+
+def _room(target: Target, chart: Rotated, rng: np.random.Generator) -> float:
+    """The log mass about the centre, but for a constant. It is less if the axes leave the ridge."""
+    u = np.tile(chart.straighten(chart.centre[None]), (40, 1))
+    u[:, chart.columns] = rng.standard_normal((40, len(chart.columns)))
+    return np.sort(charted(target, chart).at(u).log_density())[-8]
+
+
+def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rotated | None:
+    """For the target's coefficients, if they are collinear at the better of the points `x`."""
+    columns = target.coefficients
+    if not target.is_steered or len(target.discrete) or not 1 < len(columns) <= _MOST_DIMENSIONS:
+        return None
+    particles, gradients = gradient_at(target, x[:: 1 + len(x) // 40], 1.0)
+    centre = particles.x[np.argsort(-particles.log_density())[len(particles.x) // 4]]
+    # With the others held, a coordinate is about as wide as the inverse of its gradient.
+    units = np.minimum(1 / robust_scale(gradients)[1], robust_scale(x)[1])[columns]
+    curvature = curvature_at(target, centre, columns, units, 1.0)
+    norms = np.sqrt(np.abs(curvature.diagonal())) + 1e-100
+    curvature = curvature / norms / norms[:, None]
+    sharpness, directions = _spectrum(curvature)
+    # Those whose variance the others hardly inflate, such as most group effects, stay as they are.
+    inflated = directions**2 @ (1 / sharpness) > 1.2
+    if inflated.sum() < 2:
+        return None
+    columns, units = columns[inflated], (units / norms)[inflated]
+    sharpness, directions = _spectrum(curvature[np.ix_(inflated, inflated)])
+    # In few dimensions the reference can follow all but extreme correlations by itself.
+    if not sharpness.max() > (1000 if target.dim <= 8 else 10) * sharpness.min():
+        return None
+    # Rotating would hide that labels are interchangeable.
+    if fit_fold(target, target.at(x), rng).relabellings:
+        return None
+    whitening = units[:, None] * directions / np.sqrt(sharpness)
+
+    widths = robust_scale(np.nan_to_num(target.draw(rng, 100)[:, columns]))[1]
+    sharpness, directions = _spectrum(curvature_at(target, centre, columns, widths, 0.0))
+    # The floor stands in for a prior with no curvature, such as Laplace's.
+    prior = np.sqrt(sharpness + 0.1)[:, None] * directions.T / widths
+    return Rotated(columns, centre, whitening @ np.linalg.svd(prior @ whitening)[2].T)
+
+
+def _spectrum(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues made positive, and eigenvectors."""
+    values, vectors = np.linalg.eigh(curvature)
+    return np.abs(values) + 1e-15 * np.abs(values).max() + 1e-100, vectors

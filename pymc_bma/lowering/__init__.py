@@ -1,0 +1,1 @@
+"""PyTensor graphs translated to `arrays` expressions."""

@@ -1,0 +1,258 @@
+"""PyTensor graphs translated to `arrays` expressions."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import DisconnectedType, NullTypeGradError
+from pytensor.graph import (
+    Apply,
+    Constant,
+    Op,
+    Variable,
+    graph_replace,
+    rewrite_graph,
+    vectorize_graph,
+)
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type_other import make_slice
+from pytensor.xtensor.basic import XOp
+
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.algebra import apply, cast, where
+from pymc_bma.arrays.expr import Expr, constant, node, placeholder, widest
+from pymc_bma.arrays.program import Program
+from pymc_bma.lowering import indexing
+from pymc_bma.lowering.elementwise import lower_scalar_op
+from pymc_bma.lowering.indexing import VaryingShape, fixed
+from pymc_bma.lowering.recurrence import unroll
+from pymc_bma.lowering.routines import Compiled, Draw, Perform, Rejection, call, performed
+from pymc_bma.lowering.translations import CHANGES_SHAPE, READS, WRITES, translate
+
+
+def _wrapped(value: Any) -> Any:
+    """Arrays become constants. Sparse matrices, slices and the like stay as they are."""
+    is_array = isinstance(value, np.ndarray | np.generic | int | float)
+    return constant(value) if is_array else value
+
+
+def _detached(step: Apply, inputs: Sequence[Variable]) -> Apply:
+    """The same operation on other inputs. Steps of inner graphs cannot clone themselves."""
+    return Apply(step.op, inputs, [output.type() for output in step.outputs])
+
+
+def without_dims(step: Apply, args: Sequence[Any] = ()) -> tuple[list[Variable], list[Variable]]:
+    """One operation of `pymc.dims` as a graph of plain tensors: new inputs, and the outputs."""
+    fresh = [v if isinstance(v, Constant) else v.type() for v in step.inputs]
+    # How an index is lowered depends on its slices.
+    inputs = [
+        make_slice(arg) if isinstance(arg, slice) else v for v, arg in zip_longest(fresh, args)
+    ]
+    outputs = _detached(step, inputs).outputs
+    return fresh, rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
+
+
+class Lowering:
+    """Translates variables, given values for some of their ancestors.
+
+    Attributes
+    ----------
+    checks
+        Each condition on parameters or indices met so far, with what it demands.
+    """
+
+    def __init__(self, given: Mapping[Variable, Any]) -> None:
+        self.given = {variable: _wrapped(value) for variable, value in given.items()}
+        self.known = dict(self.given)
+        self.checks: list[tuple[Expr, str]] = []
+
+    def bind(self, variable: Variable, value: Expr) -> None:
+        self.given[variable] = self.known[variable] = value
+
+    def __call__(self, variable: Variable) -> Expr:
+        try:
+            return self._graph([variable], self.known)[0]
+        except VaryingShape:
+            inputs = [v for v in ancestors([variable], self.given) if v in self.given]
+            inputs = [v for v in inputs if isinstance(self.given[v], Expr)]
+            fresh = [v.type() for v in inputs]
+            compiled = Compiled(fresh, graph_replace(variable, dict(zip(inputs, fresh))))
+            return call(compiled, [self.given[v] for v in inputs], variable.dtype)
+
+    def _graph(self, outputs: Sequence[Variable], known: dict[Variable, Any]) -> list[Any]:
+        def value(variable: Variable) -> Any:
+            if variable not in known:
+                if isinstance(variable.type, RandomType):
+                    return None
+                data = variable.data if isinstance(variable, Constant) else variable.get_value()
+                known[variable] = _wrapped(data)
+            return known[variable]
+
+        for step in toposort(outputs, blockers=known):
+            results = self._step(step, [value(variable) for variable in step.inputs])
+            for variable, result in zip(step.outputs, results):
+                known.setdefault(variable, result)
+        return [value(variable) for variable in outputs]
+
+    def _step(self, step: Apply, args: list[Any]) -> list[Any]:
+        op = step.op
+        if isinstance(op, RandomVariable):
+            return [None, self._draw(step, args)]
+        if isinstance(op, CheckAndRaise):
+            return [self._checked(op, args[0], args[1:])]
+        if isinstance(op, XOp):
+            fresh, outputs = without_dims(step, args)
+            return self._graph(outputs, dict(zip(fresh, args)))
+        result = None
+        in_range: list[Expr] = []
+        if isinstance(op, Elemwise):
+            result = lower_scalar_op(op.scalar_op, args, step.outputs[0].dtype)
+        elif isinstance(op, READS):
+            result, in_range = indexing.read(op, args[0], args[1:])
+        elif isinstance(op, WRITES):
+            result, in_range = indexing.write(op, args[0], args[1], args[2:])
+        elif results := translate(step, args):
+            return results
+        self.checks += [(condition, "an index in range") for condition in in_range]
+        if result is not None:
+            return [result]
+        if isinstance(op, TruncatedRV) and (drawn := self._by_rejection(step, args)):
+            return [drawn, *[None] * (len(step.outputs) - 1)]
+        if isinstance(op, OpFromGraph):
+            return self._inner(op, args)
+        if isinstance(op, Scan):
+            return unroll(op, args, partial(self._inner, op))
+        if isinstance(op, Blockwise) and not all(arg.is_constant for arg in args):
+            return self._stacked(step, args)
+        return self._perform(step, args)
+
+    def _stacked(self, step: Apply, args: list[Expr]) -> list[Any]:
+        """An operation that is repeated over leading axes."""
+        op, lead = step.op.core_op, step.op.batch_ndim(step)
+        if isinstance(op, OpFromGraph):
+            fresh = [variable.type() for variable in step.inputs]
+            outputs = vectorize_graph(op.inner_outputs, dict(zip(op.inner_inputs, fresh)))
+            return self._graph(outputs, dict(zip(fresh, args)))
+        core = op.make_node(
+            *(pt.tensor(dtype=v.dtype, shape=v.type.shape[lead:]) for v in step.inputs)
+        )
+        stack = np.broadcast_shapes(*(arg.shape[:lead] for arg in args))
+        if isinstance(op, READS) and op.idx_list == (0,) and args[0].shape[:lead] == (1,) * lead:
+            return self._step(core, [sh.reshape(args[0], args[0].shape[lead:]), args[1]])
+        places = [np.broadcast_to(sh.positions(x.shape), stack + x.shape[lead:]) for x in args]
+        results = [
+            self._step(core, [sh.take(x, place[index]) for x, place in zip(args, places)])
+            for index in np.ndindex(stack)
+        ]
+        return [sh.reshape(sh.join(parts), stack + parts[0].shape) for parts in zip(*results)]
+
+    def _inner(self, op: Any, args: list[Any]) -> list[Any]:
+        return self._graph(op.inner_outputs, dict(zip(op.inner_inputs, args)))
+
+    def _checked(self, op: CheckAndRaise, value: Expr, conditions: list[Expr]) -> Expr:
+        holds = reduce(partial(apply, np.bitwise_and), (cast(c, bool) for c in conditions))
+        if holds.equals(1):
+            return value
+        self.checks.append((holds, op.msg))
+        if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf:
+            return where(holds, value, -np.inf)
+        return where(holds, value, np.nan) if value.dtype.kind == "f" else value
+
+    def _draw(self, step: Apply, args: list[Any]) -> Expr:
+        op, (_, size, *params) = step.op, args
+        stacks = [p.shape[: p.ndim - core] for p, core in zip(params, op.ndims_params)]
+        size = np.broadcast_shapes(*stacks) if size is None else tuple(map(int, fixed(size)))
+        np.broadcast_shapes(size, *stacks)
+        params = [sh.with_rank(p, len(size) + core) for p, core in zip(params, op.ndims_params)]
+        support: tuple[int, ...] = ()
+        if op.ndim_supp:
+            shapes = [tuple(map(pt.constant, getattr(arg, "shape", ()))) for arg in args]
+            lengths = op.infer_shape(step, shapes)[1][-op.ndim_supp :]
+            known = dict(zip(step.inputs, args))
+            lowered = self._graph([pt.as_tensor(length) for length in lengths], known)
+            support = tuple(int(fixed(length)) for length in lowered)
+        vectorised = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous"))
+        routine = Draw(op, size, support, vectorised=vectorised)
+        return node("routine", params, routine, (*size, *support), widest(op.dtype))
+
+    def _by_rejection(self, step: Apply, args: list[Any]) -> Expr | None:
+        """Truncated draws, where PyMC would loop until they fall between the bounds."""
+        op = step.op
+        if not any(isinstance(inner.op, Scan) for inner in toposort(op.inner_outputs)):
+            return None
+        fresh = [v if isinstance(v, Constant) else v.type() for v in step.inputs[:-2]]
+        given = dict(zip(fresh, args))
+        varying = [v for v in fresh if isinstance(given[v], Expr) and not given[v].is_constant]
+        inputs = {v: placeholder(np.ones(given[v].shape, given[v].dtype)) for v in varying}
+        base = op.base_rv_op.make_node(*fresh).default_output()
+        (whole,) = self._graph([base], given | inputs)
+        routine = Rejection(Program(list(inputs.values()), [whole]), op.max_n_steps)
+        bounds = [sh.broadcast(bound, whole.shape) for bound in args[-2:]]
+        return node(
+            "routine", [*bounds, *(given[v] for v in varying)], routine, whole.shape, whole.dtype
+        )
+
+    def _perform(self, step: Apply, args: list[Any]) -> list[Any]:
+        op = step.op
+        if not any(isinstance(arg, Expr) and not arg.is_constant for arg in args):
+            values = [
+                np.asarray(arg.param, variable.dtype) if isinstance(arg, Expr) else arg
+                for arg, variable in zip(args, step.inputs)
+            ]
+            return [_wrapped(result) for result in performed(_detached(step, step.inputs), values)]
+        dense = all(type(output.type) is pt.TensorType for output in step.outputs)
+        if isinstance(op, CHANGES_SHAPE) or not dense or type(op).perform is Op.perform:
+            raise VaryingShape
+        alone = _detached(step, [variable.type() for variable in step.inputs])
+        others = {index: arg for index, arg in enumerate(args) if not isinstance(arg, Expr)}
+        arrays = [arg for arg in args if isinstance(arg, Expr)]
+        results: list[Expr] = []
+
+        def differentiate(index: int, _: Expr, cotangent: Expr) -> list[Expr | None]:
+            known = {**dict(zip(alone.inputs, args)), **dict(zip(alone.outputs, results))}
+            pulled = self._pulled_back(alone.outputs[index], alone.inputs, cotangent, known)
+            return [part for position, part in enumerate(pulled) if position not in others]
+
+        for index, output in enumerate(step.outputs):
+            routine = Perform(alone, index, others, partial(differentiate, index))
+            results.append(call(routine, arrays, output.dtype))
+        return results
+
+    def _pulled_back(
+        self,
+        output: Variable,
+        inputs: Sequence[Variable],
+        cotangent: Expr,
+        known: dict[Variable, Any],
+    ) -> list[Expr | None]:
+        seed = output.type()
+        wrt = [v for v in inputs if isinstance(known[v], Expr) and not known[v].is_constant]
+        wrt = [v for v in wrt if known[v].dtype.kind == "f"]
+        try:
+            grads = pytensor.grad(
+                None,
+                wrt,
+                known_grads={output: seed},
+                disconnected_inputs="ignore",
+                return_disconnected="disconnected",
+            )
+            connected = {
+                v: g for v, g in zip(wrt, grads) if not isinstance(g.type, DisconnectedType)
+            }
+            lowered = Lowering({})._graph(list(connected.values()), {**known, seed: cotangent})
+        except (NullTypeGradError, VaryingShape) as error:
+            raise NotImplementedError from error
+        return [dict(zip(connected, lowered)).get(variable) for variable in inputs]

@@ -1,0 +1,157 @@
+"""PyTensor operations that the array graph calls as they are."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.graph import Apply, Variable
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_bma.arrays.expr import Expr, Routine, Shape, node, widest
+from pymc_bma.arrays.program import Program, example_of
+from pymc_bma.lowering.stacked import stacked_form
+
+
+def call(routine: Routine, args: Sequence[Expr], dtype: str) -> Expr:
+    """A routine's result, whose shape is found by trying it."""
+    with np.errstate(all="ignore"):
+        examples = (example_of(arg)[None] for arg in args)
+        (example,) = routine(np.random.default_rng(0), 1, *examples)
+    result = node("routine", args, routine, np.shape(example), widest(dtype))
+    result.example = example
+    return result
+
+
+def performed(step: Apply, inputs: Sequence[Any]) -> list[Any]:
+    """The results of the operation's Python implementation."""
+    storage: list[list[Any]] = [[None] for _ in step.outputs]
+    step.op.perform(step, inputs, storage)
+    return [cell[0] for cell in storage]
+
+
+def _each_point(function: Callable[..., Any], count: int, arrays: Sequence[Any]) -> np.ndarray:
+    arrays = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
+    return np.array([function(*(array[i, ...] for array in arrays)) for i in range(count)])
+
+
+class Perform(Routine):
+    """One output of any operation: by its stacked form, or else a point at a time in Python.
+
+    `fixed` holds the inputs that are not arrays.
+    """
+
+    def __init__(
+        self,
+        apply: Apply,
+        output: int,
+        fixed: dict[int, Any],
+        differentiate: Callable[[Expr, Expr], Sequence[Expr | None]] | None,
+    ) -> None:
+        self.apply, self.output, self.fixed = apply, output, fixed
+        self.differentiate = differentiate
+        self.all_at_once = stacked_form(apply, output)
+        self.per_point = self.all_at_once is None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Gradients are built before a program travels, and their builder holds the whole model.
+        return {**self.__dict__, "differentiate": None}
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        if self.all_at_once:
+            results = self.all_at_once(*(np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays))
+        else:
+            results = _each_point(self._one, count, arrays)
+        return results.astype(widest(results.dtype))
+
+    def _one(self, *arrays: np.ndarray) -> Any:
+        rest = iter(arrays)
+        inputs = [
+            self.fixed[index] if index in self.fixed else np.array(next(rest), variable.dtype)
+            for index, variable in enumerate(self.apply.inputs)
+        ]
+        try:
+            return performed(self.apply, inputs)[self.output]
+        except np.linalg.LinAlgError:
+            # A singular or non-finite matrix. Another matrix shows the result's shape.
+            square = [np.ndim(x) == 2 and x.shape[0] == x.shape[1] for x in inputs]
+            benign = [np.eye(len(x)) if is_square else x for x, is_square in zip(inputs, square)]
+            return np.full(np.shape(performed(self.apply, benign)[self.output]), np.nan)
+
+    def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
+        if self.differentiate is None:
+            raise NotImplementedError
+        return self.differentiate(node, cotangent)
+
+
+class Compiled(Routine):
+    """A whole graph compiled by PyTensor, for shapes or loop lengths that vary between points."""
+
+    per_point = True
+
+    def __init__(self, inputs: Sequence[Variable], output: Variable) -> None:
+        self.function = pm.compile(inputs, output, on_unused_input="ignore")
+        self.generators = find_rng_nodes([output])
+        self.dtypes = [variable.dtype for variable in inputs]
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        if self.generators:
+            reseed_rngs(self.generators, int(rng.integers(2**63)))
+        typed = [array.astype(dtype) for array, dtype in zip(arrays, self.dtypes)]
+        results = _each_point(self.function, count, typed)
+        return results.astype(widest(results.dtype))
+
+
+def _missing(dtype: np.dtype) -> float:
+    return np.nan if dtype.kind == "f" else np.iinfo(np.int64).min
+
+
+class Rejection(Routine):
+    """A program's random values, redrawn until they lie between the first two arguments."""
+
+    def __init__(self, program: Program, tries: int) -> None:
+        self.program, self.tries = program, tries
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        low, high, *params = (np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays)
+        (values,) = self.program(*params, count=count, rng=rng)
+        rows = np.arange(count)
+        for attempt in range(self.tries):
+            old = values[rows]
+            outside = (old < low[rows]) | (old > high[rows])
+            # The generator's own failures would fail again.
+            outside &= old != _missing(values.dtype)
+            pending = outside.reshape(len(rows), -1).any(axis=1)
+            if not len(rows := rows[pending]):
+                break
+            (new,) = self.program(*(p[rows] for p in params), count=len(rows), rng=rng)
+            if attempt == self.tries - 1:
+                new = np.full_like(new, _missing(values.dtype))
+            values[rows] = np.where(outside[pending], new, old[pending])
+        return values
+
+
+class Draw(Routine):
+    """Random values. Where the parameters are invalid they are NaN, or far out of range."""
+
+    def __init__(
+        self, op: RandomVariable, size: Shape, support: Shape, *, vectorised: bool
+    ) -> None:
+        self.op, self.size, self.support, self.vectorised = op, size, support, vectorised
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        dtype = widest(self.op.dtype)
+        try:
+            if self.vectorised:
+                return np.asarray(self.op.rng_fn(rng, *arrays, (count, *self.size)), dtype)
+            drawn = _each_point(lambda *one: self.op.rng_fn(rng, *one, self.size), count, arrays)
+            return drawn.astype(dtype).reshape(count, *self.size, *self.support)
+        except (ValueError, OverflowError):
+            if count == 1:
+                return np.full((1, *self.size, *self.support), _missing(dtype), dtype)
+        # Halving isolates the points that the generator rejects.
+        half = count // 2
+        first = self(rng, half, *(a[:half] for a in arrays))
+        second = self(rng, count - half, *(a[half:] if len(a) > 1 else a for a in arrays))
+        return np.concatenate([first, second])

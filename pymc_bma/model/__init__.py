@@ -1,0 +1,1 @@
+"""What a PyMC or Bambi model says: its parameters, data and structure."""

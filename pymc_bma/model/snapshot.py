@@ -1,0 +1,138 @@
+"""A model's variables and data as they were at one moment, so that later changes do no harm."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pymc.model.core import BaseModel
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+
+from pymc_bma.arrays.expr import Expr
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.lowering.graph import Lowering
+from pymc_bma.model.bambi_model import ROWS, BambiModel, as_inputs, is_bambi
+from pymc_bma.model.stretching import stretching
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """`values` gives each random variable's value variable, or its data. `shared` holds copies."""
+
+    free: tuple[Variable, ...]
+    observed: tuple[Variable, ...]
+    potentials: tuple[Variable, ...]
+    deterministics: tuple[Variable, ...]
+    data: tuple[Variable, ...]
+    values: Mapping[Variable, Variable]
+    transforms: Mapping[Variable, Any]
+    initial_values: Mapping[Variable, Any]
+    dims: Mapping[str, Sequence[str | None]]
+    coords: Mapping[str, Any]
+    dim_lengths: Mapping[str, Variable]
+    shared: Mapping[Variable, Expr]
+    bambi: BambiModel | None = None
+
+    @classmethod
+    def of(cls, model: Any) -> "Snapshot":
+        if is_bambi(model):
+            return cls._of_bambi(BambiModel.of(model))
+        if not isinstance(model, BaseModel):
+            raise TypeError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.")
+        graphs = [*model.named_vars.values(), *model.rvs_to_values.values()]
+        shared = {
+            variable: variable.get_value()
+            for variable in ancestors([*graphs, *model.dim_lengths.values()])
+            if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
+        }
+        return cls(
+            tuple(model.free_RVs),
+            tuple(model.observed_RVs),
+            tuple(model.potentials),
+            tuple(model.deterministics),
+            tuple(model.data_vars),
+            dict(model.rvs_to_values),
+            model.rvs_to_transforms
+            | {rv: stretching(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs},
+            dict(model.rvs_to_initial_values),
+            dict(model.named_vars_to_dims),
+            dict(model.coords),
+            dict(model.dim_lengths),
+            Lowering(shared).given,
+        )
+
+    @classmethod
+    def _of_bambi(cls, model: BambiModel) -> "Snapshot":
+        graph = cls.of(model.spec.backend.model)
+        return replace(
+            graph,
+            deterministics=model.deterministics(),
+            # Bambi numbers the rows, which says nothing about which rows they are.
+            coords={**graph.coords, ROWS: None},
+            bambi=model,
+        )
+
+    def dims_of(self, variable: Variable) -> list[Any]:
+        """The name of each of a variable's axes, or None."""
+        return [*self.dims.get(variable.name, ()), *[None] * variable.ndim][: variable.ndim]
+
+    def lowering(self, given: Mapping[Variable, Any] | None = None) -> Lowering:
+        return Lowering({**self.shared, **(given or {})})
+
+    def conditioned(self) -> Lowering:
+        """A lowering in which observed variables stand for their data."""
+        lower = self.lowering()
+        for rv in self.observed:
+            lower.bind(rv, lower(self.values[rv]))
+        return lower
+
+    def constant_data(self) -> xr.Dataset:
+        if self.bambi:
+            columns = self.bambi.predictors() + self.bambi.trials()
+            return as_inputs(self.bambi.rows[list(dict.fromkeys(columns))])
+        responses = set(ancestors([self.values[rv] for rv in self.observed]))
+        lower = self.lowering()
+        lowered = {v.name: lower(v) for v in self.data if v not in responses}
+        return self.dataset({name: x.param for name, x in lowered.items() if isinstance(x, Expr)})
+
+    def dataset(
+        self, arrays: Mapping[str, np.ndarray], samples: Mapping[str, np.ndarray] | None = None
+    ) -> xr.Dataset:
+        """Arrays under their variables' dims. `samples` labels the axes that lead.
+
+        An array with fewer axes than its variable, like a multivariate log likelihood, takes
+        the first dims.
+        """
+        lead = samples or {}
+        variables = {}
+        lengths: dict[str, int] = {}
+        for name, array in arrays.items():
+            own = [*self.dims.get(name, ()), *[None] * array.ndim][: array.ndim - len(lead)]
+            dims = [*lead]
+            for axis, (dim, length) in enumerate(zip(own, array.shape[len(lead) :])):
+                labels = self.coords.get(dim or "")
+                if labels is not None and len(labels) != length:
+                    raise EvidenceError(
+                        f"{name!r} has {length} entries along {dim!r}, which has {len(labels)} "
+                        "labels."
+                    )
+                dims.append(f"{name}_dim_{axis}" if dim is None or dim in dims else dim)
+            variables[name] = (dims, array)
+            lengths.update(zip(dims, array.shape))
+        coords = {dim: _labels(dim, self.coords.get(dim), n) for dim, n in lengths.items()}
+        return xr.Dataset(variables, {**coords, **lead})
+
+
+def _labels(dim: str, labels: Any, length: int) -> tuple[str, Any, dict[str, int]]:
+    if labels is None:
+        return dim, np.arange(length), {}
+    values = np.asarray(pd.Index(labels, tupleize_cols=False))
+    # netCDF has no place for tuples, time zones or mixed types.
+    if values.dtype.kind not in "biufmM":
+        values = np.array([*map(str, labels)])
+    return dim, values, {"labelled": 1}

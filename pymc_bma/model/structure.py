@@ -1,0 +1,195 @@
+"""What the distributions inside a variable say about its density."""
+
+from collections.abc import Collection, Iterator
+
+import pytensor.scalar as ps
+from pymc.data import MinibatchOp
+from pymc.dims.distributions.censored import DimCensoredRV
+from pymc.dims.distributions.core import DimSymbolicRandomVariable
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import DiracDeltaRV, SymbolicRandomVariable
+from pymc.distributions.mixture import MixtureRV
+from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.simulator import SimulatorRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.xtensor.vectorization import XRV
+
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.lowering.graph import without_dims
+from pymc_bma.model.compat import HurdleRV, LKJCholeskyCovRV, default_transform
+from pymc_bma.model.snapshot import Snapshot
+
+CENSORED = (CensoredRV, DimCensoredRV)
+IMPROPER = (FlatRV, HalfFlatRV)
+_RANDOM = (RandomVariable, SymbolicRandomVariable, DimSymbolicRandomVariable)
+_FLATTENING = (
+    ps.Clip,
+    ps.Maximum,
+    ps.Minimum,
+    ps.Floor,
+    ps.Ceil,
+    ps.Trunc,
+    ps.RoundHalfToEven,
+    ps.RoundHalfAwayFromZero,
+)
+_LIBRARY = ("pymc.distributions.", "pymc.dims.distributions.", "pytensor.tensor.random.basic")
+
+_SUBSAMPLED = (
+    "is subsampled by Minibatch or total_size, which is not the data's density. Use all rows"
+)
+_NO_DENSITY = {
+    MinibatchRandomVariable: _SUBSAMPLED,
+    MinibatchOp: _SUBSAMPLED,
+    SimulatorRV: "is a Simulator, which has no likelihood to integrate. Write its density",
+    ICARRV: (
+        "is an ICAR, whose density is not normalised, by a factor that depends on sigma. Write it "
+        "as independent normals times a basis of the graph Laplacian's non-null eigenvectors"
+    ),
+    CARRV: (
+        "is a CAR, whose density in PyMC drops constants. Write it as "
+        "MvNormal(mu, tau=tau * (D - alpha * W)), with D the diagonal matrix of W's row sums"
+    ),
+}
+
+
+def steps_in(
+    variables: Collection[Variable], blockers: Collection[Variable] = ()
+) -> Iterator[Apply]:
+    """The operations behind the variables, including those inside other operations."""
+    for step in toposort(variables, blockers):
+        yield step
+        if isinstance(step.op, XRV):
+            yield from steps_in(without_dims(step)[1])
+        elif isinstance(step.op, OpFromGraph | Scan):
+            yield from steps_in(step.op.inner_outputs)
+
+
+def own_steps(rv: Variable, model: Snapshot) -> list[Apply]:
+    """The operations between a variable and the model's other random variables."""
+    others = [other for other in model.values if other.owner is not rv.owner]
+    return list(steps_in([rv], others))
+
+
+def distributions(rv: Variable, model: Snapshot) -> list[Apply]:
+    """Its distribution, and those that it mixes, truncates or is otherwise made from."""
+    return [step for step in own_steps(rv, model) if isinstance(step.op, _RANDOM)]
+
+
+def uses(steps: Collection[Apply], kinds: type | tuple[type, ...]) -> bool:
+    return any(isinstance(step.op, kinds) for step in steps)
+
+
+def is_hand_written(step: Apply) -> bool:
+    """Whether the density is the user's code, rather than PyMC's or derived by PyMC."""
+    op = step.op
+    if isinstance(op, CustomSymbolicDistRV) or "Custom" in type(op).__mro__[1].__name__:
+        return not getattr(op, "inline_logprob", False)
+    return isinstance(op, CustomDistRV) or not type(op).__module__.startswith(_LIBRARY)
+
+
+def has_known_mass(steps: Collection[Apply]) -> bool:
+    """Whether a prior made of these integrates to one and can be drawn from."""
+    doubtful = any(is_hand_written(step) or _may_cut_off_scales(step) for step in steps)
+    return not doubtful and not uses(steps, IMPROPER)
+
+
+def _may_cut_off_scales(step: Apply) -> bool:
+    """LKJCholeskyCov keeps only the positive part of its `sd_dist`."""
+    if not isinstance(step.op, LKJCholeskyCovRV):
+        return False
+    scales = step.inputs[-1]
+    return getattr(default_transform(scales.owner.op, scales), "name", None) != "log"
+
+
+def may_hide_modes(model: Snapshot) -> bool:
+    """Whether the likelihood is a mixture, or written by hand and so perhaps one."""
+    steps = [step for rv in model.observed for step in distributions(rv, model)]
+    return bool(model.potentials) or uses(steps, MixtureRV) or any(map(is_hand_written, steps))
+
+
+def is_continuous(rv: Variable) -> bool:
+    return rv.dtype.startswith("float")
+
+
+def may_have_derived_atoms(steps: Collection[Apply]) -> bool:
+    """Whether a variable stored as a float is made from counts, or by clipping or rounding."""
+    return any(_holds_counts(step) or _flattens(step) for step in steps)
+
+
+def _holds_counts(step: Apply) -> bool:
+    op = step.op
+    if isinstance(op, TruncatedRV):
+        parts = [op.base_rv_op.make_node(*step.inputs[:-2]).default_output()]
+    elif isinstance(op, CENSORED):
+        parts = step.inputs[:1]
+    elif getattr(op, "inline_logprob", False):
+        inner = (s for s in toposort(op.inner_outputs) if isinstance(s.op, _RANDOM))
+        parts = [v for s in inner for v in s.outputs if hasattr(v.type, "dtype")]
+    else:
+        return False
+    return bool(parts) and not any(map(is_continuous, parts))
+
+
+def _flattens(step: Apply) -> bool:
+    return getattr(step.op, "inline_logprob", False) and any(
+        isinstance(getattr(inner.op, "scalar_op", None), _FLATTENING)
+        and any(v.owner and isinstance(v.owner.op, _RANDOM) for v in ancestors(inner.inputs))
+        for inner in steps_in(step.op.inner_outputs)
+    )
+
+
+def check_structure(model: Snapshot, roles: Collection[str]) -> None:
+    """Refuse what has no evidence as written, as far as that shows without evaluating anything."""
+    for potential in model.potentials:
+        if potential.name not in roles:
+            raise EvidenceError(
+                f"the Potential {potential.name!r} could be part of the prior or of the "
+                "likelihood, and the evidence depends on which. Pass "
+                f"potentials={{{potential.name!r}: 'prior'}} "
+                "to have the prior renormalised, or 'likelihood' to vouch that it is a normalised "
+                "density of data."
+            )
+    for variable in (*model.observed, *model.potentials, *model.free):
+        steps = own_steps(variable, model)
+        if variable in model.observed:
+            steps += steps_in([model.values[variable]])
+        for kind, reason in _NO_DENSITY.items():
+            if uses(steps, kind):
+                raise EvidenceError(f"{variable.name!r} {reason}.")
+    for rv in model.free:
+        steps = distributions(rv, model)
+        atoms = uses(steps, (*CENSORED, HurdleRV, DiracDeltaRV)) or may_have_derived_atoms(steps)
+        if atoms and is_continuous(rv):
+            raise EvidenceError(
+                f"the prior of {rv.name!r} puts mass on single points, which PyMC's density "
+                "loses. Write it with a discrete variable, or as a Deterministic of a continuous "
+                "one. If it stands for missing data, drop those rows."
+            )
+    for rv in model.observed:
+        _check_likelihood(rv, model)
+
+
+def _check_likelihood(rv: Variable, model: Snapshot) -> None:
+    steps = distributions(rv, model)
+    if uses(steps, IMPROPER):
+        raise EvidenceError(
+            f"the likelihood of {rv.name!r} has an improper (flat) part. Use a proper distribution."
+        )
+    if model.transforms[rv] is not None:
+        raise EvidenceError(
+            f"the observed variable {rv.name!r} has a transform, so its density is not that of its "
+            "data. Remove it; to model transformed data, observe those and pass transformed=."
+        )
+    if is_continuous(rv) and uses(steps, DiracDeltaRV) and not uses(steps, HurdleRV):
+        raise EvidenceError(
+            f"the likelihood of {rv.name!r} adds a point mass to a density, which is neither a "
+            "probability nor a density. Use a hurdle or censored distribution."
+        )

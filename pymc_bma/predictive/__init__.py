@@ -1,0 +1,1 @@
+"""A model at posterior draws and at new data."""

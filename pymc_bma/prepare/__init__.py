@@ -1,0 +1,1 @@
+"""From a model to the engine's target, and from its estimate to an `Evidence`."""

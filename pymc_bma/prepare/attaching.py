@@ -1,0 +1,80 @@
+"""Giving a stored fit its model back."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pymc_bma.arrays.program import Program
+from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.model.declarations import Declarations, Scale
+from pymc_bma.model.observations import read_data, rescaled
+from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.predictive.bambi_source import source_for
+from pymc_bma.prepare.problem import Reading
+
+
+def attach(
+    evidence: Evidence,
+    model: Any,
+    name: str,
+    transformed: Scale | Mapping[str, Scale] | None = None,
+) -> Evidence:
+    """The fit with a source, if the model has the variables, data and density that were stored.
+
+    `transformed` is needed only where the fit was given a function, which no file can hold.
+    """
+
+    def refusal(difference: str) -> EvidenceError:
+        return EvidenceError(f"Model {name!r} is not the one that was fitted: {difference}.")
+
+    snapshot, stored = Snapshot.of(model), evidence.stored
+    fingerprint = stored["fingerprint"].to_dataset()
+    record = json.loads(fingerprint.attrs["declared"])
+    free = {rv.name for rv in snapshot.free}
+    if free != set(stored["posterior"].data_vars):
+        raise refusal(
+            f"it has the variables {sorted(free)}, not {list(stored['posterior'].data_vars)}"
+        )
+    if transformed is None and None in record["transformed"].values():
+        raise ValueError(
+            f"Model {name!r} had a function for its response. Pass it to `load` again, as "
+            f"transformed={{{name!r}: function}}."
+        )
+    observed = stored["observed_data"].data_vars if "observed_data" in stored else {}
+    explains = {p: observed[p].values for p in record["potentials"] if p in observed}
+    declared = Declarations(
+        record["potentials"],
+        explains,
+        record.get("normalized", ()),
+        transformed or record["transformed"],
+    )
+
+    data = read_data(snapshot, declared)
+    if set(data) != set(observed):
+        raise refusal(f"it observes {list(data)}, not {list(observed)}")
+    responses, seen = declared.responses(list(data)), {}
+    for variable, values in data.items():
+        if values.shape != observed[variable].shape:
+            raise refusal(f"its data {variable!r} have another shape")
+        point_mass = stored["point_mass"].dataset[variable].values.astype(bool)
+        seen[variable] = rescaled(variable, values, point_mass, responses.get(variable))
+        if not np.allclose(seen[variable].values, observed[variable].values, rtol=1e-9, atol=0):
+            raise refusal(f"its data {variable!r} differ")
+
+    reading = Reading.of(snapshot, declared.potentials)
+    integrated, points = reading.integrated, fingerprint["point"].values
+    sizes = {p.rv.name: len(p.columns) for p in integrated}
+    if set(sizes) != set(record["parameters"]) or sum(sizes.values()) != points.shape[1]:
+        raise refusal("its parameters have other shapes")
+    ends = np.cumsum([sizes[variable] for variable in record["parameters"]], dtype=int)
+    blocks = dict(zip(record["parameters"], np.split(points, ends[:-1], axis=1)))
+    points = np.hstack([points[:, :0], *(blocks[variable] for variable in sizes)])
+    joint = reading.density(integrated, [*reading.priors, *reading.likelihoods], lambda *_: points)
+    (log_density,) = Program([joint.x], [joint.total])(points)
+    if not np.allclose(log_density, fingerprint["log_density"].values, rtol=1e-9, atol=1e-6):
+        raise refusal("its priors, likelihood or inputs differ")
+    return replace(evidence, source=source_for(snapshot, seen, declared))

@@ -1,0 +1,89 @@
+"""A model's log density, term by term."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.graph import Variable, rewrite_graph
+
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.algebra import add, cast
+from pymc_bma.arrays.expr import Expr, constant, placeholder
+from pymc_bma.arrays.sums import total
+from pymc_bma.model.parameters import Parameter, columns_of
+from pymc_bma.model.snapshot import Snapshot
+
+type Draw = Callable[[np.random.Generator, int], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One variable's or Potential's log density, and the conditions on its parameters."""
+
+    variable: Variable
+    value: Expr
+    checks: tuple[tuple[Expr, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """Terms as functions of `x`, the coordinates of `parameters`. Jacobians are included."""
+
+    parameters: tuple[Parameter, ...]
+    x: Expr
+    terms: tuple[Term, ...]
+
+    def sum(self, variables: Sequence[Variable]) -> Expr:
+        values = [term.value for term in self.terms if term.variable in variables]
+        return reduce(add, values, constant(0.0))
+
+    @property
+    def total(self) -> Expr:
+        return self.sum([term.variable for term in self.terms])
+
+    def places(self, parameter: Parameter) -> np.ndarray:
+        return columns_of(self.parameters).searchsorted(parameter.columns)
+
+    def stand_ins(self, parameters: Sequence[Parameter]) -> Expr:
+        logs = [
+            parameter.stand_in.log_density(sh.take(self.x, self.places(parameter)))
+            for parameter in parameters
+            if parameter.stand_in
+        ]
+        return reduce(add, logs, constant(0.0))
+
+
+def log_density_graphs(model: Snapshot) -> dict[Variable, Variable]:
+    """PyMC's own pointwise log density of each random variable and Potential."""
+    rvs = [*model.free, *model.observed]
+    maps = {"rvs_to_values": dict(model.values), "rvs_to_transforms": dict(model.transforms)}
+    graphs = transformed_conditional_logp(rvs, **maps) if rvs else []
+    if model.potentials:
+        potentials = replace_rvs_by_values(list(model.potentials), **maps)
+        steps = ("lower_xtensor", "canonicalize", "stabilize")
+        graphs += rewrite_graph(potentials, include=steps, clone=True)
+    return dict(zip([*rvs, *model.potentials], graphs))
+
+
+def density(
+    model: Snapshot,
+    graphs: Mapping[Variable, Variable],
+    parameters: Sequence[Parameter],
+    others: Sequence[Variable],
+    example: np.ndarray,
+) -> Density:
+    """The parameters' own terms, then those of `others`. `example` is a point to try code on."""
+    x, lower = placeholder(example), model.lowering()
+    columns = columns_of(parameters)
+    for parameter in parameters:
+        coordinates = sh.take(x, columns.searchsorted(parameter.columns))
+        lower.bind(model.values[parameter.rv], parameter.value(coordinates))
+    terms = []
+    for variable in [*(parameter.rv for parameter in parameters), *others]:
+        seen = len(lower.checks)
+        value = total(cast(lower(graphs[variable]), float))
+        terms.append(Term(variable, value, tuple(lower.checks[seen:])))
+    return Density(tuple(parameters), x, tuple(terms))

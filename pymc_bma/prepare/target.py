@@ -1,0 +1,102 @@
+"""The engine's target, made from a density and from what the model says of its shape."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import ExponentialRV, HalfNormalRV, UniformRV
+
+from pymc_bma.arrays.algebra import add, multiply
+from pymc_bma.arrays.expr import Expr, placeholder
+from pymc_bma.arrays.gradient import gradient
+from pymc_bma.arrays.program import Program
+from pymc_bma.engine import Relabelling, Target
+from pymc_bma.model import structure
+from pymc_bma.model.parameters import Parameter
+from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.prepare.centring import levels
+from pymc_bma.prepare.densities import Density, Draw
+
+
+def target(model: Snapshot, density: Density, base: Expr, tilt: Expr, draw: Draw) -> Target:
+    parents = set(ancestors([v for rv in model.free for v in rv.owner.inputs]))
+    x, parameters = density.x, density.parameters
+    values = Program([x], [base, tilt])
+    terms: Callable[..., Sequence[np.ndarray]] = values
+    slope = None
+    beta = placeholder(np.array(1.0))
+    try:
+        steepest = gradient(add(base, multiply(beta, tilt)), x)
+        slope = _with_scalar(Program([x, beta], [base, tilt, steepest]))
+    except NotImplementedError:
+        pass
+    if values.per_point:
+        prior = Program([x], [base])
+        terms = _inside_support(terms, prior, [(), ()])
+        slope = slope and _inside_support(slope, prior, [(), (), x.shape])
+
+    def places(chosen: Sequence[Parameter]) -> np.ndarray:
+        return np.concatenate([np.zeros(0, int), *map(density.places, chosen)])
+
+    # Scales and hyperparameters are the likeliest to shape the rest.
+    small = [p for p in parameters if len(p.columns) <= 3 or x.size <= 8]
+    small.sort(key=lambda p: (p.rv not in parents and p.transform is None, len(p.columns)))
+    return Target(
+        x.size,
+        draw,
+        terms,
+        slope,
+        discrete=places([p for p in parameters if p.is_discrete]),
+        periodic=places([p for p in parameters if p.is_periodic]),
+        leaders=places(small or parameters),
+        coefficients=places([p for p in parameters if p.rv not in parents and p.is_coefficient]),
+        log_odds=places([p for p in parameters if p.has(UniformRV, "interval")]),
+        logarithms=places([p for p in parameters if p.has(HalfNormalRV | ExponentialRV, "log")]),
+        relabellings=_relabellings(density),
+        levels=levels(model, density),
+        may_hide_modes=structure.may_hide_modes(model),
+        cost=values.cost,
+        overhead=values.overhead,
+        threadsafe=not values.per_point,
+    )
+
+
+def _with_scalar(program: Program) -> Callable[[np.ndarray, float], Sequence[np.ndarray]]:
+    return lambda x, beta: program(x, np.full(len(x), beta))
+
+
+def _inside_support(
+    function: Callable[..., Sequence[np.ndarray]], prior: Program, shapes: list[tuple[int, ...]]
+) -> Callable[..., Sequence[np.ndarray]]:
+    """A user's code is only shown points that the prior allows."""
+
+    def guarded(x: np.ndarray, *rest: float) -> list[np.ndarray]:
+        inside = np.isfinite(x).all(axis=1)
+        inside[inside] = np.isfinite(prior(x[inside])[0])
+        results = [np.full((len(x), *shape), -np.inf) for shape in shapes]
+        for result, part in zip(results, function(x[inside], *rest)):
+            result[inside] = part
+        return results
+
+    return guarded
+
+
+def _relabellings(density: Density) -> tuple[Relabelling, ...]:
+    """For each length, the variables that have an axis so long. The engine tests the symmetry."""
+    found: dict[int, tuple[list[np.ndarray], list[np.ndarray]]] = {}
+    for parameter in density.parameters:
+        places = density.places(parameter).reshape(parameter.shape)
+        if parameter.is_discrete or not places.size:
+            continue
+        if getattr(parameter.transform, "name", None) == "simplex":
+            length = parameter.shape[-1] + 1
+            found.setdefault(length, ([], []))[1].extend(places.reshape(-1, length - 1))
+            continue
+        for length in set(parameter.shape):
+            rows = np.moveaxis(places, parameter.shape.index(length), -1).reshape(-1, length)
+            found.setdefault(length, ([], []))[0].extend(rows)
+    return tuple(
+        Relabelling(np.array(plain), np.array(simplex, int).reshape(-1, length - 1))
+        for length, (plain, simplex) in sorted(found.items())
+        if plain and 2 <= length <= 20
+    )

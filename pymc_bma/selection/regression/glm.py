@@ -1,0 +1,150 @@
+"""One regression with a likelihood other than the Gaussian, as a target for the engine.
+
+Its coefficients have the prior N(0, g s^2 (X'X)^-1) on centred columns, where s is the family's
+scale (Sabanés Bové and Held 2011). In the coordinates used here every prior is standard normal
+and the columns are orthogonal, so neither units nor collinearity reach the sampler.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from pymc_bma.engine import Estimate, Target, estimate_near
+from pymc_bma.selection.regression.families import Family, Shape
+from pymc_bma.selection.regression.least_squares import QR_FLOOR
+
+BATCH_ENTRIES = 2**15  # Keeps a batch of linear predictors in the cache.
+
+
+class Laplace(NamedTuple):
+    """A Gaussian approximation to a posterior."""
+
+    log_evidence: float
+    mode: np.ndarray
+    precision: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Glm:
+    """Points (..., dim) hold the intercept, the coefficients, then the family's parameters.
+
+    `slopes` (row, 1 + column) takes the first two to the linear predictor, and `triangle`
+    takes coefficients of standardised columns to their coordinates. `centre` and `spread` are
+    the prior's for the intercept and the logs of the family's parameters.
+    """
+
+    family: Family
+    columns: np.ndarray
+    slopes: np.ndarray
+    triangle: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, family: Family, g: float, member: np.ndarray) -> "Glm | None":
+        """The regression on some terms, or None if their columns are collinear."""
+        design = family.design
+        columns = np.flatnonzero(design.active(member))
+        basis, triangle = np.linalg.qr(design.unit.values[:, columns])
+        if (np.diag(triangle) ** 2 < QR_FLOOR).any():
+            return None
+        scale, priors = family.priors
+        centre, spread = np.transpose(priors)
+        # The response fixes each axis's direction, so a seed's draws survive a change of sign.
+        width = np.sqrt(g) * scale * np.where(design.y @ basis < 0, -1, 1)
+        slopes = np.column_stack([np.full(len(basis), spread[0]), basis * width])
+        return cls(family, columns, slopes, triangle / width[:, None], centre, spread)
+
+    @cached_property
+    def dim(self) -> int:
+        """The number of parameters."""
+        return len(self.columns) + len(self.centre)
+
+    def estimate(self, draws: int, tolerance: float, rng: np.random.Generator) -> Estimate:
+        """The evidence and posterior draws, by the SMC engine from the Laplace approximation."""
+        _, mode, precision = self.laplace()
+        target = Target(
+            self.dim,
+            lambda rng, count: rng.standard_normal((count, self.dim)),
+            self._terms,
+            self._slope,
+            cost=len(self.slopes) * (12 + 0.2 * self.dim),
+        )
+        return estimate_near(target, mode, np.linalg.inv(precision), draws, tolerance, rng)
+
+    def laplace(self) -> Laplace:
+        """By Fisher scoring. It only guides, so the curvature need not be exact."""
+        design, point = self.family.design, np.zeros(self.dim)
+        if self.family.discrete:
+            level = self.family.link((design.y.sum() + 0.5) / (design.trials.sum() + 1))
+            point[0] = level / self.spread[0]
+        height, linear = self._height(point), self.slopes.shape[1]
+        for _ in range(200):
+            eta, shape = self._unpack(point)
+            scores = self.family.scores(eta, shape)
+            precision = np.eye(self.dim)
+            weighted = self.slopes.T * self.family.information(eta, shape)
+            precision[:linear, :linear] += weighted @ self.slopes
+            if shape:
+                others = np.array(scores[1:]) * self.spread[1:, None]
+                precision[linear:, linear:] += others @ others.T
+            gradient = self._pull_back(scores) - point
+            step = np.linalg.solve(precision, gradient)
+            if step @ gradient < 1e-3:
+                break
+            for _ in range(60):
+                if (reached := self._height(point + step)) > height:
+                    break
+                step /= 2
+            else:
+                break
+            point, height = point + step, reached
+        return Laplace(height - np.linalg.slogdet(precision)[1] / 2, point, precision)
+
+    def natural(self, points: np.ndarray) -> np.ndarray:
+        """Points as (draw, intercept + all the design's columns + the family's parameters)."""
+        unit, linear = self.family.design.unit, self.slopes.shape[1]
+        beta = np.zeros((len(points), len(unit.length)))
+        beta[:, self.columns] = solve_triangular(self.triangle, points[:, 1:linear].T).T
+        beta /= unit.length
+        intercept = self.centre[0] + self.spread[0] * points[:, 0] - beta @ unit.centre
+        return np.column_stack([intercept, beta, *self._shape(points)])
+
+    def _shape(self, points: np.ndarray) -> Shape:
+        logs = self.centre[1:] + self.spread[1:] * points[..., self.slopes.shape[1] :]
+        return [np.exp(logs[..., [index]]) for index in range(logs.shape[-1])]
+
+    def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, Shape]:
+        eta = points[..., : self.slopes.shape[1]] @ self.slopes.T
+        eta += self.centre[0] + self.family.design.offset
+        return eta, self._shape(points)
+
+    def _log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        return self.family.log_density(*self._unpack(points)).sum(axis=-1)
+
+    def _height(self, point: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            return float(self._log_likelihood(point) - point @ point / 2)
+
+    def _pull_back(self, scores: list[np.ndarray]) -> np.ndarray:
+        """The log likelihood's gradient, from its pointwise scores."""
+        others = [s.sum(axis=-1, keepdims=True) * w for s, w in zip(scores[1:], self.spread[1:])]
+        return np.concatenate([scores[0] @ self.slopes, *others], axis=-1)
+
+    def _batches(self, points: np.ndarray) -> list[np.ndarray]:
+        size = max(1, BATCH_ENTRIES // len(self.slopes))
+        return np.split(points, range(size, len(points), size))
+
+    def _terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_prior = -((points**2).sum(axis=1) + self.dim * np.log(2 * np.pi)) / 2
+        return log_prior, np.concatenate(list(map(self._log_likelihood, self._batches(points))))
+
+    def _slope(self, points: np.ndarray, beta: float) -> tuple[np.ndarray, ...]:
+        parts = [
+            self._pull_back(self.family.scores(*self._unpack(batch)))
+            for batch in self._batches(points)
+        ]
+        return *self._terms(points), beta * np.concatenate(parts) - points

@@ -1,0 +1,1 @@
+"""Priors and searches over any set of yes-or-no choices."""

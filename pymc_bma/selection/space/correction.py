@@ -1,0 +1,86 @@
+"""Correct a census made with approximate evidences, by measuring a sample of its models."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from pymc_bma.selection.space.census import Census, probabilities, tally
+from pymc_bma.selection.space.space import Space
+
+
+def choose(screen: Census, budget: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of about `budget` models to measure, and every listed model's chance.
+
+    The leading models are certain. Flattening the shares guards against a screen that underrates
+    some of the others.
+    """
+    if len(screen.share) <= budget:
+        return np.arange(len(screen.share)), np.ones(len(screen.share))
+    merit = np.maximum(screen.share, 1e-200) ** 0.75
+
+    def chances(log_scale: float) -> np.ndarray:
+        return np.minimum(np.exp(log_scale) * merit, 1)
+
+    chance = chances(brentq(lambda log_scale: chances(log_scale).sum() - budget, -50, 400))
+    return np.flatnonzero(rng.random(len(chance)) < chance), chance
+
+
+def correct(
+    space: Space,
+    screen: Census,
+    chosen: np.ndarray,
+    chance: np.ndarray,
+    log_evidence: np.ndarray,
+    mcse: np.ndarray,
+) -> Census:
+    """The census under measured evidences. It lists only the chosen models.
+
+    Each of the screen's totals is multiplied by the mean ratio of measured to approximate
+    evidence among the models that make it up: a ratio estimator, exact if all were chosen.
+    """
+    members, log_ratio = screen.members[chosen], log_evidence - screen.log_evidence[chosen]
+    stands_for = screen.share[chosen] / chance[chosen]
+    stands_for /= stands_for.sum()
+    ratio = np.exp(log_ratio - log_ratio.max())
+    mean_ratio = stands_for @ ratio
+    share = stands_for * ratio / mean_ratio
+
+    before, after = tally(space, members, stands_for), tally(space, members, share)
+    factor = np.divide(after, before, out=np.ones_like(after), where=before > 0)
+    totals = np.concatenate([screen.inclusion, screen.exclusion, screen.sizes]) * factor
+    inclusion, exclusion, sizes = probabilities(space, totals)
+
+    def spread(models: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Models' variances as those of the inclusions and, last, of the log total."""
+        return np.append(variance @ (models - inclusion) ** 2, variance.sum())
+
+    # The luck of the draw, as the sample shows it. Where few models of a kind were drawn it shows
+    # too little, so the ratios' pooled variance gives a floor, with the noise of the shares too.
+    seen = spread(members, (1 - chance[chosen]) * (share - stands_for) ** 2)
+    luck = screen.share**2 * (1 / chance - 1) + screen.share * screen.complete_above
+    pooled = np.var(ratio / mean_ratio) * spread(screen.members, luck)
+    error = np.sqrt(spread(members, (share * mcse) ** 2) + np.maximum(seen, pooled))
+    joint = log_evidence + space.log_prior(members)
+    log_total = screen.log_total + log_ratio.max() + np.log(mean_ratio)
+    order = np.argsort(-joint, kind="stable")
+    return replace(
+        screen,
+        members=members[order],
+        log_evidence=log_evidence[order],
+        log_evidence_mcse=mcse[order],
+        share=share[order],
+        log_total=float(max(log_total, np.logaddexp.reduce(joint))),
+        log_total_mcse=float(np.hypot(screen.log_total_mcse, error[-1])),
+        inclusion=inclusion,
+        exclusion=exclusion,
+        inclusion_mcse=np.hypot(screen.inclusion_mcse, error[:-1]),
+        sizes=sizes,
+        complete_above=max(screen.complete_above, np.delete(screen.share, chosen).max(initial=0)),
+    )
+
+
+def with_errors(space: Space, census: Census, mcse: np.ndarray) -> Census:
+    """Carry the errors of a census's own evidences into its probabilities."""
+    everything = np.arange(len(mcse))
+    return correct(space, census, everything, np.ones(len(mcse)), census.log_evidence, mcse)

@@ -1,0 +1,186 @@
+"""Sequential Monte Carlo over inclusion vectors.
+
+Independent runs temper from the model prior to the posterior, keeping every state of their
+chains as a particle (Dau and Chopin 2022). The chains then go on for as long as the tolerance
+needs. All errors come from the spread between runs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.averaging.slots import allocate
+from pymc_bma.selection.space.census import Census, distinct, in_threads, probabilities
+from pymc_bma.selection.space.space import Space
+
+STAGE_SCANS = 6
+KEPT_PER_CHAIN = 48
+MAX_THIN = 256
+
+type Chains = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Walker:
+    """How to score models and move between them.
+
+    `move(origins, beta, kept, thin, rng)` is as `gibbs.run_chains`, and its scores may differ
+    from `log_evidence` by a constant, `baseline`.
+    """
+
+    log_evidence: Callable[[np.ndarray], np.ndarray]
+    move: Callable[[np.ndarray, float, int, int, np.random.Generator], Chains]
+    baseline: float = 0.0
+
+
+class Effort(NamedTuple):
+    """How many runs there are, and how many chains in each.
+
+    Tempering scores models from all over the space. Without it, chains go straight from prior
+    draws to the posterior, and the first round is their warm-up.
+    """
+
+    runs: int
+    chains: int
+    tempered: bool = True
+
+
+class Run(NamedTuple):
+    """One run: its latest states, and its own estimate of the space's evidence."""
+
+    origins: np.ndarray
+    log_total: float
+    rng: np.random.Generator
+
+
+def search_space(
+    space: Space,
+    walker: Walker,
+    effort: Effort,
+    tolerance: float,
+    rng: np.random.Generator,
+    cores: int,
+) -> Census:
+    """Estimate every inclusion probability to a standard error of `tolerance`."""
+    runs = list(in_threads(partial(_start, space, walker, effort), rng.spawn(effort.runs), cores))
+
+    def extend(thin: int, run: Run) -> Chains:
+        chains = walker.move(run.origins, 1.0, KEPT_PER_CHAIN, thin, run.rng)
+        run.origins[:] = chains[0][KEPT_PER_CHAIN - 1 :: KEPT_PER_CHAIN]
+        return chains
+
+    # The first round sizes the next, so a chance dip in its error cannot end the search.
+    thin, counted, totals = 1, 0, np.zeros(1)
+    for round_ in count():
+        states, scores, tallies = zip(*in_threads(partial(extend, thin), runs, cores))
+        counted, totals = counted + thin, totals + tallies
+        inclusion, exclusion, sizes = probabilities(space, totals)
+        # A state too rare to have been visited can still shift the answer by about one visit.
+        unseen = ~space.forced / (effort.runs * effort.chains * KEPT_PER_CHAIN * counted)
+        mcse = np.hypot(_standard_error(inclusion), unseen)
+        if round_ and (mcse.max() <= tolerance or counted >= MAX_THIN):
+            break
+        wanted = min(1.15 * counted * (mcse.max() / tolerance) ** 2, MAX_THIN)
+        if not (round_ or effort.tempered):
+            counted, totals = 0, np.zeros(1)
+        thin = max(int(np.ceil(wanted)) - counted, 1)
+
+    visited = np.concatenate(states)
+    first, visits = distinct(visited)
+    members, evidence = visited[first], np.concatenate(scores)[first] + walker.baseline
+    joint = evidence + space.log_prior(members)
+    log_total, log_total_mcse = _log_total(joint, visits.reshape(len(runs), -1), runs)
+    order = np.argsort(-joint, kind="stable")
+    return Census(
+        method="search",
+        members=members[order],
+        log_evidence=evidence[order],
+        log_evidence_mcse=np.zeros(len(order)),
+        share=np.bincount(visits)[order] / len(visits),
+        log_total=log_total,
+        log_total_mcse=log_total_mcse,
+        inclusion=inclusion.mean(axis=0),
+        exclusion=exclusion.mean(axis=0),
+        inclusion_mcse=mcse,
+        sizes=sizes.mean(axis=0),
+        # A model this probable is expected seven times among the states, so is hardly ever missed.
+        complete_above=7 / len(visits),
+    ).held_to(tolerance)
+
+
+def _start(space: Space, walker: Walker, effort: Effort, rng: np.random.Generator) -> Run:
+    if not effort.tempered:
+        return Run(_prior_draws(space, effort.chains, rng), -np.inf, rng)
+    states = _prior_draws(space, effort.chains * STAGE_SCANS, rng)
+    scores = walker.log_evidence(states)
+    states[np.isinf(scores)] = space.forced
+    if space.needs.any() or np.ptp(space.log_odds) > 0 or np.isinf(scores).any():
+        states = walker.move(states, 0.0, 1, 10, rng)[0]  # The draws were only approximate.
+        scores = walker.log_evidence(states)
+    scores = scores - walker.baseline
+    beta, log_total = 0.0, walker.baseline
+    while beta < 1:
+        step = _step(scores, 1 - beta)
+        beta = 1.0 if step == 1 - beta else beta + step
+        weights = np.exp(step * (scores - scores.max()))
+        log_total += step * scores.max() + np.log(weights.mean())
+        origins = states[allocate(weights, effort.chains, rng)]
+        states, scores, _ = walker.move(origins, beta, STAGE_SCANS, 1, rng)
+    return Run(states[STAGE_SCANS - 1 :: STAGE_SCANS].copy(), log_total, rng)
+
+
+def _prior_draws(space: Space, number: int, rng: np.random.Generator) -> np.ndarray:
+    """Sizes from the prior, filled at random: exact if terms are exchangeable."""
+    sizes = rng.choice(space.cap + 1, number, p=space.prior_sizes)
+    keys = np.where(
+        space.forced, np.inf, rng.logistic(-space.log_odds, size=(number, len(space.terms)))
+    )
+    for term in np.flatnonzero(space.needs.any(axis=1)):
+        for parent in np.flatnonzero(space.needs[term] & ~space.forced):
+            keys[:, term] = np.maximum(keys[:, term], keys[:, parent])
+    ranks = np.argsort(np.argsort(keys, axis=1, kind="stable"), axis=1)
+    return (ranks < sizes[:, None]) | space.forced
+
+
+def _step(scores: np.ndarray, room: float) -> float:
+    """The longest step in temperature, on a log grid, that keeps half the effective sample."""
+    steps = room * 0.75 ** np.arange(80)
+    weights = np.exp(steps[:, None] * (scores - scores.max()))
+    enough = weights.sum(axis=1) ** 2 >= 0.5 * len(scores) * (weights**2).sum(axis=1)
+    return float(steps[enough.argmax()])
+
+
+def _standard_error(values: np.ndarray) -> np.ndarray:
+    return values.std(axis=0, ddof=1) / np.sqrt(len(values))
+
+
+def _log_total(joint: np.ndarray, visits: np.ndarray, runs: list[Run]) -> tuple[float, float]:
+    """The evidence of the space and its error, from the sharper of two estimates.
+
+    The models that one half of the runs visited have a known unnormalised mass, and the other
+    half shows what fraction of the whole that is (George and McCulloch 1997). Where models are
+    hardly ever revisited, the product of the tempering weights serves instead.
+    """
+    tempered = np.array([run.log_total for run in runs])
+    estimate, error = -np.inf, np.inf
+    if np.isfinite(tempered).all():
+        ratios = np.exp(tempered - tempered.max())
+        estimate = tempered.max() + np.log(ratios.mean())
+        error = _standard_error(ratios) / ratios.mean()
+
+    mass = np.exp(joint - joint.max())
+    halves = np.split(visits, 2)
+    seen = [np.bincount(half.ravel(), minlength=len(joint)) > 0 for half in halves]
+    recaptured = np.concatenate([seen[1][halves[0]], seen[0][halves[1]]])
+    if recaptured.sum() >= (200 if np.isfinite(error) else 1):
+        known = np.repeat([mass[seen[1]].sum(), mass[seen[0]].sum()], len(runs) // 2)
+        inverse = recaptured.mean(axis=1) / known
+        # The halves share their matches, which at worst doubles the variance.
+        spread = np.hypot(np.sqrt(2) * _standard_error(inverse) / inverse.mean(), 1 / visits.size)
+        if spread < error:
+            estimate, error = joint.max() - np.log(inverse.mean()), spread
+    return float(max(estimate, joint.max() + np.log(mass.sum()))), float(error)

@@ -1,0 +1,151 @@
+"""Each model's performance on each observed variable, and weights that differ between them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_bma.averaging.inputs import merge_group
+from pymc_bma.averaging.slots import Seed, tree_of
+from pymc_bma.core.labels import gather
+from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.stacking.loo import MAX_REFITS, leave_one_out, observables
+from pymc_bma.stacking.refitting import Refitter, check_separable
+from pymc_bma.stacking.scores import METHODS
+from pymc_bma.weights.probabilities import log_posterior
+from pymc_bma.weights.stacking import total_error
+
+CONDITIONAL = "conditional evidence"
+
+
+def observable_summary(
+    result: ModelAverage,
+    *,
+    tolerance: float = 0.01,
+    max_refits: int = MAX_REFITS,
+    cores: int | None = None,
+    random_seed: Seed = None,
+) -> pd.DataFrame:
+    """One row for each `observable` and `model`. Each model is refitted without each variable.
+
+    `log_evidence` is log p(this variable | the others), with its `log_evidence_mcse`. `elpd` is
+    the leave-one-out score, and `elpd_diff` its distance from the best model's, each with a
+    standard error.
+    """
+    result = as_model_average(result)
+    rng = np.random.default_rng(random_seed)
+    evidences = _conditional_evidences(result, Refitter.of(tolerance, cores, rng))
+    rows = {}
+    for name, (logs, _) in leave_one_out(result, None, max_refits, cores, rng).items():
+        for model, evidence, own in zip(result.names, evidences[name], logs):
+            behind = own - logs[logs.sum(axis=1).argmax()]
+            scores = own.sum(), total_error(own), behind.sum(), total_error(behind)
+            rows[name, model] = (*evidence, *scores)
+    columns = ["log_evidence", "log_evidence_mcse", "elpd", "elpd_se", "elpd_diff", "elpd_diff_se"]
+    index = pd.MultiIndex.from_tuples(rows, names=["observable", "model"])
+    return pd.DataFrame(list(rows.values()), index, columns)
+
+
+def observable_weights(
+    result: ModelAverage,
+    *,
+    method: str = CONDITIONAL,
+    tolerance: float = 0.01,
+    max_refits: int = MAX_REFITS,
+    cores: int | None = None,
+    random_seed: Seed = None,
+) -> xr.DataArray:
+    """Weights over `observable` and `model`, for `average_by_observable`.
+
+    Parameters
+    ----------
+    method
+        "conditional evidence" is the model prior times the evidence of a variable given the
+        others. "stacking" and "pseudo-BMA+" use that variable's leave-one-out densities.
+    """
+    result = as_model_average(result)
+    rng = np.random.default_rng(random_seed)
+    if method == CONDITIONAL:
+        evidences = _conditional_evidences(result, Refitter.of(tolerance, cores, rng)).values()
+        weights = [
+            np.exp(log_posterior(result.names, e[:, 0], result.log_prior)) for e in evidences
+        ]
+    elif method in METHODS:
+        left_out = leave_one_out(result, None, max_refits, cores, rng).values()
+        weights = [METHODS[method](one.log_density, rng) for one in left_out]
+    else:
+        raise ValueError(f"method must be one of {[CONDITIONAL, *METHODS]}, not {method!r}.")
+    coords = [("observable", observables(result)), ("model", result.names)]
+    return xr.DataArray(weights, coords, name="weight", attrs={"weight_kind": method})
+
+
+def _conditional_evidences(result: ModelAverage, refitter: Refitter) -> dict[str, np.ndarray]:
+    """By observed variable, each model's log p(it | the others) and the error of that."""
+    dropped = {
+        (name, model): {pairs[name].name: np.ones(result.matching.observed[name].size, bool)}
+        for name in observables(result)
+        for model, pairs in result.matching.pairings.items()
+    }
+    for (_, model), masks in dropped.items():
+        check_separable(result.evidences[model], model, masks)
+
+    def given_others(name: str, model: str) -> tuple[float, float]:
+        fit = result.evidences[model]
+        whole, error = refitter.without(fit, model, {})
+        rest, rest_error = refitter.without(fit, model, dropped[name, model])
+        return whole - rest, np.hypot(error, rest_error)
+
+    return {n: np.array([given_others(n, m) for m in result.names]) for n in observables(result)}
+
+
+def average_by_observable(
+    result: ModelAverage,
+    weights: xr.DataArray | Mapping[str, Any],
+    data: Any = None,
+    *,
+    coords: Mapping[str, Sequence[Any]] | None = None,
+    random_seed: Seed = None,
+) -> xr.DataTree:
+    """Predictions in which each observed variable has its own weights. There is no posterior.
+
+    Parameters
+    ----------
+    weights
+        From `observable_weights`, or a mapping from observed variables to their models' weights.
+    data, coords
+        New inputs, as for `predict`. Without them, the tree has `posterior_predictive`.
+    """
+    result = as_model_average(result)
+    kind = getattr(weights, "attrs", {}).get("weight_kind", "custom")
+    if isinstance(weights, xr.DataArray) and "observable" in weights.dims:
+        weights = {name: weights.sel(observable=name) for name in weights["observable"].values}
+    if not isinstance(weights, Mapping):
+        raise TypeError("weights must come from `observable_weights`, or map variables to weights.")
+    parts = {
+        name: result.with_weights(weights[name]) for name in observables(result, map(str, weights))
+    }
+    group = "posterior_predictive" if data is None else "predictions"
+    trees, rng = {}, np.random.default_rng(random_seed)
+    for name, part in parts.items():
+        if data is None:
+            trees[name] = part.average(random_seed=rng)
+        else:
+            trees[name] = part.predict(data, coords=coords, var_names=name, random_seed=rng)
+        if group not in trees[name] or name not in trees[name][group]:
+            raise ValueError(
+                f"{name!r} cannot be simulated by all models. Leave it out of weights."
+            )
+
+    def joined(arrays: list[Any]) -> Any:
+        return xr.concat(arrays, "observable").assign_coords(observable=list(parts))
+
+    groups = {
+        group: gather({name: tree[group].dataset[name] for name, tree in trees.items()}),
+        "weights": joined([part.weights.drop_attrs() for part in parts.values()]).to_dataset(),
+        "sample_stats": joined([tree["sample_stats"].to_dataset() for tree in trees.values()]),
+        "observed_data": result.matching.observed.copy(deep=True),
+        **{key: merge_group(trees, key) for key in ("constant_data", "predictions_constant_data")},
+    }
+    return tree_of(groups, {"weight_kind": f"{kind}, by observable"})

@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pymc_bma.engine import NoSupport, estimate_evidence, estimate_near
+from pymc_bma.engine import estimate as engine
+from pymc_bma.engine.bridge import diagnostics as checks
+from pymc_bma.engine.bridge.estimator import bridge
+from pymc_bma.engine.bridge.measuring import Measurement
+from tests.engine.targets import bumps, with_normal_prior
+
+
+def assert_right(result, truth, tolerance=0.01):
+    assert not result.problems
+    assert result.mcse <= tolerance
+    assert result.log_evidence == pytest.approx(truth, abs=4 * result.mcse + 1e-9)
+
+
+def run(target, tolerance=0.01, **options):
+    return estimate_evidence(target, 2000, tolerance, np.random.default_rng(0), **options)
+
+
+def test_constant_likelihood():
+    assert_right(run(with_normal_prior(3, lambda x: np.full(len(x), -1e6))), -1e6)
+
+
+@pytest.mark.parametrize("edge", [0.0, 3.0, 7.0])
+def test_plateau_of_minus_infinity(edge):
+    target = with_normal_prior(2, lambda x: np.where(x[:, 0] > edge, 0, -np.inf), np.zeros_like)
+    result = run(target)
+    assert_right(result, stats.norm.logsf(edge))
+    assert result.draws[:, 0].min() > edge
+
+
+def test_no_support_at_all():
+    with pytest.raises(NoSupport):
+        run(with_normal_prior(2, lambda x: np.full(len(x), -np.inf), cost=1e5))
+
+
+@pytest.mark.parametrize("gradient", [True, False])
+def test_modes_get_their_shares_of_the_draws(gradient):
+    target, truth = bumps([[-1, -1], [1, 1]], [0.3, 0.05], [0.8, 0.2], gradient=gradient)
+    result = run(target)
+    assert_right(result, truth)
+    share = np.exp(bumps([[1, 1]], [0.05], [0.2])[1] - truth)
+    assert np.mean(result.draws.sum(axis=1) > 1) == pytest.approx(share, abs=0.04)
+
+
+def test_climbing_finds_a_mode_that_tempering_loses():
+    target, truth = bumps([[-1] * 6, [1] * 6], [0.4, 0.06], [0.3, 0.7])
+    result = run(target)
+    explored = [sum(stage.log_increment for stage in stages) for stages in result.stages]
+    assert np.median(explored) < truth - 0.7
+    assert_right(result, truth)
+
+
+def test_a_tighter_tolerance_is_met():
+    target, truth = bumps([[1, 0, -1]], [0.2], [1.0])
+    assert_right(run(target, 0.001), truth, 0.001)
+
+
+def test_a_run_out_of_budget_reports_the_error_that_it_reached(monkeypatch):
+    monkeypatch.setattr(engine, "_BUDGET", 1e5)
+    monkeypatch.setattr(engine, "_LEAST_EVALUATIONS", 1e2)
+    target, truth = bumps([[1, 0, -1]], [0.2], [1.0])
+    result = run(target, 1e-4)
+    assert result.mcse > 1e-4
+    assert_right(result, truth, 0.05)
+
+
+def test_a_guide_that_knows_one_mode_does_not_hide_the_other():
+    target, truth = bumps([[-1, -1], [1, 1]], [0.1, 0.1], [0.5, 0.5])
+    assert_right(run(target, guide=np.random.default_rng(1).normal(1, 0.1, (500, 2))), truth)
+
+
+def test_a_poor_gaussian_guess_is_corrected():
+    target, truth = bumps([[1, 0, -1]], [0.2], [1.0])
+    result = estimate_near(target, np.zeros(3), np.eye(3), 1000, 0.01, np.random.default_rng(0))
+    assert_right(result, truth)
+
+
+def test_passes_that_contradict_each_other_end_unreliable():
+    """The draws stand for a prior of mass one, but the density has only e^-10."""
+    target, _ = bumps([[0.5]], [1.0], [1.0], gradient=False)
+    result = run(replace(target, terms=lambda x: np.add(target.terms(x), [[-10], [0]])))
+    assert "exploring gave" in result.problems[0]
+    assert result.ceiling > result.log_evidence + 10
+
+
+def test_a_rise_that_more_effort_does_not_confirm_stays_in_the_error(monkeypatch):
+    learn, rises = engine.learn, iter([0.2, 0.0])
+    monkeypatch.setattr(engine, "learn", lambda *args: learn(*args)._replace(rise=next(rises)))
+    result = run(bumps([[1, 0, -1]], [0.2], [1.0])[0])
+    assert not result.problems
+    assert result.mcse == pytest.approx(0.1, abs=0.001)
+
+
+def test_checks_of_the_explorations():
+    assert checks.rare_modes(np.array([0, 0.3, 0, 0, 0.7]))
+    assert not checks.rare_modes(np.array([0, 0.01, 0.1, 0, 0.89]))
+    assert not checks.contradiction(0.0, 0.01, np.array([-30.0, -20, -25, -40]))
+
+
+def measured(posterior, reference):
+    return Measurement(None, bridge(posterior, reference), posterior, reference, None, None)
+
+
+def test_checks_of_the_measuring_pass():
+    rng = np.random.default_rng(3)
+    posterior, reference = rng.normal(0.5, 1, (20, 200)), rng.normal(-0.5, 1, 4000)
+    sound = measured(posterior, reference)
+    assert not checks.heavy_weights(sound) and not checks.unsettled(sound, 4)
+    assert "heavy-tailed" in checks.heavy_weights(measured(posterior + 8, reference))
+    one_run_apart = posterior + (np.arange(200) < 50)
+    assert "disagree" in checks.unsettled(measured(one_run_apart, reference), 4)
+    rising = posterior + np.linspace(0, 1, 20)[:, None]
+    assert "drifting" in checks.unsettled(measured(rising, reference), 4)
