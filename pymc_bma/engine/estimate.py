@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_bma.engine.bridge import diagnostics as checks
+from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.adaptation import learn
 from pymc_bma.engine.bridge.chains import Context
 from pymc_bma.engine.bridge.measuring import measure
 from pymc_bma.engine.mode_search import missed_mass, scout
-from pymc_bma.engine.reparam.bijector import charted
+from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.folding import fit_fold, plain_fold
 from pymc_bma.engine.reparam.hierarchy import necks, ridges
 from pymc_bma.engine.reparam.rotation import shared_axes, unbent
@@ -70,15 +70,15 @@ def estimate_evidence(
         return Estimate(exact, 0.0, np.zeros((draws, 0)), ((Stage(1.0, 1.0, 1.0, exact),),) * RUNS)
     with np.errstate(all="ignore"):
         runs = _explore(target, RUNS // 2, 0, request)
-        x, charts = np.concatenate([run.particles.x for run in runs]), []
+        x, bijectors = np.concatenate([run.particles.x for run in runs]), []
         for find in (necks, ridges, unbent, shared_axes):
-            if chart := find(target, x, rng):
-                target, x, guide = charted(target, chart), *map(chart.straighten, (x, guide))
-                charts.append(chart)
+            if bijector := find(target, x, rng):
+                target, x, guide = transformed(target, bijector), *map(bijector.forward, (x, guide))
+                bijectors.append(bijector)
         # Particles that never entered a funnel would be a biased start.
-        result = _persist(target, [] if charts else runs, guide, request)
-        for chart in reversed(charts):
-            result = replace(result, draws=chart.restore(result.draws)[0])
+        result = _persist(target, [] if bijectors else runs, guide, request)
+        for bijector in reversed(bijectors):
+            result = replace(result, draws=bijector.inverse(result.draws)[0])
         return result
 
 
@@ -138,7 +138,7 @@ def _highest(attempt: Estimate) -> float:
 def _explore(target: Target, runs: int, effort: int, request: _Request) -> list[Run]:
     # While a batch costs no more than the calls that it takes, particles are nearly free.
     count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 256))
-    if target.slope is None:
+    if target.gradient is None:
         count = max(count, min(16 * target.dim, 512), 128)
     count = count // 2 * 2 * 4**effort
     windowed, context = plain_fold(target).of(target), request.context
@@ -164,38 +164,40 @@ def _measured(
     found = [fold.fold(run.particles.x) for run in runs]
     # Halves by position, so that relatives stay on one side.
     halves = [np.array_split(x[:: 1 + len(x) // (512 * 2**effort)], 2) for x in found]
-    learners, witnesses = (np.concatenate(side) for side in zip(*halves))
+    training, held_out = (np.concatenate(side) for side in zip(*halves))
     if len(guide):
         guide = fold.fold(guide[rng.integers(len(guide), size=1000)])
-        guide = guide[np.isfinite(target.at(guide).tilt)]
-        learners = np.concatenate([learners, guide[: len(learners) // 2]])
+        guide = guide[np.isfinite(target.at(guide).log_likelihood)]
+        training = np.concatenate([training, guide[: len(training) // 2]])
     budget = max(_BUDGET, _LEAST_EVALUATIONS * target.work) * 2**effort
     budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
 
     for _ in range(3):
         context.pulse(0.5)
-        learned = learn(target, learners, witnesses, tolerance, budget, rng, context)
+        learned = learn(target, training, held_out, tolerance, budget, rng, context)
         context.pulse(0.7)
         measurement = measure(learned, request.draws, tolerance, budget, rng, context)
         if not (missed := missed_mass(target, peaks, guide, measurement, rng)):
             break
         # The share need not be right: once the reference covers the mode, the chains correct it.
         share = np.clip(1 - 1 / (1 + missed.mass), 0.1, 0.9)
-        learners, witnesses = (_with(missed.draws, share, x, rng) for x in (learners, witnesses))
+        training, held_out = (_with(missed.draws, share, x, rng) for x in (training, held_out))
     log_evidence, mcse = measurement.bridge[:2]
 
     if len(peaks):
         peaks = peaks[target.at(peaks).log_density() > np.quantile(measurement.log_density, 0.01)]
     # A user's guide counts twice. What only it has found is no sign of a search cut short.
     vouched = [guide] * 2 if request.is_guided else []
-    by_finders = checks.mass_by_finders(measurement, [*found, *np.array_split(peaks, 3), *vouched])
+    by_finders = diagnostics.mass_by_finders(
+        measurement, [*found, *np.array_split(peaks, 3), *vouched]
+    )
     problems = (
         "the reference does not reach a mode that climbing or the guide found" if missed else None,
-        checks.rare_modes(by_finders),
-        checks.contradiction(log_evidence, mcse, np.array([run.log_evidence for run in runs])),
-        checks.still_rising(learned.rise, mcse),
-        checks.heavy_weights(measurement),
-        checks.unsettled(measurement, len(runs)),
+        diagnostics.rare_modes(by_finders),
+        diagnostics.contradiction(log_evidence, mcse, np.array([run.log_evidence for run in runs])),
+        diagnostics.still_rising(learned.rise, mcse),
+        diagnostics.heavy_weights(measurement),
+        diagnostics.unsettled(measurement, len(runs)),
     )
     result = Estimate(
         float(log_evidence),

@@ -30,20 +30,24 @@ class Missed(NamedTuple):
 
 def scout(target: Target, effort: int, rng: np.random.Generator) -> np.ndarray:
     """The ends of the climbs, or no points if the target cannot be climbed."""
-    if not target.is_steered or len(target.discrete) or target.dim > _MOST_DIMENSIONS:
+    if not target.has_gradient or len(target.discrete) or target.dim > _MOST_DIMENSIONS:
         return np.empty((0, target.dim))
     allowance = 4**effort / (2 * target.work)
     count = np.clip(2e7 * allowance, 100, 30_000 * 4**effort)
     x = target.draw(rng, int(count * (16 / 2**effort if target.may_hide_modes else 1)))
     starts, gradients = _sloped(target, x)
-    usable = np.flatnonzero(np.isfinite(starts.tilt))
+    usable = np.flatnonzero(np.isfinite(starts.log_likelihood))
     if len(usable) < 12:
         return np.empty((0, target.dim))
     scale = robust_scale(x[usable])[1]
     # A narrow mode shows from afar as a steep slope, and from nearby as a high density.
     steepness = np.abs(gradients[usable] * scale).max(axis=1)
     each = int(np.clip(2e7 * allowance / _CLIMBS / (1 + target.dim / 10), 4, 80 * 4**effort))
-    orders = (usable, usable[np.argsort(-steepness)], usable[np.argsort(-starts.tilt[usable])])
+    orders = (
+        usable,
+        usable[np.argsort(-steepness)],
+        usable[np.argsort(-starts.log_likelihood[usable])],
+    )
     chosen = rng.permutation(np.unique([order[:each] for order in orders]))
     return _climb(target, starts.rows(chosen), gradients[chosen], scale)
 
@@ -102,7 +106,7 @@ def missed_mass(
         proposals.append(fit_mixture(strays, target.discrete, components, rng))
     for proposal in filter(None, proposals):
         drawn = target.at(proposal.draw(rng, 300 * len(proposal.means)))
-        beyond = measurement.reference.log_weights(drawn.x, drawn.log_density()) > level + _BEYOND
+        beyond = measurement.proposal.log_weights(drawn.x, drawn.log_density()) > level + _BEYOND
         logs = drawn.log_density() - proposal.log_density(drawn.x) - level
         logs = np.where(beyond & ~np.isnan(logs), logs, -np.inf)
         weights = np.exp(logs - logs.max())
@@ -120,7 +124,7 @@ def _unreached(target: Target, x: np.ndarray, measurement: Measurement) -> np.nd
     heights = target.at(x).log_density()
     plausible = heights > np.median(measurement.log_density) - 30 - 3 * target.dim
     level = measurement.bridge.log_evidence
-    kept = plausible & (measurement.reference.log_weights(x, heights) > level + _BEYOND)
+    kept = plausible & (measurement.proposal.log_weights(x, heights) > level + _BEYOND)
     return x[kept][np.argsort(-heights[kept])]
 
 

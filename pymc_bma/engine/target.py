@@ -40,7 +40,7 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """The densities `exp(base + beta * tilt)`. The integral at `beta = 1` is wanted.
+    """The densities `prior * likelihood ** beta`, whose integral at `beta = 1` is the evidence.
 
     Points are arrays of shape (n, dim). An integer parameter is a real coordinate that the
     densities round, which turns its sum into an integral.
@@ -48,21 +48,21 @@ class Target:
     Attributes
     ----------
     draw
-        `(rng, n)` to points from `exp(base)`. They only start the search, so they may be rough.
+        `(rng, n)` to points from the prior. They only start the search, so they may be rough.
     terms
-        Points to `base` and `tilt`, the log prior and the log likelihood.
-    slope
-        Points and `beta` to `base`, `tilt` and the gradient. None where there is no gradient.
+        Points to their log prior and log likelihood.
+    gradient
+        Points and `beta` to those two terms and the gradient, or None if there is no gradient.
     discrete, periodic
         The coordinates that are rounded, and those that repeat every 2 pi.
-    leaders
+    conditioners
         The coordinates most likely to set the location or scale of others, likeliest first.
     coefficients
         The coordinates that are neither scales nor hyperparameters, and so may be rotated together.
     log_odds, logarithms
         The coordinates that are such a function of a variable whose prior density is bounded.
     may_hide_modes
-        Whether `tilt` may be a sum of bumps, of which a narrow one gives no sign from outside.
+        Whether the likelihood may be a sum of bumps. A narrow bump gives no sign from outside.
     cost, overhead
         Counted work for `terms`, per point and per call, in rough nanoseconds.
     """
@@ -70,10 +70,10 @@ class Target:
     dim: int
     draw: Callable[[np.random.Generator, int], np.ndarray]
     terms: Callable[[np.ndarray], Sequence[np.ndarray]]
-    slope: Callable[[np.ndarray, float], Sequence[np.ndarray]] | None = None
+    gradient: Callable[[np.ndarray, float], Sequence[np.ndarray]] | None = None
     discrete: np.ndarray = field(default_factory=_nothing)
     periodic: np.ndarray = field(default_factory=_nothing)
-    leaders: np.ndarray = field(default_factory=_nothing)
+    conditioners: np.ndarray = field(default_factory=_nothing)
     coefficients: np.ndarray = field(default_factory=_nothing)
     log_odds: np.ndarray = field(default_factory=_nothing)
     logarithms: np.ndarray = field(default_factory=_nothing)
@@ -89,9 +89,9 @@ class Target:
         return np.delete(np.arange(self.dim), self.discrete) if len(self.discrete) else slice(None)
 
     @property
-    def is_steered(self) -> bool:
+    def has_gradient(self) -> bool:
         """Whether there is a gradient, and something for it to move."""
-        return self.slope is not None and len(self.discrete) < self.dim
+        return self.gradient is not None and len(self.discrete) < self.dim
 
     @property
     def work(self) -> float:
@@ -108,39 +108,43 @@ class Target:
 
 
 class Particles(NamedTuple):
-    """Points of shape (n, dim), with their `base` and `tilt`."""
+    """Points of shape (n, dim), with their log prior and log likelihood."""
 
     x: np.ndarray
-    base: np.ndarray
-    tilt: np.ndarray
+    log_prior: np.ndarray
+    log_likelihood: np.ndarray
 
     @classmethod
-    def checked(cls, x: np.ndarray, base: np.ndarray, tilt: np.ndarray) -> "Particles":
+    def checked(
+        cls, x: np.ndarray, log_prior: np.ndarray, log_likelihood: np.ndarray
+    ) -> "Particles":
         """Anything but a finite density, as after an overflow, counts as zero."""
-        finite = np.isfinite(base + tilt)
-        return cls(x, np.where(finite, base, -np.inf), np.where(finite, tilt, -np.inf))
+        finite = np.isfinite(log_prior + log_likelihood)
+        return cls(
+            x, np.where(finite, log_prior, -np.inf), np.where(finite, log_likelihood, -np.inf)
+        )
 
     @classmethod
     def joined(cls, parts: Iterable["Particles"]) -> "Particles":
         return cls(*map(np.concatenate, zip(*parts)))
 
     def rows(self, index: np.ndarray | slice) -> "Particles":
-        return Particles(self.x[index], self.base[index], self.tilt[index])
+        return Particles(self.x[index], self.log_prior[index], self.log_likelihood[index])
 
     def log_density(self, beta: float = 1.0) -> np.ndarray:
-        return self.base + beta * self.tilt
+        return self.log_prior + beta * self.log_likelihood
 
 
 def rebased(target: Target, extra: Callable[[np.ndarray], np.ndarray | float]) -> Target:
-    """The target with a function of the points added to `base`, though not to the gradient."""
+    """The target with a function added to its log prior, though not to the gradient."""
 
     def shifted(density: Callable[..., Sequence[np.ndarray]]) -> Callable[..., list[np.ndarray]]:
         def evaluate(x: np.ndarray, *beta: float) -> list[np.ndarray]:
-            base, *rest = density(x, *beta)
-            return [base + extra(x), *rest]
+            log_prior, *rest = density(x, *beta)
+            return [log_prior + extra(x), *rest]
 
         return evaluate
 
     return replace(
-        target, terms=shifted(target.terms), slope=target.slope and shifted(target.slope)
+        target, terms=shifted(target.terms), gradient=target.gradient and shifted(target.gradient)
     )

@@ -10,10 +10,9 @@ from arviz_plots import PlotCollection
 from scipy import stats
 
 from pymc_bma.mixing import HierarchicalStacking, PrecisionMixing
-from pymc_bma.stacking.check import AveragingCheck
 from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
 from pymc_bma.plots.models import heaviest
-from pymc_bma.stacking.check import LEVEL
+from pymc_bma.stacking.check import LEVEL, AveragingCheck
 from pymc_bma.stacking.rows import columns_of
 
 

@@ -37,7 +37,7 @@ def guide_points(problem: Problem, guide: Any) -> np.ndarray | None:
     discrete = problem.target.discrete
     points[:, discrete] += np.random.default_rng(0).uniform(-0.5, 0.5, points[:, discrete].shape)
     points = points[np.isfinite(points).all(axis=1)]
-    if not np.isfinite(problem.target.at(points[:64]).tilt).any():
+    if not np.isfinite(problem.target.at(points[:64]).log_likelihood).any():
         raise EvidenceError("its guide's draws are impossible under it. Are they another model's?")
     return points
 

@@ -123,16 +123,16 @@ def prepare(
     # Missing entries have no prior term, so their stand-in moves from one side to the other.
     borrowed = joint.stand_ins([parameter for parameter in integrated if parameter.is_missing_data])
     prior = joint.sum([*(parameter.rv for parameter in integrated), *reading.priors])
-    base = add(add(prior, borrowed), -mass.log_evidence if mass else 0.0)
-    tilt = subtract(joint.sum(reading.likelihoods), borrowed)
-    posterior = target(reading.model, joint, base, tilt, draw)
+    log_prior = add(add(prior, borrowed), -mass.log_evidence if mass else 0.0)
+    log_likelihood = subtract(joint.sum(reading.likelihoods), borrowed)
+    posterior = target(reading.model, joint, log_prior, log_likelihood, draw)
 
     @cache
     def plausible() -> dict[Variable, np.ndarray]:
         generator = np.random.default_rng(0)
         with np.errstate(all="ignore"):
             drawn = posterior.at(draw(generator, int(np.clip(1e7 / posterior.work, 64, 2000))))
-        best = drawn.x[np.argsort(-drawn.tilt, kind="stable")[[0, 3, 9]]]
+        best = drawn.x[np.argsort(-drawn.log_likelihood, kind="stable")[[0, 3, 9]]]
         values = completion(model, integrated, reading.parameters, constrained=True)
         return dict(zip(model.free, values(best, rng=generator)))
 
@@ -159,9 +159,9 @@ def _prior_mass(
     draw = reading.sampler(parameters)
     joint = reading.density(parameters, reading.priors, draw)
     stand_ins = joint.stand_ins(doubtful)
-    base = add(joint.sum([p.rv for p in parameters if p not in doubtful]), stand_ins)
-    tilt = subtract(joint.sum([*(p.rv for p in doubtful), *reading.priors]), stand_ins)
-    prior = target(reading.model, joint, base, tilt, draw)
+    log_prior = add(joint.sum([p.rv for p in parameters if p not in doubtful]), stand_ins)
+    log_likelihood = subtract(joint.sum([*(p.rv for p in doubtful), *reading.priors]), stand_ins)
+    prior = target(reading.model, joint, log_prior, log_likelihood, draw)
     validity.check_tails(prior, joint)
     try:
         mass = estimate_evidence(prior, 4000, tolerance, rng, context)

@@ -18,20 +18,22 @@ from pymc_bma.prepare.centring import levels
 from pymc_bma.prepare.densities import Density, Draw
 
 
-def target(model: Snapshot, density: Density, base: Expr, tilt: Expr, draw: Draw) -> Target:
+def target(
+    model: Snapshot, density: Density, log_prior: Expr, log_likelihood: Expr, draw: Draw
+) -> Target:
     parents = set(ancestors([v for rv in model.free for v in rv.owner.inputs]))
     x, parameters = density.x, density.parameters
-    values = Program([x], [base, tilt])
+    values = Program([x], [log_prior, log_likelihood])
     terms: Callable[..., Sequence[np.ndarray]] = values
     slope = None
     beta = placeholder(np.array(1.0))
     try:
-        steepest = gradient(add(base, multiply(beta, tilt)), x)
-        slope = _with_scalar(Program([x, beta], [base, tilt, steepest]))
+        steepest = gradient(add(log_prior, multiply(beta, log_likelihood)), x)
+        slope = _with_scalar(Program([x, beta], [log_prior, log_likelihood, steepest]))
     except NotImplementedError:
         pass
     if values.per_point:
-        prior = Program([x], [base])
+        prior = Program([x], [log_prior])
         terms = _inside_support(terms, prior, [(), ()])
         slope = slope and _inside_support(slope, prior, [(), (), x.shape])
 
@@ -48,7 +50,7 @@ def target(model: Snapshot, density: Density, base: Expr, tilt: Expr, draw: Draw
         slope,
         discrete=places([p for p in parameters if p.is_discrete]),
         periodic=places([p for p in parameters if p.is_periodic]),
-        leaders=places(small or parameters),
+        conditioners=places(small or parameters),
         coefficients=places([p for p in parameters if p.rv not in parents and p.is_coefficient]),
         log_odds=places([p for p in parameters if p.has(UniformRV, "interval")]),
         logarithms=places([p for p in parameters if p.has(HalfNormalRV | ExponentialRV, "log")]),

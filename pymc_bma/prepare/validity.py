@@ -75,7 +75,7 @@ def check_tails(prior: Target, density: Density) -> None:
         for parameter in density.parameters:
             if not parameter.is_periodic and _stays_heavy(prior, start, density, parameter):
                 raise improper([parameter.rv.name], "its density does not fall off in the tails")
-        for ridge in _ridges(prior, drawn.x[np.isfinite(drawn.tilt)]):
+        for ridge in _ridges(prior, drawn.x[np.isfinite(drawn.log_likelihood)]):
             heights = prior.at(start + np.array([[0.0], [1e6], [1e12]]) * ridge).log_density()
             if np.ptp(heights) < 0.5:
                 moved = [
@@ -101,19 +101,19 @@ def _stays_heavy(prior: Target, start: np.ndarray, density: Density, parameter: 
         # On a log scale floating point ends soon after this, unless the density stays in log space.
         heavy, inner, outer = probe(300, 600)
         still_heavy, _, farthest = probe(1e6, 1e12)
-        heavy &= still_heavy | ~np.isfinite(farthest.tilt)
+        heavy &= still_heavy | ~np.isfinite(farthest.log_likelihood)
     if parameter.stand_in is None:
         # A prior of mass one, however vague, is only undone by a Potential that keeps growing.
-        heavy &= outer.tilt > inner.tilt + 1
+        heavy &= outer.log_likelihood > inner.log_likelihood + 1
     return bool(heavy.any())
 
 
 def _ridges(prior: Target, x: np.ndarray) -> np.ndarray:
     """Directions at right angles to the gradient at every point, each with its opposite."""
     free = np.setdiff1d(np.arange(prior.dim), [*prior.discrete, *prior.periodic])
-    if prior.slope is None or not 1 < len(free) <= 500:
+    if prior.gradient is None or not 1 < len(free) <= 500:
         return np.zeros((0, prior.dim))
-    slopes = prior.slope(x, 1.0)[2][:, free]
+    slopes = prior.gradient(x, 1.0)[2][:, free]
     slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
     slopes = np.vstack([slopes[np.isfinite(slopes).all(axis=1)], np.zeros((len(free),) * 2)])
     _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)

@@ -6,18 +6,25 @@ from scipy import special, stats
 from pymc_bma.engine import Target
 
 
-def with_normal_prior(dim, tilt, tilt_gradient=None, **options):
+def with_normal_prior(dim, log_likelihood, likelihood_gradient=None, **options):
     def terms(x):
-        return stats.norm.logpdf(x).sum(axis=1), tilt(x)
+        return stats.norm.logpdf(x).sum(axis=1), log_likelihood(x)
 
     def slope(x, beta):
-        return *terms(x), beta * tilt_gradient(x) - x
+        return *terms(x), beta * likelihood_gradient(x) - x
 
     def draw(rng, count):
         return rng.standard_normal((count, dim))
 
-    leaders = np.arange(dim)
-    return Target(dim, draw, terms, slope if tilt_gradient else None, leaders=leaders, **options)
+    conditioners = np.arange(dim)
+    return Target(
+        dim,
+        draw,
+        terms,
+        slope if likelihood_gradient else None,
+        conditioners=conditioners,
+        **options,
+    )
 
 
 def bumps(centres, widths, weights, *, gradient=True):
@@ -27,14 +34,14 @@ def bumps(centres, widths, weights, *, gradient=True):
     def parts(x):
         return stats.norm.logpdf(x[:, None], centres, widths).sum(axis=2) + np.log(weights)
 
-    def tilt_gradient(x):
+    def likelihood_gradient(x):
         pulls = (centres - x[:, None]) / widths**2
         return (special.softmax(parts(x), axis=1)[..., None] * pulls).sum(axis=1)
 
     target = with_normal_prior(
         centres.shape[1],
         lambda x: special.logsumexp(parts(x), axis=1),
-        tilt_gradient if gradient else None,
+        likelihood_gradient if gradient else None,
     )
     each = stats.norm.logpdf(centres, 0, np.hypot(1, widths)).sum(axis=1)
     return target, special.logsumexp(each + np.log(weights))

@@ -6,7 +6,7 @@ from scipy import stats
 
 from pymc_bma.engine import NoSupport, estimate_evidence, estimate_near
 from pymc_bma.engine import estimate as engine
-from pymc_bma.engine.bridge import diagnostics as checks
+from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.estimator import bridge
 from pymc_bma.engine.bridge.measuring import Measurement
 from tests.engine.targets import bumps, with_normal_prior
@@ -98,22 +98,22 @@ def test_a_rise_that_more_effort_does_not_confirm_stays_in_the_error(monkeypatch
 
 
 def test_checks_of_the_explorations():
-    assert checks.rare_modes(np.array([0, 0.3, 0, 0, 0.7]))
-    assert not checks.rare_modes(np.array([0, 0.01, 0.1, 0, 0.89]))
-    assert not checks.contradiction(0.0, 0.01, np.array([-30.0, -20, -25, -40]))
+    assert diagnostics.rare_modes(np.array([0, 0.3, 0, 0, 0.7]))
+    assert not diagnostics.rare_modes(np.array([0, 0.01, 0.1, 0, 0.89]))
+    assert not diagnostics.contradiction(0.0, 0.01, np.array([-30.0, -20, -25, -40]))
 
 
-def measured(posterior, reference):
-    return Measurement(None, bridge(posterior, reference), posterior, reference, None, None)
+def measured(posterior, proposal):
+    return Measurement(None, bridge(posterior, proposal), posterior, proposal, None, None)
 
 
 def test_checks_of_the_measuring_pass():
     rng = np.random.default_rng(3)
-    posterior, reference = rng.normal(0.5, 1, (20, 200)), rng.normal(-0.5, 1, 4000)
-    sound = measured(posterior, reference)
-    assert not checks.heavy_weights(sound) and not checks.unsettled(sound, 4)
-    assert "heavy-tailed" in checks.heavy_weights(measured(posterior + 8, reference))
+    posterior, proposal = rng.normal(0.5, 1, (20, 200)), rng.normal(-0.5, 1, 4000)
+    sound = measured(posterior, proposal)
+    assert not diagnostics.heavy_weights(sound) and not diagnostics.unsettled(sound, 4)
+    assert "heavy-tailed" in diagnostics.heavy_weights(measured(posterior + 8, proposal))
     one_run_apart = posterior + (np.arange(200) < 50)
-    assert "disagree" in checks.unsettled(measured(one_run_apart, reference), 4)
+    assert "disagree" in diagnostics.unsettled(measured(one_run_apart, proposal), 4)
     rising = posterior + np.linspace(0, 1, 20)[:, None]
-    assert "drifting" in checks.unsettled(measured(rising, reference), 4)
+    assert "drifting" in diagnostics.unsettled(measured(rising, proposal), 4)

@@ -45,7 +45,7 @@ def assert_matches_pymc(model, name):
     density, draw = read(model, snapshot)
     ours = target(snapshot, density, density.total, constant(0.0), draw)
     x = draw(np.random.default_rng(1), 40)
-    x = x[np.argsort(-ours.at(x).base)[:20:5]]
+    x = x[np.argsort(-ours.at(x).log_prior)[:20:5]]
     model.rvs_to_transforms.update(Snapshot.of(model).transforms)
     logp = pytensor.function(model.value_vars, model.logp(), mode=AS_WRITTEN)
     values = [p.value(take(density.x, density.places(p))) for p in density.parameters]
@@ -59,7 +59,7 @@ def assert_matches_pymc(model, name):
     np.testing.assert_allclose(ours.terms(x)[0], theirs, rtol=1e-6, atol=1e-6)
     slow = [x.param for x in in_order([density.total]) if getattr(x.param, "per_point", False)]
     assert bool(slow) == (name in PER_POINT), [getattr(one, "apply", one) for one in slow]
-    if ours.slope is None:
+    if ours.gradient is None:
         assert name in PER_POINT
         return
     step = 1e-3 if name == "differential_equation" else 1e-6
@@ -67,7 +67,7 @@ def assert_matches_pymc(model, name):
         (ours.terms(x + shift)[0] - ours.terms(x - shift)[0]) / (2 * step)
         for shift in step * np.eye(ours.dim)
     ]
-    np.testing.assert_allclose(ours.slope(x, 1.0)[2], np.transpose(slopes), rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(ours.gradient(x, 1.0)[2], np.transpose(slopes), rtol=1e-3, atol=1e-4)
 
 
 def add(entry, name, parameters, **options):

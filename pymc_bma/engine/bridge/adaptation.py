@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.engine.bridge.chains import Context, Trace, advance, reference_weights, sweep_work
+from pymc_bma.engine.bridge.chains import Context, Trace, advance, proposal_weights, sweep_work
 from pymc_bma.engine.bridge.estimator import Bridge, bridge
-from pymc_bma.engine.bridge.proposal import Candidate, Reference, fit_reference
+from pymc_bma.engine.bridge.proposal import Candidate, Proposal, fit_proposal
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.smc import moves
 from pymc_bma.engine.smc.tempering import systematic
 from pymc_bma.engine.target import Target, rebased
 
-_MOST_LEADERS = 8
+_MOST_CONDITIONERS = 8
 _MOST_ROUNDS = 16
 _MOST_STORED = 1e7
 """Entries of the states that one round keeps."""
@@ -29,7 +29,7 @@ class Learned(NamedTuple):
     `rise` is by how much the evidence was still growing when the budget ran out, if it was.
     """
 
-    reference: Reference
+    proposal: Proposal
     variance: float
     x: np.ndarray
     step: float
@@ -38,54 +38,54 @@ class Learned(NamedTuple):
 
 def learn(
     target: Target,
-    learners: np.ndarray,
-    witnesses: np.ndarray,
+    training: np.ndarray,
+    held_out: np.ndarray,
     tolerance: float,
     budget: float,
     rng: np.random.Generator,
     context: Context,
 ) -> Learned:
     """Refit until the chains have settled and measuring is cheaper than another round."""
-    best = fit_reference(target, learners, witnesses, target.at(witnesses).log_density(), rng)
-    step, seen, spent = moves.first_step(target.dim), learners[None], 0.0
-    sweeps = int(np.clip(np.ceil((500 + 8 * target.dim) / len(learners)), 3, 24))
+    best = fit_proposal(target, training, held_out, target.at(held_out).log_density(), rng)
+    step, seen, spent = moves.first_step(target.dim), training[None], 0.0
+    sweeps = int(np.clip(np.ceil((500 + 8 * target.dim) / len(training)), 3, 24))
     venturing = None
     estimates: list[Bridge] = []
     for round_ in range(_MOST_ROUNDS):
-        kept = int(np.clip(_MOST_STORED / learners.size, 1, sweeps))
+        kept = int(np.clip(_MOST_STORED / training.size, 1, sweeps))
         run = partial(advance, step=step, sweeps=sweeps + 1, kept=kept, rng=rng, context=context)
-        trace = run(best.reference, witnesses, adapt=True)
-        lesson = run(best.reference.aimed_at(venturing or target), learners, adapt=True)
-        learners = _to_the_frontier(lesson, rng) if venturing else lesson.x[-1].copy()
-        witnesses, step, drifting = trace.x[-1], trace.step, _is_drifting(trace.log_density)
+        trace = run(best.proposal, held_out, adapt=True)
+        lesson = run(best.proposal.aimed_at(venturing or target), training, adapt=True)
+        training = _to_the_frontier(lesson, rng) if venturing else lesson.x[-1].copy()
+        held_out, step, drifting = trace.x[-1], trace.step, _is_drifting(trace.log_density)
 
         recent = slice(kept // 3 if drifting else 0, None)
         seen = np.concatenate([seen[:0] if drifting else seen[-kept:], lesson.x[recent]])
         test, heights = trace.x[recent].reshape(-1, target.dim), trace.log_density[recent].ravel()
         train, stride = seen.transpose(1, 0, 2).reshape(-1, target.dim), 1 + len(test) // 2000
-        previous, fewest = best, max(2, len(best.reference.mixture.means) // 2)
-        best = fit_reference(target, train, test[::stride], heights[::stride], rng, fewest)
-        weights = best.reference.log_weights(test, heights).reshape(-1, len(witnesses))
+        previous, fewest = best, max(2, len(best.proposal.mixture.means) // 2)
+        best = fit_proposal(target, train, test[::stride], heights[::stride], rng, fewest)
+        weights = best.proposal.log_weights(test, heights).reshape(-1, len(held_out))
 
         # A witness in a place that no learner has seen is stuck there, until one is sent along.
         middle, spread = robust_scale(weights[-1, :, None])
-        stuck = witnesses[weights[-1] > middle + 4 + 3 * spread][: len(learners) // 8]
-        learners[rng.choice(len(learners), 2 * len(stuck), replace=False)] = np.tile(stuck, (2, 1))
-        settled = not drifting and (len(stuck) <= 0.002 * len(witnesses) or round_ >= 3)
+        stuck = held_out[weights[-1] > middle + 4 + 3 * spread][: len(training) // 8]
+        training[rng.choice(len(training), 2 * len(stuck), replace=False)] = np.tile(stuck, (2, 1))
+        settled = not drifting and (len(stuck) <= 0.002 * len(held_out) or round_ >= 3)
 
         # Unless the fit is plain, tails may run on where no chain has been. Filling them raises
         # the evidence, so a loose fit is not trusted until that has stopped.
         rise = 0.0
         if not _is_plain(best):
             settled, venturing = settled and venturing is not None, _towards_tails(target, test)
-            fresh = reference_weights(best.reference, min(2 * weights.size, 20_000), rng, context)
+            fresh = proposal_weights(best.proposal, min(2 * weights.size, 20_000), rng, context)
             estimates.append(bridge(weights, fresh))
             is_loose = best.variance > 0.6 + target.dim / 50
             rise = _rise(estimates, 1.3 if is_loose else 2.5)
             settled = settled and not rise and (len(estimates) > 2 or not is_loose)
 
-        per_sweep = sweep_work(best.reference, trace)
-        cost = (len(learners) + len(witnesses)) * sweeps * per_sweep
+        per_sweep = sweep_work(best.proposal, trace)
+        cost = (len(training) + len(held_out)) * sweeps * per_sweep
         cost += (2e7 + 20 * sweeps * target.overhead) / target.work
         spent += cost * target.work
         stalled = round_ > 1 and best.variance > 0.85 * previous.variance
@@ -93,7 +93,7 @@ def learn(
         if spent > budget or (settled and needed < (16 if stalled else 4) * cost):
             break
         sweeps *= 2 if needed > 4 * cost or rise or round_ % 2 else 1
-    return Learned(best.reference, best.variance, witnesses, step, rise)
+    return Learned(best.proposal, best.variance, held_out, step, rise)
 
 
 def _rise(estimates: list[Bridge], errors: float) -> float:
@@ -119,20 +119,23 @@ def _to_the_frontier(trace: Trace, rng: np.random.Generator) -> np.ndarray:
 
 
 def _is_plain(candidate: Candidate) -> bool:
-    reference = candidate.reference
-    close = candidate.variance < 0.3 + reference.target.dim / 100
-    return close and len(reference.mixture.means) == 1 and reference.warp is None
+    proposal = candidate.proposal
+    close = candidate.variance < 0.3 + proposal.target.dim / 100
+    return close and len(proposal.mixture.means) == 1 and proposal.warp is None
 
 
 def _towards_tails(target: Target, x: np.ndarray) -> Target:
     """The target, made up to 30 times as dense where a leader is beyond most of the points."""
-    leaders = target.leaders[:_MOST_LEADERS]
+    conditioners = target.conditioners[:_MOST_CONDITIONERS]
     shares = np.array([0.002, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.998])
-    knots = np.quantile(x[:, leaders], shares, axis=0).T
+    knots = np.quantile(x[:, conditioners], shares, axis=0).T
     lifts = -0.62 * np.log(2 * np.minimum(shares, 1 - shares))
 
     def lift(x: np.ndarray) -> np.ndarray | float:
-        each = [np.interp(x[:, leader], own, lifts) for leader, own in zip(leaders, knots)]
+        each = [
+            np.interp(x[:, conditioner], own, lifts)
+            for conditioner, own in zip(conditioners, knots)
+        ]
         return np.max(each, axis=0) if each else 0.0
 
     return rebased(target, lift)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.engine.bridge.proposal import Reference
+from pymc_bma.engine.bridge.proposal import Proposal
 from pymc_bma.engine.smc import moves
 from pymc_bma.engine.target import Particles, Spread
 
@@ -37,7 +37,7 @@ class Trace(NamedTuple):
 
 
 def advance(
-    reference: Reference,
+    proposal: Proposal,
     x: np.ndarray,
     step: float,
     sweeps: int,
@@ -48,14 +48,14 @@ def advance(
     adapt: bool = False,
 ) -> Trace:
     """Run a chain from each of the points `x`, keeping evenly spaced sweeps."""
-    lanes = np.array_split(x, reference.target.lanes(len(x)))
-    pool = reference.mixture.draw(rng, 256)
+    lanes = np.array_split(x, proposal.target.lanes(len(x)))
+    pool = proposal.mixture.draw(rng, 256)
     marks = set(np.linspace(sweeps - 1, 0, min(kept, sweeps), endpoint=False).astype(int))
     if kept >= sweeps:
         marks = set(range(sweeps))
 
     def lane(task: tuple[np.ndarray, np.random.Generator]) -> Trace:
-        return _run(reference, task[0], step, sweeps, marks, pool, task[1], context, adapt)
+        return _run(proposal, task[0], step, sweeps, marks, pool, task[1], context, adapt)
 
     traces = context.over(lane, list(zip(lanes, rng.spawn(len(lanes)))), threaded=len(lanes) > 1)
     *arrays, steps, rates = zip(*traces)
@@ -64,7 +64,7 @@ def advance(
 
 
 def _run(
-    reference: Reference,
+    proposal: Proposal,
     x: np.ndarray,
     step: float,
     sweeps: int,
@@ -74,8 +74,8 @@ def _run(
     context: Context,
     adapt: bool,
 ) -> Trace:
-    target, mixture = reference.target, reference.mixture
-    particles: Particles = target.at(reference.straighten(x))
+    target, mixture = proposal.target, proposal.mixture
+    particles: Particles = target.at(proposal.forward(x))
     continuous = np.arange(target.dim)[target.continuous]
     roots = mixture.roots_of(continuous)
     spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
@@ -87,7 +87,7 @@ def _run(
         if sweep % (4 if rates[0] > 0.7 else 2 if rates[0] > 0.5 else 1) == 0:
             for _ in range(min(len(target.discrete), 2 if rates[0] > 0.5 else 32)):
                 particles = moves.one_integer(target, particles, 1.0, spans, rng).particles
-            if target.is_steered:
+            if target.has_gradient:
                 gradient = moves.gradient_at(target, particles.x, 1.0)[1]
                 metric = moves.local_metric(mixture, roots, particles.x, rng)
                 (particles, rate), _ = moves.hamiltonian(
@@ -103,7 +103,7 @@ def _run(
                         particles = moves.walk(target, particles, metric, rng).particles
         log_weights.append(particles.log_density() - mixture.log_density(particles.x))
         if sweep in marks:
-            restored, log_jacobian = reference.restore(particles.x)
+            restored, log_jacobian = proposal.inverse(particles.x)
             states.append(restored)
             log_density.append(particles.log_density() - log_jacobian)
         context.pulse(np.nan)
@@ -111,19 +111,21 @@ def _run(
     return Trace(*arrays, step, float(np.mean(rates)))
 
 
-def sweep_work(reference: Reference, trace: Trace) -> float:
+def sweep_work(proposal: Proposal, trace: Trace) -> float:
     """Counted work of one sweep of one chain, in units of one evaluation."""
-    target = reference.target
-    local = 2.5 * (1 + moves.leapfrogs(trace.step)) if target.slope else min(2 + target.dim / 2, 16)
+    target = proposal.target
+    local = (
+        2.5 * (1 + moves.leapfrogs(trace.step)) if target.gradient else min(2 + target.dim / 2, 16)
+    )
     local += min(len(target.discrete), 32)
     return 1.5 + local / (4 if trace.acceptance > 0.7 else 2 if trace.acceptance > 0.5 else 1)
 
 
-def reference_weights(
-    reference: Reference, count: int, rng: np.random.Generator, context: Context
+def proposal_weights(
+    proposal: Proposal, count: int, rng: np.random.Generator, context: Context
 ) -> np.ndarray:
     """Log weights of independent draws from the reference."""
-    target, mixture = reference.target, reference.mixture
+    target, mixture = proposal.target, proposal.mixture
     size = int(np.clip(min(2**17 / target.dim, 2e7 / target.cost), 64, 4096))
     sizes = [min(size, count - start) for start in range(0, count, size)]
 

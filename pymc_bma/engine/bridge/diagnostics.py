@@ -13,17 +13,17 @@ _NEGLIGIBLE = 0.01
 
 def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) -> np.ndarray:
     """The posterior mass in components that 0, 1, 2, ... of the independent searches reached."""
-    reference, draws = measurement.reference, measurement.draws
+    proposal, draws = measurement.proposal, measurement.draws
 
     def counts(x: np.ndarray) -> np.ndarray:
-        logs = reference.mixture.log_components(reference.straighten(x))
+        logs = proposal.mixture.log_components(proposal.forward(x))
         return np.bincount(np.nan_to_num(logs, nan=-np.inf).argmax(axis=0), minlength=len(logs))
 
-    if len(reference.mixture.means) == 1:
+    if len(proposal.mixture.means) == 1:
         return np.eye(len(searches) + 1)[-1]
     # Several components may tile one mode, so a point counts for all that it is close to.
-    reach = 9 + 2 * reference.target.dim
-    near = (reference.mixture.distances(reference.straighten(x)) < reach for x in searches)
+    reach = 9 + 2 * proposal.target.dim
+    near = (proposal.mixture.distances(proposal.forward(x)) < reach for x in searches)
     finders = sum(close.any(axis=1) | (counts(x) > 0) for close, x in zip(near, searches))
     return np.bincount(finders, counts(draws) / len(draws), len(searches) + 1)
 
@@ -58,7 +58,7 @@ def still_rising(rise: float, mcse: float) -> str | None:
 
 
 def heavy_weights(measurement: Measurement) -> str | None:
-    beyond = np.mean(measurement.posterior_weights > measurement.reference_weights.max() + 1e-6)
+    beyond = np.mean(measurement.posterior_weights > measurement.proposal_weights.max() + 1e-6)
     if beyond > 0.25 or not measurement.bridge.overlap >= 50:
         return (
             f"the weights are heavy-tailed: {beyond:.0%} of the posterior lies beyond the "

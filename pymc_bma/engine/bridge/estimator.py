@@ -23,27 +23,25 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
-def bridge(posterior: np.ndarray, reference: np.ndarray) -> Bridge:
+def bridge(posterior: np.ndarray, proposal: np.ndarray) -> Bridge:
     sweeps, chains = posterior.shape
     middle = float(np.median(posterior))
     # A hopeless reference gives weights of any size, and must still get to the checks.
-    if not np.isfinite(middle) or not reference.max() > middle - 500:
+    if not np.isfinite(middle) or not proposal.max() > middle - 500:
         return Bridge(middle, np.inf, np.zeros(posterior.shape), 0.0)
-    posterior, reference = (np.clip(side - middle, -1e6, 1e6) for side in (posterior, reference))
+    posterior, proposal = (np.clip(side - middle, -1e6, 1e6) for side in (posterior, proposal))
     below = posterior < 0
     repeats = np.clip(sweeps * below.mean(axis=0).var() / 0.25, 1, sweeps)
-    shift = np.log(posterior.size / repeats / len(reference))
+    shift = np.log(posterior.size / repeats / len(proposal))
 
     def sides(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
-        return _sigmoid(log_evidence - shift - posterior), _sigmoid(
-            reference + shift - log_evidence
-        )
+        return _sigmoid(log_evidence - shift - posterior), _sigmoid(proposal + shift - log_evidence)
 
     def imbalance(log_evidence: float) -> float:
         first, second = sides(log_evidence)
         return np.log(first.mean() + 1e-300) - np.log(second.mean() + 1e-300) + shift
 
-    ends = (posterior.min(), posterior.max(), reference.max())
+    ends = (posterior.min(), posterior.max(), proposal.max())
     log_evidence = optimize.brentq(imbalance, min(ends) - 40, max(ends) + 40, xtol=1e-7)
     first, second = (side / side.mean() for side in sides(log_evidence))
     # Neighbouring chains share ancestors, which they remember for as long as they are stuck.

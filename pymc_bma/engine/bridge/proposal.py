@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_bma.engine.mixture import Mixture, fit_mixture, refine_mixture
 from pymc_bma.engine.moments import covariance_root, cross_validated_root
-from pymc_bma.engine.reparam.bijector import charted
+from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.warp import Warp, fit_warp
 from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.target import Target
@@ -18,27 +18,27 @@ _CLOSE = 0.3
 
 
 @dataclass(frozen=True)
-class Reference:
+class Proposal:
     """A mixture over the straightened coordinates `u`, and the target over the same."""
 
     target: Target
     mixture: Mixture
     warp: Warp | None
 
-    def straighten(self, x: np.ndarray) -> np.ndarray:
-        return self.warp.straighten(x) if self.warp else x
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return self.warp.forward(x) if self.warp else x
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """The points, and the log Jacobian."""
-        return self.warp.restore(u)[:2] if self.warp else (u, 0.0)
+        return self.warp.inverse(u)[:2] if self.warp else (u, 0.0)
 
-    def aimed_at(self, target: Target) -> "Reference":
-        return replace(self, target=charted(target, self.warp) if self.warp else target)
+    def aimed_at(self, target: Target) -> "Proposal":
+        return replace(self, target=transformed(target, self.warp) if self.warp else target)
 
     def log_weights(self, x: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """The log of target over reference, at points whose log density is known."""
-        u = self.straighten(x)
-        weights = log_density + self.restore(u)[1] - self.mixture.log_density(u)
+        u = self.forward(x)
+        weights = log_density + self.inverse(u)[1] - self.mixture.log_density(u)
         return np.where(np.isnan(weights), np.inf, weights)
 
 
@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 
     mean: float
     variance: float
-    reference: Reference
+    proposal: Proposal
 
 
 class _Trial(NamedTuple):
@@ -63,10 +63,10 @@ class _Trial(NamedTuple):
     test_log_density: np.ndarray
 
     def warped(self, warp: Warp) -> "_Trial":
-        train, test = warp.straighten(self.train), warp.straighten(self.test)
-        log_density = self.test_log_density + warp.restore(test)[1]
+        train, test = warp.forward(self.train), warp.forward(self.test)
+        log_density = self.test_log_density + warp.inverse(test)[1]
         usable = np.abs(train).max(axis=1) < 1e50
-        return _Trial(charted(self.target, warp), warp, train[usable], test, log_density)
+        return _Trial(transformed(self.target, warp), warp, train[usable], test, log_density)
 
     def scored(self, mixture: Mixture) -> Candidate:
         weights = self.test_log_density - mixture.log_density(self.test)
@@ -74,10 +74,10 @@ class _Trial(NamedTuple):
         # A lone stray point should count against a fit, but not settle the choice.
         weights = np.minimum(weights, np.median(weights) + 20 + np.sqrt(self.target.dim))
         mean, variance = np.nan_to_num([weights.mean(), weights.var()], nan=np.inf)
-        return Candidate(mean, variance, Reference(self.target, mixture, self.warp))
+        return Candidate(mean, variance, Proposal(self.target, mixture, self.warp))
 
 
-def fit_reference(
+def fit_proposal(
     target: Target,
     train: np.ndarray,
     test: np.ndarray,
@@ -115,7 +115,7 @@ def fit_reference(
                 misses[index] = 0 if gained else misses[index] + 1 + hopeless
                 scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
         components *= 2
-    return _patched(trials[best.reference.warp is not None], best)
+    return _patched(trials[best.proposal.warp is not None], best)
 
 
 def _patched(trial: _Trial, best: Candidate) -> Candidate:
@@ -125,7 +125,7 @@ def _patched(trial: _Trial, best: Candidate) -> Candidate:
     x = trial.train[:: 1 + len(trial.train) // 3000]
     log_density = trial.target.at(x).log_density()
     for _ in range(3):
-        mixture = best.reference.mixture
+        mixture = best.proposal.mixture
         weights = log_density - mixture.log_density(x)
         uncovered = weights > np.quantile(weights, 0.1) + 5 + np.sqrt(trial.target.dim)
         if uncovered.sum() < 10 + 2 * trial.target.dim:
@@ -156,13 +156,13 @@ def _single(trial: _Trial, rng: np.random.Generator) -> Candidate:
         root = np.diag(root) if root.ndim == 1 else root
         return trial.scored(replace(mixture, means=means, roots=root[None]).with_tails_of(x))
 
-    if target.is_steered and not len(target.discrete):
+    if target.has_gradient and not len(target.discrete):
         gradients = gradient_at(target, x, 1.0)[1]
         root = covariance_root(x, gradients)
         if root.ndim == 2:
             means = x.mean(axis=0)[None] + root @ (root.T @ gradients.mean(axis=0))
         best = _better(best, shaped(root))
     if best.variance > _CLOSE:
-        means = best.reference.mixture.means
+        means = best.proposal.mixture.means
         best = _better(best, shaped(cross_validated_root(values, gradients)))
     return best

@@ -11,29 +11,29 @@ from pymc_bma.engine.target import Target
 type Pullback = Callable[[np.ndarray], np.ndarray]
 
 
-class Chart(Protocol):
-    def straighten(self, x: np.ndarray) -> np.ndarray:
+class Bijector(Protocol):
+    def forward(self, x: np.ndarray) -> np.ndarray:
         """The new coordinates `u` of points."""
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         """The points, the log Jacobian, and what takes a gradient at them to one in `u`."""
 
 
-def charted(target: Target, chart: Chart) -> Target:
+def transformed(target: Target, bijector: Bijector) -> Target:
     """The same integral, over the chart's coordinates."""
 
     def terms(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x, log_jacobian, _ = chart.restore(u)
-        base, tilt = target.terms(x)
-        return base + log_jacobian, tilt
+        x, log_jacobian, _ = bijector.inverse(u)
+        log_prior, log_likelihood = target.terms(x)
+        return log_prior + log_jacobian, log_likelihood
 
     def slope(u: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        assert target.slope is not None
-        x, log_jacobian, pullback = chart.restore(u)
-        base, tilt, gradient = target.slope(x, beta)
-        return base + log_jacobian, tilt, pullback(gradient)
+        assert target.gradient is not None
+        x, log_jacobian, pullback = bijector.inverse(u)
+        log_prior, log_likelihood, gradient = target.gradient(x, beta)
+        return log_prior + log_jacobian, log_likelihood, pullback(gradient)
 
     def draw(rng: np.random.Generator, count: int) -> np.ndarray:
-        return chart.straighten(target.draw(rng, count))
+        return bijector.forward(target.draw(rng, count))
 
-    return replace(target, draw=draw, terms=terms, slope=target.slope and slope)
+    return replace(target, draw=draw, terms=terms, gradient=target.gradient and slope)

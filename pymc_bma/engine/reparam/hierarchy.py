@@ -24,14 +24,14 @@ class Rescaled:
 
     levels: Sequence[Level]
 
-    def straighten(self, x: np.ndarray) -> np.ndarray:
+    def forward(self, x: np.ndarray) -> np.ndarray:
         u = x.copy()
         for level in self.levels:
             location, log_scale = level.prior(x)
             u[:, level.columns] = (x[:, level.columns] - location) * np.exp(-log_scale)
         return u
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         x, log_jacobian, scales = u.copy(), np.zeros(len(u)), []
         for level in self.levels:
             location, log_scale = level.prior(x)
@@ -53,7 +53,7 @@ def necks(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled |
     """For the levels whose prior can get as narrow as the posterior points `x` are spread."""
     chosen, draws = [], target.draw(rng, 100) if target.levels else x
     for level in target.levels:
-        units = Rescaled([level]).straighten(draws)[:, level.columns]
+        units = Rescaled([level]).forward(draws)[:, level.columns]
         scales = np.exp(np.quantile(level.prior(x)[1], 0.02, axis=0))
         narrowest = scales * robust_scale(np.nan_to_num(units))[1]
         if np.median(narrowest / robust_scale(x[:, level.columns])[1]) < 1:
@@ -67,7 +67,7 @@ def ridges(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled 
     Each is divided by its standard deviation given those others, which goes smoothly from its
     prior's, where the factor is small, to what the data allow.
     """
-    if not target.is_steered or len(target.discrete) or not 2 < target.dim <= _MOST_DIMENSIONS:
+    if not target.has_gradient or len(target.discrete) or not 2 < target.dim <= _MOST_DIMENSIONS:
         return None
     # The jitter parts copies of one particle.
     x = x[rng.integers(len(x), size=2 * target.dim + 60)]
@@ -112,7 +112,7 @@ def _confirmed(target: Target, x: np.ndarray, powers: np.ndarray) -> np.ndarray:
     for scale in np.flatnonzero(powers.any(axis=1)):
         moved = x * np.exp(-powers[scale])
         moved[:, scale] += 1
-        if np.median(np.abs(target.at(moved).tilt - target.at(x).tilt)) < 0.5:
+        if np.median(np.abs(target.at(moved).log_likelihood - target.at(x).log_likelihood)) < 0.5:
             confirmed[scale] = powers[scale]
     return confirmed
 

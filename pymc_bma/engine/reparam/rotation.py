@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_bma.engine.moments import robust_scale
-from pymc_bma.engine.reparam.bijector import Pullback, charted
+from pymc_bma.engine.reparam.bijector import Pullback, transformed
 from pymc_bma.engine.reparam.folding import fit_fold
 from pymc_bma.engine.smc.moves import curvature_at, gradient_at
 from pymc_bma.engine.target import Target
@@ -30,12 +30,12 @@ class Rotated:
     def _log_volume(self) -> float:
         return np.linalg.slogdet(self.axes)[1]
 
-    def straighten(self, x: np.ndarray) -> np.ndarray:
+    def forward(self, x: np.ndarray) -> np.ndarray:
         u = x.copy()
         u[:, self.columns] = np.linalg.solve(self.axes, (x - self.centre)[:, self.columns].T).T
         return u
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         x = u.copy()
         x[:, self.columns] = self.centre[self.columns] + u[:, self.columns] @ self.axes.T
 
@@ -53,13 +53,13 @@ class Unbent:
     log_odds: np.ndarray
     logarithms: np.ndarray
 
-    def straighten(self, x: np.ndarray) -> np.ndarray:
+    def forward(self, x: np.ndarray) -> np.ndarray:
         u = x.copy()
         u[:, self.log_odds] = np.tanh(x[:, self.log_odds] / 2)
         u[:, self.logarithms] = np.exp(x[:, self.logarithms])
         return u
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         x, between, above = u.copy(), u[:, self.log_odds], u[:, self.logarithms]
         x[:, self.log_odds], speed = 2 * np.arctanh(between), 2 / (1 - between**2)
         x[:, self.logarithms] = logs = np.log(above)
@@ -79,24 +79,24 @@ def unbent(target: Target, x: np.ndarray, rng: np.random.Generator) -> Unbent | 
         return None
     if not (bent := shared_axes(target, x, rng)):
         return None
-    chart = Unbent(*(np.intersect1d(columns, bent.columns) for columns in bounded))
-    trial = replace(charted(target, chart), coefficients=bent.columns)
-    if not (straight := shared_axes(trial, chart.straighten(x), rng)):
+    bijector = Unbent(*(np.intersect1d(columns, bent.columns) for columns in bounded))
+    trial = replace(transformed(target, bijector), coefficients=bent.columns)
+    if not (straight := shared_axes(trial, bijector.forward(x), rng)):
         return None
-    return chart if _room(trial, straight, rng) > _room(target, bent, rng) + 2 else None
+    return bijector if _room(trial, straight, rng) > _room(target, bent, rng) + 2 else None
 
 
-def _room(target: Target, chart: Rotated, rng: np.random.Generator) -> float:
+def _room(target: Target, bijector: Rotated, rng: np.random.Generator) -> float:
     """The log mass about the centre, but for a constant. It is less if the axes leave the ridge."""
-    u = np.tile(chart.straighten(chart.centre[None]), (40, 1))
-    u[:, chart.columns] = rng.standard_normal((40, len(chart.columns)))
-    return np.sort(charted(target, chart).at(u).log_density())[-8]
+    u = np.tile(bijector.forward(bijector.centre[None]), (40, 1))
+    u[:, bijector.columns] = rng.standard_normal((40, len(bijector.columns)))
+    return np.sort(transformed(target, bijector).at(u).log_density())[-8]
 
 
 def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rotated | None:
     """For the target's coefficients, if they are collinear at the better of the points `x`."""
     columns = target.coefficients
-    if not target.is_steered or len(target.discrete) or not 1 < len(columns) <= _MOST_DIMENSIONS:
+    if not target.has_gradient or len(target.discrete) or not 1 < len(columns) <= _MOST_DIMENSIONS:
         return None
     particles, gradients = gradient_at(target, x[:: 1 + len(x) // 40], 1.0)
     centre = particles.x[np.argsort(-particles.log_density())[len(particles.x) // 4]]

@@ -17,7 +17,7 @@ from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import Pullback
 from pymc_bma.engine.target import Target
 
-_MOST_LEADERS = 8
+_MOST_CONDITIONERS = 8
 _MOST_INDICATORS = 40
 _QUANTILES = np.array([0.005, 0.02, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.98, 0.995])
 
@@ -32,7 +32,7 @@ class Warp:
 
     centre: np.ndarray
     unit: np.ndarray
-    leaders: np.ndarray
+    conditioners: np.ndarray
     rounded: np.ndarray  # for each leader, whether it is an integer
     location: np.ndarray
     log_scale: np.ndarray
@@ -43,12 +43,12 @@ class Warp:
     def _followers(self) -> list[int]:
         """The leaders, by rank, that themselves depend on earlier ones."""
         moved = (self.location[1:] != 0).any(axis=0) | (self.log_scale[1:] != 0).any(axis=0)
-        return np.flatnonzero(moved[self.leaders]).tolist()
+        return np.flatnonzero(moved[self.conditioners]).tolist()
 
     def _features(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _features(h[:, self.leaders], self.rounded)
+        return _features(h[:, self.conditioners], self.rounded)
 
-    def straighten(self, x: np.ndarray) -> np.ndarray:
+    def forward(self, x: np.ndarray) -> np.ndarray:
         h = (x - self.centre) / self.unit
         for_location, for_scale = self._features(h)
         u = (h - for_location @ self.location) * np.exp(-for_scale @ self.log_scale)
@@ -56,7 +56,7 @@ class Warp:
         u[:, self.bent] = np.sinh(np.arcsinh((u[:, self.bent] - shift) / stretch) / tail - skew)
         return u
 
-    def restore(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         """The points, the log Jacobian, and what carries a gradient back to `u`."""
         shift, stretch, skew, tail = self.bends
         straight = u[:, self.bent]
@@ -66,11 +66,11 @@ class Warp:
         r[:, self.bent] = shift + stretch * np.sinh(angle)
 
         lead = (
-            self.location[0, self.leaders]
-            + np.exp(self.log_scale[0, self.leaders]) * r[:, self.leaders]
+            self.location[0, self.conditioners]
+            + np.exp(self.log_scale[0, self.conditioners]) * r[:, self.conditioners]
         )
         for rank in self._followers:
-            column = self.leaders[rank]
+            column = self.conditioners[rank]
             for_location, for_scale = _features(lead, self.rounded)
             scale = np.exp(for_scale @ self.log_scale[:, column])
             lead[:, rank] = for_location @ self.location[:, column] + scale * r[:, column]
@@ -82,7 +82,7 @@ class Warp:
         log_jacobian = log_scales.sum(axis=1) + np.log(speed).sum(axis=1) + np.log(self.unit).sum()
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
-            g, count = gradient * self.unit, len(self.leaders)
+            g, count = gradient * self.unit, len(self.conditioners)
             hinge = lead / np.sqrt(1 + lead**2)
 
             def onto_leaders(g: np.ndarray, ones: float, columns: slice) -> np.ndarray:
@@ -92,9 +92,9 @@ class Warp:
 
             extra = onto_leaders(g, 1.0, slice(None))
             for rank in reversed(self._followers):
-                column = self.leaders[rank]
+                column = self.conditioners[rank]
                 extra += onto_leaders(extra[:, rank, None], 0.0, slice(column, column + 1))
-            g[:, self.leaders] += extra
+            g[:, self.conditioners] += extra
             g *= scales
             own = tail * np.tanh(angle) / np.sqrt(hypotenuse) - straight / hypotenuse
             g[:, self.bent] = g[:, self.bent] * speed + own
@@ -116,31 +116,33 @@ def fit_warp(x: np.ndarray, target: Target) -> Warp:
     centre, unit = robust_scale(x)
     centre[target.discrete], unit[target.discrete] = 0, 1
     indicators = few_valued(x, target.discrete)[:_MOST_INDICATORS]
-    others = target.leaders[~np.isin(target.leaders, target.discrete)][:_MOST_LEADERS]
-    leaders = np.concatenate([indicators, others])
-    rounded = np.arange(len(leaders)) < len(indicators)
+    others = target.conditioners[~np.isin(target.conditioners, target.discrete)][
+        :_MOST_CONDITIONERS
+    ]
+    conditioners = np.concatenate([indicators, others])
+    rounded = np.arange(len(conditioners)) < len(indicators)
     h = (x - centre) / unit
 
-    rank = np.full(target.dim, len(leaders))
-    rank[leaders] = np.arange(len(leaders))
-    earlier = np.arange(len(leaders))[:, None] < rank
+    rank = np.full(target.dim, len(conditioners))
+    rank[conditioners] = np.arange(len(conditioners))
+    earlier = np.arange(len(conditioners))[:, None] < rank
     allowed = np.vstack([np.ones(target.dim, bool), earlier, earlier & ~rounded[:, None]])
     allowed[:, target.discrete] = False
-    for_location, for_scale = _features(h[:, leaders], rounded)
+    for_location, for_scale = _features(h[:, conditioners], rounded)
     location, log_scale = _regress_both(h, for_location, for_scale, allowed)
 
     residuals = (h - for_location @ location) * np.exp(-for_scale @ log_scale)
     bends = _fit_bends(residuals)
     used = ((location[1:] != 0) | (log_scale[1:] != 0)).any(axis=1).reshape(2, -1).any(axis=0)
     # A leader that sets scales has the tails that are hardest to fill, so err on the heavy side.
-    scaling = leaders[(log_scale[1:] != 0).any(axis=1).reshape(2, -1).any(axis=0)]
+    scaling = conditioners[(log_scale[1:] != 0).any(axis=1).reshape(2, -1).any(axis=0)]
     bends[[1, 3], scaling[:, None]] *= [0.9, 1.2]
     bent = np.setdiff1d(np.flatnonzero((bends[2] != 0) | (bends[3] != 1)), target.discrete)
     rows = np.concatenate([[True], used, used])
     return Warp(
         centre,
         unit,
-        leaders[used],
+        conditioners[used],
         rounded[used],
         location[rows],
         log_scale[rows],

@@ -57,8 +57,8 @@ def _accept(
     accepted = log_ratio > -rng.standard_exponential(len(log_ratio))
     particles = Particles(
         np.where(accepted[:, None], new.x, old.x),
-        np.where(accepted, new.base, old.base),
-        np.where(accepted, new.tilt, old.tilt),
+        np.where(accepted, new.log_prior, old.log_prior),
+        np.where(accepted, new.log_likelihood, old.log_likelihood),
     )
     return Moved(particles, np.count_nonzero(accepted) / len(accepted))
 
@@ -129,12 +129,12 @@ def one_integer(
 
 def gradient_at(target: Target, x: np.ndarray, beta: float) -> tuple[Particles, np.ndarray]:
     """The gradient of the continuous coordinates, and zero where it is not finite."""
-    assert target.slope is not None
-    base, tilt, gradient = target.slope(x, beta)
+    assert target.gradient is not None
+    log_prior, log_likelihood, gradient = target.gradient(x, beta)
     gradient = gradient[:, target.continuous]
     if not np.isfinite(gradient.sum()):
         gradient = np.where(np.isfinite(gradient), gradient, 0.0)
-    return Particles(x, base, tilt), gradient
+    return Particles(x, log_prior, log_likelihood), gradient
 
 
 def curvature_at(
@@ -173,7 +173,9 @@ def hamiltonian(
     kinetic = (np.einsum("ij,ij->i", start, start) - np.einsum("ij,ij->i", momentum, momentum)) / 2
     correction = kinetic + metric.log_chance(x) - metric.log_chance(old.x)
     moved = _accept(old, new, new.log_density(beta) - old.log_density(beta) + correction, rng)
-    changed = (moved.particles.base != old.base) | (moved.particles.tilt != old.tilt)
+    changed = (moved.particles.log_prior != old.log_prior) | (
+        moved.particles.log_likelihood != old.log_likelihood
+    )
     return moved, np.where(changed[:, None], new_gradient, gradient)
 
 

@@ -51,10 +51,14 @@ def temper(
     stages: list[Stage] = []
     while beta < 1:
         # Running out of stages ends in one leap, whose poor result the checks then catch.
-        rise = _next_rise(particles.tilt, 1 - beta) if len(stages) < _MOST_STAGES else 1 - beta
+        rise = (
+            _next_rise(particles.log_likelihood, 1 - beta)
+            if len(stages) < _MOST_STAGES
+            else 1 - beta
+        )
         beta = 1.0 if rise == 1 - beta else beta + rise
-        top = particles.tilt.max()
-        weights = np.exp(rise * (particles.tilt - top))
+        top = particles.log_likelihood.max()
+        weights = np.exp(rise * (particles.log_likelihood - top))
         increment = rise * top + np.log(weights.mean()) + (0.0 if stages else log_share)
         particles = particles.rows(systematic(weights, count, rng))
         particles, step, acceptance = _rejuvenate(target, particles, beta, step, effort, rng)
@@ -75,7 +79,7 @@ def _start(target: Target, count: int, rng: np.random.Generator) -> tuple[Partic
     limit = max(20 * count, min(_SEARCH_WORK / target.work, 1e6) / 4)
     while sum(len(part.x) for part in found) < count // 2 and tried < limit:
         drawn = target.at(target.draw(rng, batch))
-        found.append(drawn.rows(np.isfinite(drawn.tilt)))
+        found.append(drawn.rows(np.isfinite(drawn.log_likelihood)))
         tried, batch = tried + batch, min(4 * batch, 2**22 // target.dim + count)
     particles = Particles.joined(found)
     if len(particles.x) >= count // 2:
@@ -101,20 +105,20 @@ def _start_far_out(
         shrunk = draws * np.exp(-rng.uniform(0, 30, (len(draws), 1)))
         wider = np.where(chosen, centre + widening * scale * noise, draws)
         tried = target.at(np.concatenate([wider, shrunk]))
-        found = Particles.joined([found, tried.rows(np.isfinite(tried.tilt))])
+        found = Particles.joined([found, tried.rows(np.isfinite(tried.log_likelihood))])
     # Last, a long look for a narrow window well inside the base.
     batch = 2**17 // target.dim + count
     for _ in range(int(_SEARCH_WORK / target.work / batch)):
         if len(found.x):
             break
         tried = target.at(target.draw(rng, batch))
-        found = tried.rows(np.isfinite(tried.tilt))
+        found = tried.rows(np.isfinite(tried.log_likelihood))
     if not len(found.x):
         raise NoSupport
     particles, step = found.rows(np.arange(count) % len(found.x)), moves.first_step(target.dim)
     for _ in range(40):
         particles = moves.differential(target, particles, 0.0, draws, rng).particles
-        better = np.argsort(-particles.base)[np.arange(count) % (count * 9 // 10)]
+        better = np.argsort(-particles.log_prior)[np.arange(count) % (count * 9 // 10)]
         particles, step, _ = _rejuvenate(target, particles.rows(better), 0.0, step, 0, rng)
     return particles
 
@@ -123,9 +127,9 @@ def _ess_fraction(weights: np.ndarray) -> float:
     return weights.sum() ** 2 / (weights @ weights) / len(weights)
 
 
-def _next_rise(tilt: np.ndarray, remaining: float) -> float:
+def _next_rise(log_likelihood: np.ndarray, remaining: float) -> float:
     """Searched on a log scale, since a vague prior needs first steps like 1e-12."""
-    below = tilt - tilt.max()
+    below = log_likelihood - log_likelihood.max()
 
     def surplus(log_rise: float) -> float:
         return _ess_fraction(np.exp(np.exp(log_rise) * below)) - _ESS_FRACTION
@@ -146,25 +150,25 @@ def _rejuvenate(
 ) -> tuple[Particles, float, float]:
     """Move the particles until their densities have forgotten their order."""
     count, pool, before = len(particles.x), particles.x, _ranks(particles)
-    steered = target.is_steered
+    has_gradient = target.has_gradient
     # Each half moves by what the other has seen. Tuning on itself would inflate the evidence.
     halves = [slice(count // 2), slice(count // 2, None)]
     mixtures = []
-    if effort or not steered or len(target.discrete):
+    if effort or not has_gradient or len(target.discrete):
         components = min(1 + 3 * effort, 1 + count // (20 * target.dim))
         mixtures = [fit_mixture(pool[h], target.discrete, components, rng) for h in halves[::-1]]
     spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
     metric, gradient, rates = None, None, []
     # In many dimensions the particles lag whatever is done, and the measuring pass catches up.
     limits = [0.7 if effort or target.dim <= 30 else 1.1, 0.5]
-    for sweep in range((3 if steered else 15) * (1 + effort)):
-        if not steered or (not sweep and target.dim <= 30):
+    for sweep in range((3 if has_gradient else 15) * (1 + effort)):
+        if not has_gradient or (not sweep and target.dim <= 30):
             particles, rate = moves.differential(target, particles, beta, pool, rng)
         if mixtures:
             particles, rate = moves.independent(target, particles, beta, mixtures, rng)
         for _ in range(min(len(target.discrete), 32)):
             particles = moves.one_integer(target, particles, beta, spans, rng).particles
-        if steered:
+        if has_gradient:
             if gradient is None or mixtures:
                 gradient = moves.gradient_at(target, particles.x, beta)[1]
             if metric is None:
@@ -176,7 +180,7 @@ def _rejuvenate(
             )
             step = moves.adapted(step, rate)
         rates.append(rate)
-        enough = sweep >= effort + (0 if steered else 2)
+        enough = sweep >= effort + (0 if has_gradient else 2)
         if enough and np.all(
             np.vecdot(before, _ranks(particles)) < limits * np.vecdot(before, before)
         ):
@@ -185,5 +189,5 @@ def _rejuvenate(
 
 
 def _ranks(particles: Particles) -> np.ndarray:
-    values = np.array([particles.base, particles.tilt])
+    values = np.array([particles.log_prior, particles.log_likelihood])
     return values.argsort(kind="stable").argsort() - (len(particles.x) - 1) / 2

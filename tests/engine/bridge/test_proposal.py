@@ -36,7 +36,7 @@ def non_centred():
     return Rescaled([Level(np.array([2, 3]), prior, pull)])
 
 
-CHARTS = {
+BIJECTORS = {
     "warp": lambda x: fit_warp(x, with_normal_prior(4, None)),
     "rescaled": lambda x: non_centred(),
     "rotated": lambda x: Rotated(np.array([0, 2, 3]), x[1], x[2:5, :3]),
@@ -44,18 +44,18 @@ CHARTS = {
 }
 
 
-@pytest.mark.parametrize("kind", CHARTS)
+@pytest.mark.parametrize("kind", BIJECTORS)
 @seeded
 @given(seeds)
 def test_charts_invert_and_differentiate(kind, seed):
     rng = np.random.default_rng(seed)
     x = bent_funnel(rng, 2000)
-    chart = CHARTS[kind](x)
-    u = chart.straighten(x[:1])
-    restored, log_jacobian, pullback = chart.restore(u)
+    bijector = BIJECTORS[kind](x)
+    u = bijector.forward(x[:1])
+    restored, log_jacobian, pullback = bijector.inverse(u)
     np.testing.assert_allclose(restored, x[:1], atol=1e-9)
 
-    above, below = (chart.restore(u + step * np.eye(4)) for step in (1e-6, -1e-6))
+    above, below = (bijector.inverse(u + step * np.eye(4)) for step in (1e-6, -1e-6))
     jacobian = (above[0] - below[0]) / 2e-6
     np.testing.assert_allclose(log_jacobian, np.linalg.slogdet(jacobian)[1], atol=1e-5)
     gradient = rng.normal(size=(1, 4))
@@ -65,7 +65,7 @@ def test_charts_invert_and_differentiate(kind, seed):
 
 def test_a_warp_straightens_a_bent_funnel():
     x = bent_funnel(np.random.default_rng(1), 5000)
-    u = fit_warp(x, with_normal_prior(4, None)).straighten(x)
+    u = fit_warp(x, with_normal_prior(4, None)).forward(x)
     assert stats.kurtosis(x)[1:].min() > 3
     assert np.abs(stats.kurtosis(u)).max() < 1
 
