@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from threading import Event, Lock
 from time import monotonic
@@ -15,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from threadpoolctl import ThreadpoolController
 
 from pymc_bma.engine import Estimate
-from pymc_bma.engine.bridge.chains import Context
+from pymc_bma.engine.context import Context
 
 type Job = Callable[..., Estimate]
 """Takes a `context`."""
@@ -58,13 +59,13 @@ def workers(cores: int | None) -> Iterator[Context]:
     """
     count, stopped = cores or joblib.cpu_count(), Event()
 
-    def pulse(_: float) -> None:
+    def stop_if_cancelled() -> None:
         if stopped.is_set():
             raise CancelledError
 
     with _ONE_BLAS_THREAD, ThreadPoolExecutor(count) as pool:
         try:
-            yield Context(pool.map if count > 1 else map, pulse)
+            yield Context(pool.map if count > 1 else map, stop_if_cancelled)
         finally:
             stopped.set()
 
@@ -117,12 +118,10 @@ def run_here(jobs: Mapping[str, Job], context: Context, report: Report) -> Resul
     """The jobs in order, each on all the threads."""
     for done, (name, job) in enumerate(jobs.items()):
 
-        def pulse(fraction: float, name: str = name, done: int = done) -> None:
-            context.pulse(fraction)
-            if fraction >= 0:
-                report(name, done + fraction)
+        def of_job(stage: str, fraction: float, name: str = name, done: int = done) -> None:
+            report(f"{name}: {stage}", done + fraction)
 
-        yield name, partial(job, context=Context(context.spread, pulse))
+        yield name, partial(job, context=replace(context, report=of_job))
         report(name, done + 1)
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import pymc_bma as bma
 from pymc_bma import fitting
-from pymc_bma.engine.bridge.chains import Context
+from pymc_bma.engine.context import Context
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.guiding import guide_points

@@ -6,8 +6,8 @@ import numpy as np
 
 from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.adaptation import learn
-from pymc_bma.engine.bridge.chains import Context
 from pymc_bma.engine.bridge.measuring import measure
+from pymc_bma.engine.context import Context
 from pymc_bma.engine.mode_search import missed_mass, scout
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.folding import fit_fold, plain_fold
@@ -143,8 +143,12 @@ def _explore(target: Target, runs: int, effort: int, request: _Request) -> list[
     count = count // 2 * 2 * 4**effort
     windowed, context = plain_fold(target).of(target), request.context
 
+    def pulse(beta: float) -> None:
+        context.stop_if_cancelled()
+        context.report("tempering", beta / 2)
+
     def run(rng: np.random.Generator) -> Run:
-        return temper(windowed, count, effort, rng, lambda beta: context.pulse(beta / 2))
+        return temper(windowed, count, effort, rng, pulse)
 
     return context.over(run, request.rng.spawn(runs), threaded=target.lanes(2 * count) > 1)
 
@@ -173,9 +177,9 @@ def _measured(
     budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
 
     for _ in range(3):
-        context.pulse(0.5)
+        context.report("fitting the proposal", 0.5)
         learned = learn(target, training, held_out, tolerance, budget, rng, context)
-        context.pulse(0.7)
+        context.report("bridge sampling", 0.7)
         measurement = measure(learned, request.draws, tolerance, budget, rng, context)
         if not (missed := missed_mass(target, peaks, guide, measurement, rng)):
             break

@@ -12,7 +12,7 @@ from pymc_bma.arrays.algebra import add, subtract
 from pymc_bma.arrays.program import Program
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence
-from pymc_bma.engine.bridge.chains import Context
+from pymc_bma.engine.context import Context
 from pymc_bma.model import structure
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.observations import Observation, observations, read_data

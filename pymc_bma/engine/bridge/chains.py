@@ -1,29 +1,13 @@
 """Many short Markov chains on the posterior, guided by a reference."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_bma.engine.bridge.proposal import Proposal
+from pymc_bma.engine.context import Context
 from pymc_bma.engine.smc import moves
-from pymc_bma.engine.target import Particles, Spread
-
-
-@dataclass(frozen=True)
-class Context:
-    """How work is shared out. `pulse` hears of progress, and may raise to stop the work."""
-
-    spread: Spread = map
-    pulse: Callable[[float], None] = lambda fraction: None
-
-    def over[T, R](self, task: Callable[[T], R], items: list[T], *, threaded: bool) -> list[R]:
-        def quiet(item: T) -> R:
-            with np.errstate(all="ignore"):
-                return task(item)
-
-        return list((self.spread if threaded else map)(quiet, items))
+from pymc_bma.engine.target import Particles
 
 
 class Trace(NamedTuple):
@@ -106,7 +90,7 @@ def _run(
             restored, log_jacobian = proposal.inverse(particles.x)
             states.append(restored)
             log_density.append(particles.log_density() - log_jacobian)
-        context.pulse(np.nan)
+        context.stop_if_cancelled()
     arrays = np.array(log_weights), np.array(states), np.array(log_density)
     return Trace(*arrays, step, float(np.mean(rates)))
 
@@ -130,7 +114,7 @@ def proposal_weights(
     sizes = [min(size, count - start) for start in range(0, count, size)]
 
     def batch(task: tuple[int, np.random.Generator]) -> np.ndarray:
-        context.pulse(np.nan)
+        context.stop_if_cancelled()
         u = mixture.draw(task[1], task[0])
         return np.nan_to_num(
             target.at(u).log_density() - mixture.log_density(u), nan=-np.inf, neginf=-np.inf

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.engine.bridge.adaptation import Learned
-from pymc_bma.engine.bridge.chains import Context, advance, proposal_weights, sweep_work
+from pymc_bma.engine.bridge.chains import advance, proposal_weights, sweep_work
 from pymc_bma.engine.bridge.estimator import Bridge, bridge
 from pymc_bma.engine.bridge.proposal import Proposal
+from pymc_bma.engine.context import Context
 
 
 class Measurement(NamedTuple):

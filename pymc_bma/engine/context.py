@@ -1,0 +1,34 @@
+"""How the caller shares out the engine's work, hears of its progress and stops it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""Like the built-in `map`, perhaps over threads."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """None of this changes the numbers.
+
+    Attributes
+    ----------
+    stop_if_cancelled
+        Called between short steps. It raises to stop the work.
+    report
+        Hears the name of the present stage, and the fraction of the work that is done.
+    """
+
+    spread: Spread = map
+    stop_if_cancelled: Callable[[], None] = lambda: None
+    report: Callable[[str, float], None] = lambda stage, fraction: None
+
+    def over[T, R](self, task: Callable[[T], R], items: list[T], *, threaded: bool) -> list[R]:
+        def quiet(item: T) -> R:
+            with np.errstate(all="ignore"):
+                return task(item)
+
+        return list((self.spread if threaded else map)(quiet, items))
