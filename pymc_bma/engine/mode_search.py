@@ -12,7 +12,7 @@ from pymc_bma.engine.bridge.measuring import Measurement
 from pymc_bma.engine.mixture import Mixture, fit_mixture
 from pymc_bma.engine.moments import robust_scale, safe_cholesky
 from pymc_bma.engine.smc.moves import curvature_at, gradient_at
-from pymc_bma.engine.smc.tempering import systematic
+from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Particles, Target
 
 _MOST_DIMENSIONS = 30

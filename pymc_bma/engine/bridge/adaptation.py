@@ -15,7 +15,7 @@ from pymc_bma.engine.bridge.proposal import Candidate, Proposal, fit_proposal
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.smc import moves
-from pymc_bma.engine.smc.tempering import systematic
+from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Target, rebased
 
 _MOST_CONDITIONERS = 8

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from pymc_bma.engine.mixture import fit_mixture
 from pymc_bma.engine.moments import covariance_root, robust_scale
 from pymc_bma.engine.smc import moves
+from pymc_bma.engine.smc.resampling import effective_size, next_temperature_step, systematic
 from pymc_bma.engine.target import Particles, Target
 
 _ESS_FRACTION = 0.4
@@ -52,7 +52,7 @@ def temper(
     while beta < 1:
         # Running out of stages ends in one leap, whose poor result the checks then catch.
         rise = (
-            _next_rise(particles.log_likelihood, 1 - beta)
+            next_temperature_step(particles.log_likelihood, 1 - beta, _ESS_FRACTION)
             if len(stages) < _MOST_STAGES
             else 1 - beta
         )
@@ -62,14 +62,9 @@ def temper(
         increment = rise * top + np.log(weights.mean()) + (0.0 if stages else log_share)
         particles = particles.rows(systematic(weights, count, rng))
         particles, step, acceptance = _rejuvenate(target, particles, beta, step, effort, rng)
-        stages.append(Stage(beta, _ess_fraction(weights), acceptance, increment))
+        stages.append(Stage(beta, effective_size(weights) / len(weights), acceptance, increment))
         pulse(beta)
     return Run(particles, tuple(stages))
-
-
-def systematic(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    edges = np.cumsum(weights)
-    return edges[:-1].searchsorted((rng.random() + np.arange(count)) / count * edges[-1], "right")
 
 
 def _start(target: Target, count: int, rng: np.random.Generator) -> tuple[Particles, float]:
@@ -121,23 +116,6 @@ def _start_far_out(
         better = np.argsort(-particles.log_prior)[np.arange(count) % (count * 9 // 10)]
         particles, step, _ = _rejuvenate(target, particles.rows(better), 0.0, step, 0, rng)
     return particles
-
-
-def _ess_fraction(weights: np.ndarray) -> float:
-    return weights.sum() ** 2 / (weights @ weights) / len(weights)
-
-
-def _next_rise(log_likelihood: np.ndarray, remaining: float) -> float:
-    """Searched on a log scale, since a vague prior needs first steps like 1e-12."""
-    below = log_likelihood - log_likelihood.max()
-
-    def surplus(log_rise: float) -> float:
-        return _ess_fraction(np.exp(np.exp(log_rise) * below)) - _ESS_FRACTION
-
-    if surplus(np.log(remaining)) >= 0:
-        return remaining
-    safe = np.log(0.1) - np.log(-below.min())
-    return float(np.exp(optimize.brentq(surplus, safe, np.log(remaining), xtol=0.02)))
 
 
 def _rejuvenate(
