@@ -15,15 +15,15 @@ from pymc_bma.arrays.shapes import matmul, swap_last, with_rank
 def cholesky(matrix: Expr) -> Expr:
     """The lower factor, or NaN where the matrix is not positive definite."""
     if matrix.is_constant:
-        return constant(_Cholesky()(None, 1, matrix.param[None])[0])
-    return node("routine", [matrix], _Cholesky(), matrix.shape, np.float64)
+        return constant(Cholesky()(None, 1, matrix.param[None])[0])
+    return node("routine", [matrix], Cholesky(), matrix.shape, np.float64)
 
 
 def solve_lower(factor: Expr, right: Expr, *, transposed: bool = False) -> Expr:
     """The solution of L x = right, or of L' x = right."""
     right = with_rank(right, factor.ndim)
     factor = with_rank(factor, right.ndim)
-    solve = _Solve(transposed)
+    solve = TriangularSolve(transposed)
     if factor.is_constant:
         identity = np.eye(factor.shape[-1])
         return matmul(constant(solve(None, 1, factor.param[None], identity[None])[0]), right)
@@ -32,7 +32,7 @@ def solve_lower(factor: Expr, right: Expr, *, transposed: bool = False) -> Expr:
 
 
 @dataclass(frozen=True)
-class _Cholesky(Routine):
+class Cholesky(Routine):
     jitter: float = 0.0
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
@@ -59,11 +59,11 @@ class _Cholesky(Routine):
         return [multiply(0.5, add(full, swap_last(full)))]
 
     def forgiving(self) -> Routine:
-        return _Cholesky(1e-8)
+        return Cholesky(1e-8)
 
 
 @dataclass(frozen=True)
-class _Solve(Routine):
+class TriangularSolve(Routine):
     transposed: bool
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:

@@ -15,9 +15,9 @@ def solve(matrix: Expr, right: Expr) -> Expr:
     """The solution of matrix @ x = right, or NaN where the matrix is singular."""
     matrix, right = with_rank(matrix, right.ndim), with_rank(right, matrix.ndim)
     if matrix.is_constant:
-        return matmul(constant(_Solve()(None, 1, matrix.param, np.eye(matrix.shape[-1]))), right)
+        return matmul(constant(Solve()(None, 1, matrix.param, np.eye(matrix.shape[-1]))), right)
     shape = (*np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]), *right.shape[-2:])
-    return node("routine", [matrix, right], _Solve(), shape, np.float64)
+    return node("routine", [matrix, right], Solve(), shape, np.float64)
 
 
 def inverse(matrix: Expr) -> Expr:
@@ -46,11 +46,11 @@ def sparse_product(matrix: Any, x: Expr) -> Expr:
     if x.is_constant:
         return constant(matrix @ x.param)
     shape = (matrix.shape[0], *x.shape[1:])
-    return node("routine", [cast(x, float)], _Sparse(matrix.tocsr()), shape, np.float64)
+    return node("routine", [cast(x, float)], SparseProduct(matrix.tocsr()), shape, np.float64)
 
 
 @dataclass(frozen=True)
-class _Solve(Routine):
+class Solve(Routine):
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
         matrix, right = arrays
         try:
@@ -79,7 +79,7 @@ class _Determinant(Routine):
 
 
 @dataclass(frozen=True, eq=False)
-class _Sparse(Routine):
+class SparseProduct(Routine):
     matrix: Any
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Expressions flattened into a list of NumPy calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,9 @@ class _Step:
 class Program:
     """Evaluates outputs from inputs. All arrays have the points first. Safe in threads.
 
+    A `forgiving` program keeps clear of overflow and underflow. `altered` may replace the
+    function that computes each expression.
+
     Attributes
     ----------
     cost
@@ -50,7 +53,12 @@ class Program:
     """
 
     def __init__(
-        self, inputs: Sequence[Expr], outputs: Sequence[Expr], *, forgiving: bool = False
+        self,
+        inputs: Sequence[Expr],
+        outputs: Sequence[Expr],
+        *,
+        forgiving: bool = False,
+        altered: Callable[[Expr, Kernel], Kernel] | None = None,
     ) -> None:
         given = set(inputs)
         needed = [x for x in in_order(outputs, given.__contains__) if x not in given]
@@ -75,9 +83,10 @@ class Program:
                 and not _may_be_view(arg)
                 if (arg.shape, arg.dtype) == (x.shape, x.dtype)
             ]
-            in_place = spare and isinstance(x.param, np.ufunc) and not forgiving
+            in_place = spare and isinstance(x.param, np.ufunc) and not (forgiving or altered)
+            call = kernel(x, forgiving=forgiving)
             step = _Step(
-                kernel(x, forgiving=forgiving),
+                altered(x, call) if altered else call,
                 tuple(slot[arg] for arg in x.args),
                 slot[x],
                 x.op == "routine",
@@ -103,18 +112,32 @@ class Program:
         with np.errstate(all="ignore"):
             for start in range(0, count, self._block):
                 rows = slice(start, min(start + self._block, count))
-                values = self._run([array[rows] for array in arrays], rows.stop - start, rng)
+                block = (
+                    np.ascontiguousarray(array[rows].transpose(*range(1, array.ndim), 0), dtype)
+                    for array, dtype in zip(arrays, self._dtypes)
+                )
+                values = self._run(block, rows.stop - start, rng)
                 for result, (slot, shape, _) in zip(results, self._outputs):
                     result[rows] = values[slot].transpose(-1, *range(len(shape)))
         return results
 
-    def _run(self, arrays: list[np.ndarray], count: int, rng: Any) -> list[Any]:
+    def columns(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """The outputs with the points last, from inputs with the points last, in one block.
+
+        An input with a single point stands for all, and an output may have a single point too.
+        Nothing is copied, so outputs may be views of inputs or constants: do not write to them.
+        """
+        count = max((array.shape[-1] for array in arrays), default=1)
+        with np.errstate(all="ignore"):
+            values = self._run(arrays, count, None)
+        return [values[slot] for slot, _, _ in self._outputs]
+
+    def _run(self, arrays: Iterable[np.ndarray], count: int, rng: Any) -> list[Any]:
         values: list[Any] = self._initial.copy()
-        for slot, (array, dtype) in enumerate(zip(arrays, self._dtypes)):
-            values[slot] = np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0), dtype)
+        values[: len(self._dtypes)] = arrays
         for step in self._steps:
             args = [values[slot] for slot in step.args]
-            if step.overwrite is not None:
+            if step.overwrite is not None and values[step.overwrite].shape[-1] == count:
                 values[step.result] = step.kernel(*args, out=values[step.overwrite])
             elif step.is_routine:
                 values[step.result] = step.kernel(rng, count, *args)

@@ -23,12 +23,16 @@ _OWN: dict[type, Callable[..., np.ndarray]] = {
 }
 
 
+def named_function(op: ps.ScalarOp) -> Callable[..., np.ndarray] | None:
+    """The function of NumPy or SciPy that the operation names as its own."""
+    if not (spec := getattr(op, "nfunc_spec", None)):
+        return None
+    module, _, name = spec[0].rpartition(".")
+    return getattr(import_module(module or "numpy"), name)
+
+
 def function_of(op: ps.ScalarOp) -> Callable[..., np.ndarray] | None:
-    function = _OWN.get(type(op))
-    if function is None and (spec := getattr(op, "nfunc_spec", None)):
-        module, _, name = spec[0].rpartition(".")
-        function = getattr(import_module(module or "numpy"), name)
-    return function
+    return _OWN.get(type(op)) or named_function(op)
 
 
 def lower_scalar_op(op: ps.ScalarOp, args: Sequence[Expr], dtype: str) -> Expr | None:

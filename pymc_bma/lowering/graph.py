@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from pytensor.graph import (
     Op,
     Variable,
     graph_replace,
-    rewrite_graph,
     vectorize_graph,
 )
 from pytensor.graph.traversal import ancestors, toposort
@@ -28,7 +26,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.type_other import make_slice
 from pytensor.xtensor.basic import XOp
 
 from pymc_bma.arrays import shapes as sh
@@ -41,28 +38,13 @@ from pymc_bma.lowering.indexing import VaryingShape, fixed
 from pymc_bma.lowering.recurrence import unroll
 from pymc_bma.lowering.routines import Compiled, Draw, Perform, Rejection, call, performed
 from pymc_bma.lowering.translations import CHANGES_SHAPE, READS, WRITES, translate
+from pymc_bma.lowering.walking import detached, without_dims
 
 
 def _wrapped(value: Any) -> Any:
     """Arrays become constants. Sparse matrices, slices and the like stay as they are."""
     is_array = isinstance(value, np.ndarray | np.generic | int | float)
     return constant(value) if is_array else value
-
-
-def _detached(step: Apply, inputs: Sequence[Variable]) -> Apply:
-    """The same operation on other inputs. Steps of inner graphs cannot clone themselves."""
-    return Apply(step.op, inputs, [output.type() for output in step.outputs])
-
-
-def without_dims(step: Apply, args: Sequence[Any] = ()) -> tuple[list[Variable], list[Variable]]:
-    """One operation of `pymc.dims` as a graph of plain tensors: new inputs, and the outputs."""
-    fresh = [v if isinstance(v, Constant) else v.type() for v in step.inputs]
-    # How an index is lowered depends on its slices.
-    inputs = [
-        make_slice(arg) if isinstance(arg, slice) else v for v, arg in zip_longest(fresh, args)
-    ]
-    outputs = _detached(step, inputs).outputs
-    return fresh, rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
 
 
 class Lowering:
@@ -212,11 +194,11 @@ class Lowering:
                 np.asarray(arg.param, variable.dtype) if isinstance(arg, Expr) else arg
                 for arg, variable in zip(args, step.inputs)
             ]
-            return [_wrapped(result) for result in performed(_detached(step, step.inputs), values)]
+            return [_wrapped(result) for result in performed(detached(step, step.inputs), values)]
         dense = all(type(output.type) is pt.TensorType for output in step.outputs)
         if isinstance(op, CHANGES_SHAPE) or not dense or type(op).perform is Op.perform:
             raise VaryingShape
-        alone = _detached(step, [variable.type() for variable in step.inputs])
+        alone = detached(step, [variable.type() for variable in step.inputs])
         others = {index: arg for index, arg in enumerate(args) if not isinstance(arg, Expr)}
         arrays = [arg for arg in args if isinstance(arg, Expr)]
         results: list[Expr] = []

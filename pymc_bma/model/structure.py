@@ -23,7 +23,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.vectorization import XRV
 
 from pymc_bma.core.errors import EvidenceError
-from pymc_bma.lowering.graph import without_dims
+from pymc_bma.lowering.walking import without_dims
 from pymc_bma.model.compat import HurdleRV, LKJCholeskyCovRV, default_transform
 from pymc_bma.model.snapshot import Snapshot
 

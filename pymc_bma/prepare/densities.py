@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from pymc.logprob.basic import transformed_conditional_logp
@@ -21,20 +22,29 @@ type Draw = Callable[[np.random.Generator, int], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """One variable's or Potential's log density, and the conditions on its parameters."""
+    """One variable's or Potential's log density, and the conditions on its parameters.
+
+    `graph` is PyMC's pointwise log density, `pointwise` its translation, and `value` the sum.
+    """
 
     variable: Variable
+    graph: Variable
+    pointwise: Expr
     value: Expr
     checks: tuple[tuple[Expr, str], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """Terms as functions of `x`, the coordinates of `parameters`. Jacobians are included."""
+    """Terms as functions of `x`, the coordinates of `parameters`. Jacobians are included.
+
+    `given` holds what the inputs of the terms' graphs stand for.
+    """
 
     parameters: tuple[Parameter, ...]
     x: Expr
     terms: tuple[Term, ...]
+    given: Mapping[Variable, Any]
 
     def sum(self, variables: Sequence[Variable]) -> Expr:
         values = [term.value for term in self.terms if term.variable in variables]
@@ -84,6 +94,7 @@ def density(
     terms = []
     for variable in [*(parameter.rv for parameter in parameters), *others]:
         seen = len(lower.checks)
-        value = total(cast(lower(graphs[variable]), float))
-        terms.append(Term(variable, value, tuple(lower.checks[seen:])))
-    return Density(tuple(parameters), x, tuple(terms))
+        pointwise = cast(lower(graphs[variable]), float)
+        checks = tuple(lower.checks[seen:])
+        terms.append(Term(variable, graphs[variable], pointwise, total(pointwise), checks))
+    return Density(tuple(parameters), x, tuple(terms), lower.given)

@@ -32,8 +32,9 @@ class Problem:
     integrated
         The parameters of the target. The others have no bearing on the data, so their posterior
         is their prior given these.
-    joint
-        Their log density as the model states it, before any renormalising.
+    density, joint
+        Their log density as the model states it, before any renormalising: term by term, and as
+        a program for the total.
     mass
         The prior's integral, which the target is divided by, where that is not known to be one.
     """
@@ -43,6 +44,7 @@ class Problem:
     parameters: tuple[Parameter, ...]
     integrated: tuple[Parameter, ...]
     target: Target
+    density: Density
     joint: Program
     mass: Estimate | None
     observations: Mapping[str, Observation]
@@ -138,9 +140,8 @@ def prepare(
 
     seen = observations(model, declared, data, plausible)
     as_written = Program([joint.x], [joint.total])
-    return Problem(
-        model, declared, reading.parameters, tuple(integrated), posterior, as_written, mass, seen
-    )
+    parts = (reading.parameters, tuple(integrated), posterior, joint, as_written)
+    return Problem(model, declared, *parts, mass, seen)
 
 
 def _prior_mass(

@@ -13,6 +13,7 @@ from pymc_bma.engine.smc.tempering import Stage
 from pymc_bma.model.parameters import completion
 from pymc_bma.predictive.bambi_source import source_for
 from pymc_bma.prepare.problem import Problem
+from pymc_bma.prepare.verifying import verify
 
 
 def data_groups(problem: Problem) -> tuple[xr.Dataset, xr.Dataset]:
@@ -26,6 +27,8 @@ def data_groups(problem: Problem) -> tuple[xr.Dataset, xr.Dataset]:
 
 def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Generator) -> Evidence:
     model, declared = problem.model, problem.declared
+    if doubts := verify(problem.density, problem.joint, estimate.draws):
+        estimate = replace(estimate, problems=(*estimate.problems, *doubts), ceiling=np.inf)
     complete = completion(model, problem.integrated, problem.parameters, constrained=True)
     values = complete(estimate.draws, rng=rng)
     lead = (chains, len(estimate.draws) // chains)

@@ -8,13 +8,15 @@ import pytest
 from pytensor.compile import Mode
 from scipy import stats
 
-from pymc_bma.arrays.expr import constant, in_order
+from pymc_bma.arrays.expr import Expr, constant, in_order
 from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.shapes import take
 from pymc_bma.lowering.graph import Lowering
+from pymc_bma.lowering.reference import Reference
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.problem import Reading
 from pymc_bma.prepare.target import target
+from pymc_bma.prepare.verifying import verify
 from tests.cases import constructs, distributions
 
 pytestmark = pytest.mark.usefixtures("python_linker")
@@ -57,6 +59,11 @@ def assert_matches_pymc(model, name):
     assert np.isfinite(theirs).all()
     # PyMC rounds some constants to single precision.
     np.testing.assert_allclose(ours.terms(x)[0], theirs, rtol=1e-6, atol=1e-6)
+    given = {v: one for v, one in density.given.items() if isinstance(one, Expr)}
+    point = dict(zip(given, (a[0, ...] for a in Program([density.x], [*given.values()])(x))))
+    terms = Reference({})([term.graph for term in density.terms], point)
+    assert sum(map(np.sum, terms)) == pytest.approx(theirs[0], rel=1e-6, abs=1e-6)
+    assert verify(density, Program([density.x], [density.total]), x) == ()
     slow = [x.param for x in in_order([density.total]) if getattr(x.param, "per_point", False)]
     assert bool(slow) == (name in PER_POINT), [getattr(one, "apply", one) for one in slow]
     if ours.gradient is None:
