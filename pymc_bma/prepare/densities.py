@@ -41,6 +41,7 @@ class Density:
     `given` holds what the inputs of the terms' graphs stand for.
     """
 
+    model: Snapshot
     parameters: tuple[Parameter, ...]
     x: Expr
     terms: tuple[Term, ...]
@@ -97,4 +98,4 @@ def density(
         pointwise = cast(lower(graphs[variable]), float)
         checks = tuple(lower.checks[seen:])
         terms.append(Term(variable, graphs[variable], pointwise, total(pointwise), checks))
-    return Density(tuple(parameters), x, tuple(terms), lower.given)
+    return Density(model, tuple(parameters), x, tuple(terms), lower.given)

@@ -37,6 +37,8 @@ class Problem:
         a program for the total.
     mass
         The prior's integral, which the target is divided by, where that is not known to be one.
+    failure_share
+        The share of the prior on which a solver fails, and the likelihood counts as zero.
     """
 
     model: Snapshot
@@ -48,6 +50,7 @@ class Problem:
     joint: Program
     mass: Estimate | None
     observations: Mapping[str, Observation]
+    failure_share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +119,12 @@ def prepare(
     draw = reading.sampler(integrated, constrained, pool)
     joint = reading.density(integrated, [*reading.priors, *reading.likelihoods], draw)
     if len(integrated) == len(reading.parameters):
-        validity.check_defined(joint, draw)
+        failure_share = validity.check_defined(joint, draw)
     else:
         draw_all = reading.sampler(reading.parameters, constrained, pool)
         others = [*reading.priors, *reading.likelihoods]
-        validity.check_defined(reading.density(reading.parameters, others, draw_all), draw_all)
+        whole = reading.density(reading.parameters, others, draw_all)
+        failure_share = validity.check_defined(whole, draw_all)
 
     # Missing entries have no prior term, so their stand-in moves from one side to the other.
     borrowed = joint.stand_ins([parameter for parameter in integrated if parameter.is_missing_data])
@@ -141,7 +145,7 @@ def prepare(
     seen = observations(model, declared, data, plausible)
     as_written = Program([joint.x], [joint.total])
     parts = (reading.parameters, tuple(integrated), posterior, joint, as_written)
-    return Problem(model, declared, *parts, mass, seen)
+    return Problem(model, declared, *parts, mass, seen, failure_share)
 
 
 def _prior_mass(

@@ -61,6 +61,8 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
         "smc": _stage_table(estimate.stages, log_jacobian),
         "fingerprint": fingerprint,
     }
+    if problem.failure_share:
+        groups["smc"].attrs["solver_failure_share"] = problem.failure_share
     if mass := problem.mass:
         groups["smc"].attrs |= {
             "log_prior_mass": mass.log_evidence,

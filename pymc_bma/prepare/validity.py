@@ -15,7 +15,7 @@ _REAL_PART = 0.002
 """A share of the prior that, if lost, moves the log evidence by a fifth of the usual tolerance."""
 
 
-def check_defined(density: Density, draw: Draw) -> None:
+def check_defined(density: Density, draw: Draw) -> float:
     """Refuse a model whose terms are NaN, or have invalid parameters, on a real part of the prior.
 
     A point counts only if it is still at fault when nothing may overflow or underflow. Data
@@ -30,7 +30,7 @@ def check_defined(density: Density, draw: Draw) -> None:
     x = np.where(np.isnan(x), 0.0, x)
     suspect = np.any([fault for fault, _ in _faults(density, plain(x))], axis=0)
     if suspect.sum() <= _REAL_PART * count:
-        return
+        return 0.0
     forgiving = Program([density.x], outputs, forgiving=True)
     faults = _faults(density, forgiving(x[suspect]))
     fault, what = max(faults, key=lambda pair: pair[0].sum())
@@ -40,6 +40,7 @@ def check_defined(density: Density, draw: Draw) -> None:
             "silently lose that part. Give the parameters priors that keep it valid (a HalfNormal "
             "for a scale, say), and check the inputs for NaN."
         )
+    return 0.0
 
 
 def _faults(density: Density, results: Sequence[np.ndarray]) -> list[tuple[np.ndarray, str]]:
