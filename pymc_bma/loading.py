@@ -4,46 +4,34 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from pymc_bma.averaging import recipe
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.core.storage import Archive, FilePath, read_archive
-from pymc_bma.options import per_model
-from pymc_bma.prepare.attaching import attach
-from pymc_bma.result import Lookup, ModelAverage
-from pymc_bma.weights.prior import check_names
+from pymc_bma.interface import Result
+from pymc_bma.mixing import DomainAverage, HierarchicalStacking, PrecisionMixing
+from pymc_bma.prepare.attaching import SuppliedModels
+from pymc_bma.result import ModelAverage
 
+KINDS: dict[str, type[Result]] = {
+    "ModelAverage": ModelAverage,
+    "DomainAverage": DomainAverage,
+    "HierarchicalStacking": HierarchicalStacking,
+    "PrecisionMixing": PrecisionMixing,
+}
+"""The class for each kind that a file may name. These names are part of the format."""
+
+# For the results of selection/, until they are in KINDS.
 type Scales = Mapping[str, Any] | None
-"""The `transformed` option, by model."""
+READERS: dict[str, Callable[[Archive, Any, Scales], Any]] = {}
 
 
-def attach_models(
-    evidences: Mapping[str, Evidence], models: Any, transformed: Scales
-) -> dict[str, Evidence]:
-    """The fits with their models, each checked against what was stored."""
-    names = list(evidences)
-    if not isinstance(models, Mapping):
-        if not isinstance(models, list | tuple) or len(models) != len(names):
-            raise ValueError(f"models must map the names {names} to models, or list them in order.")
-        models = dict(zip(names, models))
-    check_names(list(models), names, "models")
-    if missing := [name for name in names if name not in models]:
-        raise ValueError(f"models lacks {missing}, which the file holds.")
-    scales = per_model(transformed, names, "transformed")
-    return {
-        name: attach(fit, models[name], name, scales.get(name)) for name, fit in evidences.items()
-    }
+def attach_models(fits: Mapping[str, Evidence], models: Any, scales: Scales) -> dict[str, Evidence]:
+    return SuppliedModels(models, scales).attach(fits)
 
 
-def _read_model_average(archive: Archive, models: Any, transformed: Scales) -> ModelAverage:
-    result = ModelAverage.from_archive(archive)
-    if models is None:
-        return result
-    return replace(result, evidences=Lookup(attach_models(result.evidences, models, transformed)))
-
-
-READERS: dict[str, Callable[[Archive, Any, Scales], Any]] = {"ModelAverage": _read_model_average}
-
-
-def load(path: FilePath, models: Any = None, *, transformed: Scales = None) -> Any:
+def load(
+    path: FilePath, models: Any = None, *, transformed: Mapping[str, Any] | None = None
+) -> Any:
     """Read a result that `save` wrote.
 
     Parameters
@@ -56,12 +44,33 @@ def load(path: FilePath, models: Any = None, *, transformed: Scales = None) -> A
         for new draws of predictions or deterministics.
     transformed
         For each model that `fit` was given a function for, that function: no file can hold it.
+
+    Returns
+    -------
+    Result
+        Of the class that was saved.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, pymc as pm, pymc_bma as bma
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("level"), observed=[0.1, 0.4])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     bma.fit({"level": model}, progressbar=False).save(pathlib.Path(folder, "fit.nc"))
+    ...     result = bma.load(pathlib.Path(folder, "fit.nc"), models=[model])
+    >>> result.weights.values
+    array([1.])
     """
+    if transformed is not None and models is None:
+        raise ValueError("transformed goes with `models`.")
     archive = read_archive(path)
-    if archive.kind not in READERS:
+    if archive.kind in READERS:
+        return READERS[archive.kind](archive, models, transformed)
+    if archive.kind not in KINDS:
         raise ValueError(
             f"{path} holds a {archive.kind!r}, which this version cannot read. Upgrade pymc_bma."
         )
-    if transformed is not None and models is None:
-        raise ValueError("transformed goes with `models`.")
-    return READERS[archive.kind](archive, models, transformed)
+    result: Any = KINDS[archive.kind]._restore(archive, SuppliedModels(models, transformed))
+    if (average := archive.trees.get("average")) is not None and models is not None:
+        average = recipe.completed(average, result._average)
+    return replace(result, saved_average=average)

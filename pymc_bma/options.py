@@ -6,11 +6,12 @@ from concurrent.futures import Executor
 from copy import deepcopy
 from dataclasses import dataclass
 from math import inf
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import xarray as xr
 
+from pymc_bma.core.errors import check_counts
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
@@ -20,11 +21,14 @@ MOST_DRAWS = 10_000_000
 LEAST_TOLERANCE = 1e-4
 
 
-def check_counts(**counts: object) -> None:
-    """Refuse anything but positive whole numbers."""
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+def check_draws(draws: int, chains: int) -> None:
+    """Refuse a shape of the posterior that is not whole, or would not fit in memory."""
+    check_counts(draws=draws, chains=chains)
+    if draws * chains > MOST_DRAWS:
+        raise ValueError(
+            f"draws * chains is {draws * chains:,}, and the limit is {MOST_DRAWS:,}. "
+            "The evidence's precision is set by tolerance, not by draws."
+        )
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,9 @@ class Settings:
     progressbar: bool
 
     def __post_init__(self) -> None:
-        check_counts(draws=self.draws, chains=self.chains)
+        check_draws(self.draws, self.chains)
         if self.cores is not None:
             check_counts(cores=self.cores)
-        if self.draws * self.chains > MOST_DRAWS:
-            raise ValueError(
-                f"draws * chains is {self.draws * self.chains:,}, and the limit is {MOST_DRAWS:,}. "
-                "The evidence's precision is set by tolerance, not by draws."
-            )
         if not isinstance(self.tolerance, Real) or not LEAST_TOLERANCE <= self.tolerance < inf:
             raise ValueError(
                 f"tolerance must be finite and at least {LEAST_TOLERANCE}, not {self.tolerance!r}."

@@ -1,25 +1,27 @@
 """Fitted models with their weights."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_bma.averaging import recipe
 from pymc_bma.averaging.average import EVIDENCE, average_fits
-from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.matching import Matching, match_observations
-from pymc_bma.averaging.parameters import check_absent, mix_posterior
+from pymc_bma.averaging.parameters import mix_posterior
 from pymc_bma.averaging.predict import predict_fits
-from pymc_bma.averaging.slots import Seed, Slots, describe_weights
+from pymc_bma.averaging.request import Request
+from pymc_bma.averaging.slots import Slots
 from pymc_bma.core import display
-from pymc_bma.core.draws import as_names, group_of
+from pymc_bma.core.draws import group_of
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
-from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
+from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
+from pymc_bma.interface import Result, Supplied
 from pymc_bma.weights.gate import check_reliable
 from pymc_bma.weights.prior import PerModel, check_names, log_model_prior, log_shares
 from pymc_bma.weights.probabilities import log_posterior, over_models, probability_mcse
@@ -61,7 +63,7 @@ def _match(evidences: Mapping[str, Evidence]) -> Matching:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelAverage(display.Shown):
+class ModelAverage(Result):
     """Models fitted to the same data, with a weight for each. `fit` makes one.
 
     Attributes
@@ -185,102 +187,46 @@ class ModelAverage(display.Shown):
 
         `kind` names them; by default it is their attribute `weight_kind`, or "custom".
         """
-        if kind == EVIDENCE:
-            raise ValueError("Only `fit` and `with_prior` give weights of the kind 'evidence'.")
-        kind = kind or getattr(weights, "attrs", {}).get("weight_kind", "custom")
-        # Attributes survive arithmetic, so they cannot vouch that these are still probabilities.
-        kind = "custom" if kind == EVIDENCE else str(kind)
+        kind = kind_of(weights, kind)
         log_weights = log_shares(self.names, weights, "weights")
         return ModelAverage(self.evidences, self.log_prior, log_weights, kind, self.matching)
 
-    def average(
-        self,
-        var_names: str | Iterable[str] | None = None,
-        *,
-        absent: Mapping[str, float] | None = None,
-        random_seed: Seed = None,
+    def _average(
+        self, var_names: Sequence[str] | None, absent: Mapping[str, float], rng: np.random.Generator
     ) -> xr.DataTree:
-        """The averaged fit, as ArviZ takes it.
+        return average_fits(self.evidences, self.weights, self.matching, var_names, absent, rng)
 
-        Parameters
-        ----------
-        var_names
-            The variables of `posterior`. By default, the scalars that all models share and the
-            arrays that they share with the same explicit labels.
-        absent
-            The value of a variable in the models, or at the labels, that lack it, as in
-            `{"beta": 0}`. These variables are included too.
-        random_seed
-            Without one, a loaded result keeps the draws of its saved average.
-        """
-        names, values = as_names(var_names), check_absent(absent)
-        if self.saved_average is None or random_seed is not None:
-            rng = np.random.default_rng(random_seed)
-            return average_fits(self.evidences, self.weights, self.matching, names, values, rng)
-        tree = self.saved_average.copy(deep=True)
-        if names is not None or values:
-            slots = Slots.of_average(tree, self.names)
-            tree["posterior"] = mix_posterior(self.evidences, self.matching, slots, names, values)
-        return tree
-
-    def predict(
-        self,
-        data: Mapping[str, Any] | pd.DataFrame | pd.Series,
-        *,
-        coords: Mapping[str, Sequence[Any]] | None = None,
-        var_names: str | Iterable[str] | None = None,
-        random_seed: Seed = None,
+    def _with_variables(
+        self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Mapping[str, float]
     ) -> xr.DataTree:
-        """The averaged `predictions` at new inputs.
-
-        Parameters
-        ----------
-        data
-            New `pm.Data` values by name, or a data frame, which may have extra columns, or
-            one row of a frame. An input that differs between models takes a mapping from model
-            name to values.
-        coords
-            Labels for the dimensions that change.
-        var_names
-            Observed variables or deterministics. By default, the observed variables.
-        """
-        rng, names = np.random.default_rng(random_seed), as_names(var_names)
-        return predict_fits(
-            self.evidences, self.weights, self.matching, as_data(data), coords or {}, names, rng
+        # `sample_stats` says which draws were used, so free variables need no model.
+        slots = Slots.of_average(saved, self.names)
+        saved["posterior"] = mix_posterior(
+            self.evidences, self.weights, self.matching, slots, var_names, absent
         )
+        return recipe.amended(saved, var_names, absent)
 
-    def save(
-        self, path: FilePath, *, average: xr.DataTree | None = None, random_seed: Seed = None
-    ) -> None:
-        """Write the evidences, the posteriors and one average to a netCDF file, atomically.
+    def _predict(self, request: Request, rng: np.random.Generator) -> xr.DataTree:
+        asked = request.data, request.coords, request.var_names
+        fits = self.evidences, self.weights, self.matching
+        return predict_fits(*fits, *asked, rng, **request.for_models)
 
-        Parameters
-        ----------
-        average
-            The average to keep. By default, `self.average(random_seed=random_seed)`.
-        """
-        if average is None:
-            average = self.average(random_seed=random_seed)
-        elif not isinstance(average, xr.DataTree) or any(
-            average.attrs.get(key) != value for key, value in describe_weights(self.weights).items()
-        ):
-            raise ValueError("average must come from this result's `average`, with its weights.")
+    def _archive(self) -> Archive:
         header = {
             "weight_kind": self.weight_kind,
             "log_prior": self.log_prior.tolist(),
             "log_weights": self.log_weights.tolist(),
         }
-        trees = {"fits": pack_evidences(self.evidences), "average": average}
-        write_archive(path, Archive("ModelAverage", header, trees))
+        return Archive("ModelAverage", header, {"fits": pack_evidences(self.evidences)})
 
     @classmethod
-    def from_archive(cls, archive: Archive) -> "ModelAverage":
-        """The result that `save` wrote, without its models."""
-        evidences, header = unpack_evidences(archive.trees["fits"]), archive.header
-        average = archive.trees["average"]
-        average.name = None
+    def _restore(cls, archive: Archive, supplied: Supplied) -> Self:
+        fits, header = supplied.attach(unpack_evidences(archive.trees["fits"])), archive.header
         logs = np.array(header["log_prior"]), np.array(header["log_weights"])
-        return cls(Lookup(evidences), *logs, header["weight_kind"], _match(evidences), average)
+        return cls(Lookup(fits), *logs, header["weight_kind"], _match(fits))
+
+    def _as_model_average(self) -> "ModelAverage":
+        return self
 
     def _display(self) -> list[display.Section]:
         table, notes = display.model_table(self.summary())
@@ -295,15 +241,65 @@ class ModelAverage(display.Shown):
         return [(f"ModelAverage of {count}, with {self.weight_kind} weights", table, notes)]
 
 
+def kind_of(weights: Any, kind: str | None, reserved: str = EVIDENCE) -> str:
+    """The name of weights that a user gives. They cannot pass for those that a fit computes."""
+    if kind in (EVIDENCE, reserved):
+        raise ValueError(f"Only a fit and `with_prior` give weights of the kind {kind!r}.")
+    kind = kind or getattr(weights, "attrs", {}).get("weight_kind", "custom")
+    # Attributes survive arithmetic, so they cannot vouch that these are still probabilities.
+    return "custom" if kind in (EVIDENCE, reserved) else str(kind)
+
+
 def alone(result: ModelAverage, model: str) -> ModelAverage:
     """The result with all the weight on one model."""
     return result.with_weights([name == model for name in result.names])
 
 
-def as_model_average(result: Any) -> ModelAverage:
-    """For functions that read every model's fit. Other results convert, or say why they cannot."""
-    if isinstance(result, ModelAverage):
-        return result
-    if not hasattr(type(result), "_as_model_average"):
-        raise TypeError(f"Expected a result of `fit`, not {type(result).__name__}.")
+# Results differ in three abilities. A function asks for the least that it needs, by one of the
+# functions below. A kind of result offers an ability by the method that the function names, and
+# says in `_limit` why it lacks the others.
+
+
+def as_result(result: Any) -> Any:
+    """Any result. All have `summary`, `average`, `predict`, and weights that may vary by row."""
+    if not isinstance(result, display.Shown) or not hasattr(result, "predict"):
+        raise TypeError(f"Expected a result, such as that of `fit`, not {type(result).__name__}.")
+    return result
+
+
+def as_weighted(result: Any) -> Any:
+    """The first ability: one weight for each model, with `with_prior` and `with_weights`."""
+    if not hasattr(as_result(result), "with_prior"):
+        raise _refusal(result, "one weight for each model")
+    return result
+
+
+def as_mixture(result: Any, rng: np.random.Generator) -> ModelAverage:
+    """The second ability, `_as_mixture`: fits whose mixture is the result's posterior.
+
+    It is good for all that depends on the averaged posterior alone. Its parts need not be the
+    result's models, so its priors and Bayes factors mean nothing.
+    """
+    if hasattr(as_result(result), "_as_mixture"):
+        return result._as_mixture(rng)
+    if not hasattr(result, "_as_model_average"):
+        raise _refusal(result, "one posterior for all the rows")
     return result._as_model_average()
+
+
+def as_model_average(result: Any) -> ModelAverage:
+    """The third ability, `_as_model_average`: every model's own fit, all to the same data."""
+    if not hasattr(as_result(result), "_as_model_average"):
+        raise _refusal(result, "every model's own fit to the same data")
+    return result._as_model_average()
+
+
+def leading_models(result: Any, count: int, rng: np.random.Generator) -> ModelAverage:
+    """Every model's fit, or by `_leading_models` the `count` most probable of a large space."""
+    if hasattr(as_result(result), "_leading_models"):
+        return result._leading_models(count, rng)
+    return as_model_average(result)
+
+
+def _refusal(result: Result, need: str) -> TypeError:
+    return TypeError(f"This needs {need}. {result._limit}")

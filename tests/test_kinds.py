@@ -75,7 +75,7 @@ def test_a_function_works_or_says_why_not(results, call):
         "subsets": "`fit_subsets` does not keep",
         "domains": "same data",
         "stacking": "vary by row",
-        "precision": "not PrecisionMixing",
+        "precision": "own variances",
     }.items():
         with pytest.raises(TypeError, match=message):
             call(results[kind])

@@ -1,6 +1,6 @@
 """The averaged fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -35,19 +35,30 @@ def average_fits(
     """Mix the fits by `weights`, whose attribute `weight_kind` says what they are."""
     slots = draw_slots(evidences, weights, rng)
     sources = {m: source_of(evidences[m], m, "a new average") for m in slots.kept}
-    draws = {model: evidences[model].take(index) for model, index in slots.kept.items()}
-    groups = {
-        "posterior": mix_posterior(evidences, matching, slots, var_names, absent),
-        "posterior_predictive": mix_predictive(
-            {m: sources[m].posterior_predictive(draws[m], stream(rng)) for m in draws},
-            matching,
-            slots,
-        ),
-    }
+
+    def draws(at: Slots) -> Iterator[tuple[str, xr.Dataset]]:
+        return ((model, evidences[model].take(index)) for model, index in at.kept.items())
+
+    def predictive(at: Slots, rng: np.random.Generator) -> xr.Dataset:
+        pieces = {m: sources[m].posterior_predictive(own, stream(rng)) for m, own in draws(at)}
+        return mix_predictive(pieces, matching, at)
+
+    def log_likelihood(at: Slots, like: xr.Dataset | None = None) -> xr.Dataset:
+        pieces = {model: sources[model].log_likelihood(own) for model, own in draws(at)}
+        return mix_log_likelihood(pieces, matching, at, like)
+
+    groups = {"posterior": mix_posterior(evidences, weights, matching, slots, var_names, absent)}
+    large = slots.is_large(sum(array.size for array in matching.observed.values()))
+    # Which variables a group has depends on all the models, so a lazy one first tries each.
+    tried = slots.one_each() if large else slots
+    mixed = predictive(tried, rng)
+    seed = int(rng.integers(2**63)) if large else 0
+    groups["posterior_predictive"] = slots.lazily(predictive, mixed, seed) if large else mixed
     # Leave-one-out reweights the draws as one posterior, which only evidence weights make them.
     if weights.attrs["weight_kind"] == EVIDENCE:
-        groups["log_likelihood"] = mix_log_likelihood(
-            {model: sources[model].log_likelihood(draws[model]) for model in draws}, matching, slots
+        like = log_likelihood(tried)
+        groups["log_likelihood"] = (
+            slots.lazily(lambda at, _: log_likelihood(at, like), like) if large else like
         )
     groups["observed_data"] = matching.observed.copy(deep=True)
     groups["constant_data"] = merge_inputs(fitted_inputs(evidences, matching))

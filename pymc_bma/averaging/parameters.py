@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from numbers import Real
 from pathlib import Path
 
@@ -184,31 +184,62 @@ def check_absent(absent: Mapping[str, float] | None) -> dict[str, float]:
 
 def mix_posterior(
     evidences: Mapping[str, Evidence],
+    weights: xr.DataArray,
     matching: Matching,
     slots: Slots,
     var_names: Sequence[str] | None,
     absent: Mapping[str, float],
 ) -> xr.Dataset:
     """The `posterior` group of an average."""
-    chosen = align_all(evidences, matching, var_names, shared=True) if var_names != [] else {}
-    if extra := [name for name in absent if name not in chosen]:
-        chosen |= align_all(evidences, matching, extra)
-    models = list(evidences)
-    for name, alignment in chosen.items():
-        complete = alignment.presence(models).all(axis=1)
+    chosen = _choose(evidences, weights, matching, var_names, absent)
+    if not chosen:
+        # ArviZ needs a posterior, and the choice of model is the one parameter left.
+        return xr.Dataset({"model_index": slots.label(slots.part)})
+
+    def mix(names: Sequence[str], at: Slots, _: object = None) -> xr.Dataset:
+        pieces: dict[str, dict[str, np.ndarray]] = {name: {} for name in names}
+        for model, index in at.kept.items():
+            held = [name for name in names if model in chosen[name].entries]
+            draws = with_variables(evidences[model], model, evidences[model].take(index), held)
+            for name in names:
+                pieces[name][model] = chosen[name].spread(model, draws, absent.get(name))
+        return gather({name: at.fill(pieces[name], chosen[name].layout) for name in names})
+
+    large = [name for name, alignment in chosen.items() if slots.is_large(alignment.layout.size)]
+    if not large:
+        return mix(list(chosen), slots)
+    # The example has every variable, so that clashing dimensions are named apart once.
+    example = mix(list(chosen), slots.one_each())
+    groups = [[name for name in chosen if name not in large], *([name] for name in large)]
+    parts = [slots.lazily(partial(mix, names), example[names]) for names in groups if names]
+    merged = xr.merge(parts, compat="override", join="exact")[list(chosen)]
+    return merged.assign(merged[groups[0]].load().data_vars)
+
+
+def _choose(
+    evidences: Mapping[str, Evidence],
+    weights: xr.DataArray,
+    matching: Matching,
+    var_names: Sequence[str] | None,
+    absent: Mapping[str, float],
+) -> dict[str, Alignment]:
+    """The variables of an average. A model that has no weight need not have them."""
+    weighty = {m: fit for (m, fit), weight in zip(evidences.items(), weights.values) if weight > 0}
+    chosen = align_all(evidences, matching, None, shared=True) if var_names is None else {}
+    named = list(dict.fromkeys([*(var_names or ()), *(n for n in absent if n not in chosen)]))
+    held = {str(n) for m, fit in weighty.items() for n in one_draw(fit, m, named)} if named else ()
+    # With a value for absent entries, the labels of all models count, whatever their weights.
+    narrow = [name for name in named if name in held and name not in absent]
+    found = align_all(weighty, matching, narrow) if narrow else {}
+    if wide := [name for name in named if name not in narrow]:
+        found |= align_all(evidences, matching, wide)
+    for name in named:
+        chosen[name], models = found[name], list(weighty)
+        complete = found[name].presence(models).all(axis=1)
         if name not in absent and not complete.all():
             lacking = [model for model, has in zip(models, complete) if not has]
             raise ValueError(
                 f"The models {lacking} lack {name!r}, or some of its labels. Say what it is "
                 f"there, as in `absent={{{name!r}: 0}}`."
             )
-    if not chosen:
-        # ArviZ needs a posterior, and the choice of model is the one parameter left.
-        return xr.Dataset({"model_index": slots.label(slots.part)})
-    pieces: dict[str, dict[str, np.ndarray]] = {name: {} for name in chosen}
-    for model, index in slots.kept.items():
-        held = [name for name, alignment in chosen.items() if model in alignment.entries]
-        draws = with_variables(evidences[model], model, evidences[model].take(index), held)
-        for name, alignment in chosen.items():
-            pieces[name][model] = alignment.spread(model, draws, absent.get(name))
-    return gather({name: slots.fill(pieces[name], chosen[name].layout) for name in chosen})
+    return chosen

@@ -39,14 +39,22 @@ def mix_predictive(
 
 
 def mix_log_likelihood(
-    pieces: Mapping[str, xr.Dataset], matching: Matching, slots: Slots
+    pieces: Mapping[str, xr.Dataset],
+    matching: Matching,
+    slots: Slots,
+    like: xr.Dataset | None = None,
 ) -> xr.Dataset:
-    """`log_likelihood`. If a model scores blocks of entries jointly, all are summed to those."""
+    """`log_likelihood`. If a model scores blocks of entries jointly, all are summed to those.
+
+    `like` is the group at other slots, whose blocks are to be used.
+    """
     mixed = {}
     for name, observed in matching.observed.items():
         pairs = {model: matching.pairings[model][str(name)] for model in pieces}
         terms = {model: pieces[model][pair.name].values[0] for model, pair in pairs.items()}
         blocks = min(values[0].size for values in terms.values())
+        if like is not None and name in like:
+            blocks = like[name][0, 0].size
         summed = {m: in_blocks(terms[m], pair, observed.size, blocks) for m, pair in pairs.items()}
         usable = {model: values for model, values in summed.items() if values is not None}
         if len(usable) == len(summed):

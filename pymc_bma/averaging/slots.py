@@ -1,14 +1,17 @@
-"""Share the draws of an average among its parts."""
+"""Share the draws of an average among its parts.
+
+A slot is one (chain, draw) of an average. Each holds one draw of one part, usually a model.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
-from pymc_bma.core.evidence import SAMPLE_DIMS
+from pymc_bma.core.lazy import BLOCK_ENTRIES, SAMPLE_DIMS, lazy_dataset
 
 type Seed = int | np.random.Generator | None
 
@@ -75,8 +78,9 @@ class Slots:
     def of_average(cls, average: xr.DataTree, names: Sequence[str]) -> "Slots":
         """The slots that a finished average used."""
         stats = average["sample_stats"].to_dataset()
-        part = np.vectorize(list(names).index)(stats["source_model"].values)
-        return cls(names, part, stats["source_draw"].values)
+        position = {name: k for k, name in enumerate(names)}
+        part = np.vectorize(position.__getitem__)(stats["source_model"].values)
+        return cls(names, part, stats["source_draw"].values.copy())
 
     @cached_property
     def positions(self) -> dict[str, np.ndarray]:
@@ -96,9 +100,32 @@ class Slots:
             values[slots] = pieces[name].reshape(len(slots), *layout.shape)
         return sample_array(values, self.part.shape, layout)
 
+    def at(self, positions: np.ndarray) -> "Slots":
+        """Some of the flat slots, as one chain."""
+        return Slots(self.names, *(a.ravel()[positions][None] for a in (self.part, self.draw)))
+
+    def one_each(self) -> "Slots":
+        """The first slot of each part that has any."""
+        return self.at(np.array([slots[0] for slots in self.positions.values()]))
+
+    def is_large(self, width: int) -> bool:
+        """Whether an array with so many entries in each slot is better computed when it is read."""
+        return self.part.size * width > BLOCK_ENTRIES
+
+    def lazily(
+        self,
+        mix: Callable[["Slots", np.random.Generator], xr.Dataset],
+        example: xr.Dataset,
+        seed: int = 0,
+    ) -> xr.Dataset:
+        """What `mix` gives at all the slots, computed for a block of them when that is read."""
+        chains, draws = self.part.shape
+        return lazy_dataset(lambda at, rng: mix(self.at(at), rng), example, (chains, draws), seed)
+
     def label(self, values: np.ndarray) -> xr.DataArray:
         """A (chain, draw) array with its coordinates."""
-        return xr.DataArray(values, [(d, np.arange(n)) for d, n in zip(SAMPLE_DIMS, values.shape)])
+        coords = [(dim, np.arange(size)) for dim, size in zip(SAMPLE_DIMS, values.shape)]
+        return xr.DataArray(values.copy(), coords)
 
 
 def describe_weights(weights: xr.DataArray) -> dict[str, str]:

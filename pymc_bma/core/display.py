@@ -63,10 +63,16 @@ def model_table(summary: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 
 def weight_ranges(weights: xr.DataArray) -> pd.DataFrame:
-    """Each model's lowest, mean and highest weight over the rows, as text."""
-    table = pd.DataFrame(weights.values, columns=weights["model"].values.tolist())
-    ranges = {"lowest weight": table.min(), "mean": table.mean(), "highest": table.max()}
-    return pd.DataFrame(ranges).map(share)
+    """Each model's lowest, mean and highest weight over the rows."""
+    table = pd.DataFrame(
+        weights.values, columns=pd.Index(weights["model"].values.tolist(), name="model")
+    )
+    return pd.DataFrame({"lowest": table.min(), "mean": table.mean(), "highest": table.max()})
+
+
+def range_table(ranges: pd.DataFrame) -> pd.DataFrame:
+    """`weight_ranges` as text."""
+    return ranges.rename(columns={"lowest": "lowest weight"}).rename_axis(None).map(share)
 
 
 def _as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:

@@ -1,16 +1,12 @@
 """Read one fit's variables, computing no more of its deterministics than is asked for."""
 
 import json
-from collections.abc import Callable, Collection, Iterable
-from functools import cache, partial
-from typing import Any
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import xarray as xr
-from xarray.core import indexing
 
-from pymc_bma.core.evidence import SAMPLE_DIMS, Evidence, Source
-from pymc_bma.core.labels import layout_of
+from pymc_bma.core.evidence import Evidence, Source
 
 # A saved fit lists its deterministics here, so that none is mistaken for an absent variable.
 DETERMINISTICS = "deterministic_names"
@@ -51,13 +47,12 @@ def out_of_reach(evidence: Evidence) -> list[str]:
 
 def one_draw(evidence: Evidence, model: str, names: Collection[str] | None = None) -> xr.Dataset:
     """One draw of every variable within reach, or at least of those in `names` that exist."""
-    draw = evidence.take(np.zeros(1, int))
     if names is not None:
-        if all(name in draw for name in names):
-            return draw
+        if set(names) <= set(evidence.stored["posterior"].data_vars):
+            return evidence.take(np.zeros(1, int))
         for name in set(names).intersection(out_of_reach(evidence)):
             source_of(evidence, model, f"the deterministic {name!r}")
-    return draw.assign(evidence.source.deterministics(draw)) if evidence.source else draw
+    return evidence.first_draw
 
 
 def with_variables(
@@ -70,31 +65,6 @@ def with_variables(
     return draws.assign(source_of(evidence, model, f"{wanted}").deterministics(draws, wanted))
 
 
-class _Deferred(xr.backends.BackendArray):
-    """Values that xarray computes when they are first read."""
-
-    def __init__(self, compute: Callable[[], np.ndarray], shape: tuple, dtype: np.dtype) -> None:
-        self.compute, self.shape, self.dtype = cache(compute), shape, dtype
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.BASIC, lambda at: self.compute()[at]
-        )
-
-
 def lazy_posterior(evidence: Evidence, model: str) -> xr.Dataset:
     """A copy of the whole posterior, in which a deterministic costs nothing until it is used."""
-    free = group_of(evidence, "posterior")
-    first = one_draw(evidence, model)
-
-    def compute(name: str) -> np.ndarray:
-        return with_variables(evidence, model, free, [name])[name].values
-
-    deferred = {}
-    for name in map(str, first):
-        if name not in free:
-            shape = (*sample_shape(evidence), *layout_of(first[name]).shape)
-            values = _Deferred(partial(compute, name), shape, first[name].dtype)
-            deferred[name] = xr.Variable(first[name].dims, indexing.LazilyIndexedArray(values))
-    labels = first.drop_dims(SAMPLE_DIMS).coords
-    return free.copy(deep=True).assign(deferred).assign_coords(labels)
+    return evidence.lazy_posterior()

@@ -1,6 +1,7 @@
-"""The package's exceptions."""
+"""The package's exceptions, and a check that many functions share."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,3 +28,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, fits: Mapping[str, "Evidence"]) -> None:
         super().__init__(f"The finished fits {list(fits)} are in this exception's `fits`.")
         self.fits = dict(fits)
+
+
+def check_counts(**counts: object) -> None:
+    """Refuse anything but positive whole numbers."""
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")

@@ -1,15 +1,15 @@
 """One fitted model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
 
-SAMPLE_DIMS = ("chain", "draw")
+from pymc_bma.core.lazy import SAMPLE_DIMS, at_positions, is_lazy, lazy_dataset
 
 
 class Source(Protocol):
@@ -41,11 +41,25 @@ class Source(Protocol):
         coords: Mapping[str, Sequence[Any]],
         var_names: Sequence[str] | None,
         rng: np.random.Generator,
+        **options: Any,
     ) -> tuple[xr.Dataset, xr.Dataset]:
-        """The predictions at new inputs, and those inputs."""
+        """The predictions at new inputs, and those inputs.
+
+        `options` holds `new_groups`, `same_rows` and `steps`, where they are not at their defaults.
+        """
 
     def inputs(self, var_names: Sequence[str] | None = None) -> frozenset[str]:
         """The names of the inputs that predictions of these variables depend on."""
+
+
+class Prior(Protocol):
+    """A model's prior, as the evidence integrates it. Draws are laid out as for a `Source`."""
+
+    def log_density(self, draws: xr.Dataset) -> xr.Dataset:
+        """Each term of the log prior at these draws."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> xr.Dataset:
+        """The free variables, as one chain."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,9 +73,9 @@ class Evidence:
     mcse
         Its Monte Carlo standard error.
     stored
-        The part of `idata` that is held in memory and saved. `posterior` has the free
+        The part of `idata` that is saved. Its arrays are read-only. `posterior` has the free
         variables only. `point_mass` is 1 where an entry of `observed_data` is scored by a
-        probability and 0 where by a density. `smc` records the explorations: `log_evidence`
+        probability and 0 where by a density. `smc` records the tempering runs: `log_evidence`
         over `run`, and `beta`, `ess`, `acceptance` and `log_increment` over `run` and
         `stage`. A run that finished early repeats `beta` 1 with no increment.
     source
@@ -73,6 +87,17 @@ class Evidence:
     response_scale
         Equal for models whose likelihoods are written on the same scale; empty where no
         transformed response was declared.
+    prior
+        Computes the groups `prior` and `log_prior`. None where `source` is.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model():
+    ...     y = pm.Normal("y", pm.Normal("level"), observed=[0.0])
+    ...     fit = bma.sample_evidence(random_seed=1, progressbar=False)
+    >>> round(fit.log_evidence, 1), fit.reliable
+    (-1.3, True)
     """
 
     log_evidence: float
@@ -82,6 +107,14 @@ class Evidence:
     problems: tuple[str, ...] = ()
     ceiling: float = np.inf
     response_scale: str = ""
+    prior: Prior | None = None
+
+    def __post_init__(self) -> None:
+        for group in self.stored.children.values():
+            for name, variable in group.variables.items():
+                if name not in group.xindexes and not is_lazy(variable):
+                    variable.data = variable.values.view()
+                    variable.data.flags.writeable = False
 
     @property
     def reliable(self) -> bool:
@@ -93,22 +126,75 @@ class Evidence:
         """For a Bambi model, the prior in force for each parameter. Empty for other models."""
         return json.loads(self.stored.attrs.get("priors", "{}"))
 
-    @cached_property
+    @property
     def idata(self) -> xr.DataTree:
-        """The fit as ArviZ takes it. Deterministics and log likelihood are computed here."""
-        tree = self.stored.copy()
-        if self.source is not None:
-            draws = tree["posterior"].to_dataset()
-            tree["posterior"] = draws.assign(self.source.deterministics(draws))
-            tree["log_likelihood"] = self.source.log_likelihood(draws)
-        return tree
+        """The fit as ArviZ takes it: a new tree, which may be edited freely.
+
+        Deterministics, `log_likelihood`, `prior` and `log_prior` are computed when they are read.
+        """
+        groups = {n: node.to_dataset().copy(deep=True) for n, node in self.stored.children.items()}
+        posterior, source, prior = groups["posterior"], self.source, self.prior
+        shape = posterior.sizes["chain"], posterior.sizes["draw"]
+        if source is not None:
+            groups["posterior"] = self.lazy_posterior()
+            groups["log_likelihood"] = self._at_draws(source.log_likelihood)
+        if source is not None and prior is not None:
+
+            def of_prior(positions: np.ndarray, rng: np.random.Generator) -> xr.Dataset:
+                draws = prior.draw(len(positions), rng)
+                return draws.assign(source.deterministics(draws))
+
+            groups["prior"] = lazy_dataset(of_prior, self.first_draw, shape)
+            groups["log_prior"] = self._at_draws(prior.log_density)
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=self.stored.attrs), **groups})
+
+    def lazy_posterior(self) -> xr.Dataset:
+        """A copy of the posterior, in which a deterministic costs nothing until it is read.
+
+        Returns
+        -------
+        xarray.Dataset
+            The free variables and the deterministics.
+        """
+        posterior = self.stored["posterior"].to_dataset().copy(deep=True)
+        for name in map(str, self.first_draw):
+            if name not in posterior and self.source is not None:
+                compute = partial(self.source.deterministics, var_names=[name])
+                posterior = posterior.assign(self._at_draws(compute, self.first_draw[[name]]))
+        return posterior
+
+    def _at_draws(
+        self, function: Callable[[xr.Dataset], xr.Dataset], example: xr.Dataset | None = None
+    ) -> xr.Dataset:
+        """A function of the free variables, lazily at all the draws."""
+        sizes = self.stored["posterior"].sizes
+        example = function(self.take(np.zeros(1, int))) if example is None else example
+        shape = sizes["chain"], sizes["draw"]
+        return lazy_dataset(lambda positions, _: function(self.take(positions)), example, shape)
+
+    @cached_property
+    def first_draw(self) -> xr.Dataset:
+        """One draw of the free variables and the deterministics, which shows their layouts."""
+        draw = self.take(np.zeros(1, int))
+        return draw.assign(self.source.deterministics(draw)) if self.source else draw
 
     def take(self, index: np.ndarray) -> xr.Dataset:
-        """The free variables at positions `chain * draws + draw`, as one chain."""
+        """The free variables at some of the draws.
+
+        Parameters
+        ----------
+        index
+            Positions, `chain * draws + draw`.
+
+        Returns
+        -------
+        xarray.Dataset
+            The draws as one chain.
+        """
         posterior = self.stored["posterior"].to_dataset()
         picked = {
-            name: (array.dims, array.values.reshape(-1, *array.shape[2:])[index][None])
-            for name, array in posterior.data_vars.items()
+            name: (variable.dims, at_positions(variable, index))
+            for name, variable in posterior.data_vars.variables.items()
         }
         labels = {"chain": [0], "draw": np.arange(len(index))}
         return xr.Dataset(picked, {**posterior.drop_vars(SAMPLE_DIMS).coords, **labels})

@@ -4,16 +4,22 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import xarray as xr
 
-from pymc_bma.core.draws import DETERMINISTICS, group_of, one_draw, out_of_reach
+from pymc_bma.core.draws import DETERMINISTICS, one_draw, out_of_reach
 from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.packing import pack_trees, unpack_trees
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds packed fits and arrays that are left out, so its reader also reads format 1."""
+
+MOST_GROUPS = 16
+"""Up to so many fits get a group each, for browsing. That takes 0.1 s a fit, so more are packed."""
 
 type FilePath = str | os.PathLike[str]
 
@@ -48,11 +54,20 @@ def write_archive(path: FilePath, archive: Archive) -> None:
         "header": json.dumps(archive.header),
     }
     tree = xr.DataTree(xr.Dataset(attrs=attrs), children=archive.trees)
+    # HDF5 can crash the interpreter after a write has failed, so it only ever writes to memory.
+    image = BytesIO()
+    tree.to_netcdf(image, engine="h5netcdf")
+    write_whole(target, image.getbuffer())
+
+
+def write_whole(target: Path, content: bytes | memoryview) -> None:
+    """Replace a file in one step, so that neither a failure nor a crash leaves half of one."""
     # A rename is atomic only within one file system, so the draft lies beside the target.
     with TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
-        draft = Path(folder, "draft.nc")
-        tree.to_netcdf(draft, engine="h5netcdf")
-        with draft.open("r+b") as file:
+        draft = Path(folder, "draft")
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
 
@@ -62,8 +77,10 @@ def read_archive(path: FilePath) -> Archive:
     file = Path(path).expanduser()
     if not file.is_file():
         raise FileNotFoundError(f"There is no file {file}.")
+    # In nanoseconds, which is the default, dates reach back only to 1678.
+    dates = xr.coders.CFDatetimeCoder(time_unit="s")
     try:
-        tree = xr.load_datatree(file, engine="h5netcdf")
+        tree = xr.load_datatree(file, engine="h5netcdf", decode_times=dates)
     except PermissionError:
         raise
     except (OSError, ValueError, KeyError, RuntimeError) as error:
@@ -80,13 +97,15 @@ def read_archive(path: FilePath) -> Archive:
             "this version reads. Upgrade pymc_bma."
         )
     trees = {name: child.copy() for name, child in tree.children.items()}
+    for child in trees.values():
+        child.name = None
     return Archive(tree.attrs["kind"], json.loads(tree.attrs["header"]), trees)
 
 
 def pack_evidences(evidences: Mapping[str, Evidence]) -> xr.DataTree:
     """Fits as one tree, in groups that are numbered because a name may hold anything."""
-    children = {}
-    for position, (name, evidence) in enumerate(evidences.items()):
+    children = []
+    for name, evidence in evidences.items():
         fields = {
             "name": name,
             "log_evidence": float(evidence.log_evidence),
@@ -95,19 +114,24 @@ def pack_evidences(evidences: Mapping[str, Evidence]) -> xr.DataTree:
             "ceiling": float(evidence.ceiling),
             "response_scale": evidence.response_scale,
         }
-        free = group_of(evidence, "posterior")
+        free = evidence.stored["posterior"].data_vars
         derived = [*out_of_reach(evidence), *(v for v in one_draw(evidence, name) if v not in free)]
         child = evidence.stored.copy()
         child.attrs |= {"evidence_fields": json.dumps(fields), DETERMINISTICS: json.dumps(derived)}
-        children[f"fit_{position}"] = child
-    return xr.DataTree(children=children)
+        children.append(child)
+    if len(children) > MOST_GROUPS:
+        return xr.DataTree(pack_trees(children))
+    return xr.DataTree(children={f"fit_{i}": child for i, child in enumerate(children)})
 
 
 def unpack_evidences(tree: xr.DataTree) -> dict[str, Evidence]:
     """The fits that `pack_evidences` stored, without their models."""
+    if "manifest" in tree.data_vars:
+        children = unpack_trees(tree.to_dataset())
+    else:
+        children = [tree.children[f"fit_{i}"].copy() for i in range(len(tree.children))]
     evidences = {}
-    for position in range(len(tree.children)):
-        stored = tree.children[f"fit_{position}"].copy()
+    for stored in children:
         stored.name = None
         fields = json.loads(stored.attrs.pop("evidence_fields"))
         name, problems = fields.pop("name"), tuple(fields.pop("problems"))

@@ -1,19 +1,9 @@
 """Weights that vary by row: over domains, with the inputs, or by precision."""
 
-from pymc_bma.loading import READERS
-from pymc_bma.mixing.domains import DomainAverage, fit_domains, read_domains
-from pymc_bma.mixing.hierarchical import (
-    HierarchicalStacking,
-    hierarchical_stacking,
-    read_hierarchical,
-)
-from pymc_bma.mixing.precision import PrecisionMixing, precision_mixing, read_precision
-
-READERS.update(
-    DomainAverage=read_domains,
-    HierarchicalStacking=read_hierarchical,
-    PrecisionMixing=read_precision,
-)
+from pymc_bma.mixing.domain_average import DomainAverage
+from pymc_bma.mixing.domains import fit_domains
+from pymc_bma.mixing.hierarchical import HierarchicalStacking, hierarchical_stacking
+from pymc_bma.mixing.precision import PrecisionMixing, precision_mixing
 
 __all__ = [
     "DomainAverage",

@@ -108,3 +108,24 @@ def united(groups: Iterable[xr.Dataset], rows: pd.Index) -> xr.Dataset:
         if len(first) == len(rows) and same_values(first.loc[every.index].values, every.values):
             kept[name] = (rows.name, first.reindex(rows).to_numpy())
     return xr.Dataset(kept, {rows.name: rows.to_numpy()})
+
+
+def own_inputs(data: Any, fit: Evidence, dim: str, at: np.ndarray, count: int) -> Any:
+    """The new data that one model takes, at the positions `at` among `count` rows."""
+
+    def cut(name: str, values: Any) -> Any:
+        if np.shape(values)[:1] != (count,):
+            raise ValueError(f"{name} must have a row for each of the {count} labels.")
+        return values.take(at, axis=0)
+
+    if isinstance(data, pd.DataFrame):
+        return cut("The frame", data)
+    inputs, fitted = group_of(fit, "constant_data"), group_of(fit, "observed_data").sizes[dim]
+    # A model without inputs still has to learn how many rows there are.
+    return {
+        name: cut(f"The input {name!r}", np.atleast_1d(values))
+        if inputs[name].shape[:1] == (fitted,)
+        else values
+        for name, values in data.items()
+        if name in inputs
+    } or pd.DataFrame({dim: at})

@@ -1,8 +1,8 @@
 """Stacking with weights that vary with the inputs (Yao, Pirš, Vehtari and Gelman 2022)."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,29 +12,29 @@ import xarray as xr
 from scipy.linalg import helmert
 from scipy.special import softmax
 
-from pymc_bma.averaging.inputs import as_data, merge_group
-from pymc_bma.averaging.pointwise import mix_pointwise
+from pymc_bma.averaging.inputs import merge_group
+from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import Seed, sample_array
 from pymc_bma.core import display
 from pymc_bma.core.draws import as_names, group_of
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.labels import layout_of, own_dims
-from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
+from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
 from pymc_bma.fitting import sample_evidence
-from pymc_bma.loading import Scales, attach_models
+from pymc_bma.interface import Supplied
+from pymc_bma.mixing.by_row import ByRow, Rows
 from pymc_bma.mixing.terms import Term, design
 from pymc_bma.result import ModelAverage, alone, as_model_average
 from pymc_bma.stacking import rows
 from pymc_bma.stacking.loo import MAX_REFITS, leave_one_out, observables
 
 KIND = "hierarchical stacking"
-_SHAPE = (4, 250)
 # Only the draws are used, so the evidence may be rough.
 _TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HierarchicalStacking(display.Shown):
+class HierarchicalStacking(ByRow):
     """Weights as functions of the inputs. `hierarchical_stacking` makes one.
 
     Attributes
@@ -47,6 +47,10 @@ class HierarchicalStacking(display.Shown):
         The weights' inputs at the observations.
     coefficients
         (draw, coefficient, model) posterior draws, which the terms' bases turn into logits.
+    shape
+        The chains and draws among which these are shared out.
+    saved_average
+        The average that was in the file, for a result that was loaded.
     """
 
     result: ModelAverage
@@ -54,6 +58,17 @@ class HierarchicalStacking(display.Shown):
     terms: Sequence[Term]
     inputs: pd.DataFrame
     coefficients: np.ndarray
+    shape: tuple[int, int]
+    saved_average: xr.DataTree | None = None
+
+    _limit = (
+        "The weights of `hierarchical_stacking` vary by row, so they give the models no "
+        "probabilities and their parameters no joint posterior. Its `result` holds the fitted "
+        "models."
+    )
+
+    def __post_init__(self) -> None:
+        self.coefficients.flags.writeable = False
 
     @property
     def weights(self) -> xr.DataArray:
@@ -61,50 +76,77 @@ class HierarchicalStacking(display.Shown):
         return self._weights(self.inputs, _rows_of(self.result.matching.observed[self.var_name]))
 
     def weights_at(self, data: Any) -> xr.DataArray:
-        """Posterior draws of the weights, over `chain`, `draw`, `point` and `model`."""
+        """Posterior draws of the weights at other inputs.
+
+        Parameters
+        ----------
+        data
+            The weights' inputs, as a frame or a mapping of columns.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain`, `draw`, `point` and `model`.
+        """
         frame = rows.columns_of(data, self.inputs)
         return self._weights(frame, rows.numbered_rows(len(frame)))
 
-    def average(self, *, random_seed: Seed = None) -> xr.DataTree:
-        """The pointwise `posterior_predictive` at the observations."""
-        rng, group = np.random.default_rng(random_seed), "posterior_predictive"
-        trees = {m: alone(self.result, m).average(random_seed=rng) for m in self.result.names}
-        if any(group not in tree or self.var_name not in tree[group] for tree in trees.values()):
-            raise ValueError(f"{self.var_name!r} cannot be simulated by all models.")
-        pieces = {model: tree[group].to_dataset()[[self.var_name]] for model, tree in trees.items()}
-        return mix_pointwise(group, pieces, self.weights, _data_groups(trees), rng)
+    def summary(self) -> pd.DataFrame:
+        """One row for each model.
 
-    def predict(
-        self,
-        data: Any,
-        *,
-        coords: Mapping[str, Sequence[Any]] | None = None,
-        var_names: str | Iterable[str] | None = None,
-        random_seed: Seed = None,
-    ) -> xr.DataTree:
-        """Pointwise `predictions`, as for `ModelAverage.predict`, with the weights' inputs too."""
-        frame, rng = rows.columns_of(data, self.inputs), np.random.default_rng(random_seed)
-        own = rows.for_models(as_data(data), self.result, self.inputs)
-        names = [self.var_name] if var_names is None else as_names(var_names)
-        trees = {
-            m: alone(self.result, m).predict(own, coords=coords, var_names=names, random_seed=rng)
-            for m in self.result.names
-        }
-        pieces = {model: tree["predictions"].to_dataset() for model, tree in trees.items()}
+        Returns
+        -------
+        pandas.DataFrame
+            The `lowest`, `mean` and `highest` posterior mean of its weight over the observations.
+        """
+        return display.weight_ranges(self.weights.mean(["chain", "draw"]))
+
+    def _alone(self) -> dict[str, ModelAverage]:
+        return {model: alone(self.result, model) for model in self.result.names}
+
+    def _requests(self, request: Request) -> dict[str, Request]:
+        if request.joint:
+            raise ValueError(
+                "Joint draws and forecasts take all their rows from one model, and the weights of "
+                "`hierarchical_stacking` differ from row to row. Use those of `stacking_weights`."
+            )
+        self._frame(request)
+        data = rows.for_models(request.data, self.result, self.inputs)
+        names = [self.var_name] if request.var_names is None else request.var_names
+        return dict.fromkeys(self.result.names, replace(request, data=data, var_names=names))
+
+    def _frame(self, request: Request) -> pd.DataFrame:
+        """The weights' inputs. On the fitted rows, those that are not given keep their values."""
+        if not request.same_rows:
+            return rows.columns_of(request.data, self.inputs)
+        given = {n: request.data[n] if n in request.data else self.inputs[n] for n in self.inputs}
+        return rows.columns_of(given, given)
+
+    def _rows(self, group: str, trees: Mapping[str, xr.DataTree], request: Request | None) -> Rows:
+        pieces = {model: tree[group].to_dataset() for model, tree in trees.items()}
+        names = ("observed_data", "constant_data", "predictions_constant_data")
+        data = {name: merge_group(trees, name) for name in names}
+        if request is None:
+            if any(self.var_name not in piece for piece in pieces.values()):
+                raise ValueError(f"{self.var_name!r} cannot be simulated by all models.")
+            return Rows(
+                {m: piece[[self.var_name]] for m, piece in pieces.items()}, self.weights, data
+            )
+        frame = self._frame(request)
         arrays = [array for piece in pieces.values() for array in piece.values() if own_dims(array)]
         along = _rows_of(arrays[0]) if arrays else rows.numbered_rows(len(frame))
         if len(frame) not in (1, along.size):
             raise ValueError(f"{list(frame)} have {len(frame)} rows, but the models {along.size}.")
         weights = self._weights(frame.iloc[np.arange(along.size) % len(frame)], along)
-        return mix_pointwise("predictions", pieces, weights, _data_groups(trees), rng)
+        return Rows(pieces, weights, data)
 
-    def save(self, path: FilePath) -> None:
-        """Write the fits and the weights' posterior to a netCDF file, atomically."""
+    def _archive(self) -> Archive:
         header = {
             "var_name": self.var_name,
             "terms": self.terms,
             "inputs": list(self.inputs),
             "prior": np.exp(self.result.log_prior).tolist(),
+            "shape": self.shape,
         }
         posterior = xr.Dataset({"value": (("sample", "coefficient", "model"), self.coefficients)})
         trees = {
@@ -112,32 +154,36 @@ class HierarchicalStacking(display.Shown):
             "inputs": rows.pack_frame(self.inputs),
             "coefficients": xr.DataTree(posterior),
         }
-        write_archive(path, Archive("HierarchicalStacking", header, trees))
+        return Archive("HierarchicalStacking", header, trees)
 
-    def _as_model_average(self) -> ModelAverage:
-        raise TypeError(
-            "This needs one weight for each model, and those of `hierarchical_stacking` vary by "
-            "row. Its `result` holds the fitted models."
+    @classmethod
+    def _restore(cls, archive: Archive, supplied: Supplied) -> Self:
+        fits, header = supplied.attach(unpack_evidences(archive.trees["fits"])), archive.header
+        chains, draws = header.get("shape", (4, 250))  # Format 1 has no other.
+        return cls(
+            ModelAverage.from_evidences(fits, header["prior"]),
+            header["var_name"],
+            tuple(Term(*term) for term in header["terms"]),
+            rows.unpack_frame(archive.trees["inputs"], header["inputs"]),
+            archive.trees["coefficients"].dataset["value"].values,
+            (chains, draws),
         )
 
     def _weights(self, frame: pd.DataFrame, along: xr.DataArray) -> xr.DataArray:
         values = softmax(np.hstack(design(self.terms, frame)) @ self.coefficients, axis=-1)
         layout = along.expand_dims(model=self.result.names, axis=-1)
-        return sample_array(values, _SHAPE, layout).rename("weight").assign_attrs(weight_kind=KIND)
+        return (
+            sample_array(values, self.shape, layout).rename("weight").assign_attrs(weight_kind=KIND)
+        )
 
     def _display(self) -> list[display.Section]:
         terms = ", ".join(f"{term.name!r} ({term.kind})" for term in self.terms)
         title = f"Hierarchical stacking of {self.var_name!r}, with weights that vary with {terms}"
-        return [(title, display.weight_ranges(self.weights.mean(["chain", "draw"])), [])]
+        return [(title, display.range_table(self.summary()), [])]
 
 
 def _rows_of(array: xr.DataArray) -> xr.DataArray:
     return layout_of(array).isel(dict.fromkeys(own_dims(array)[1:], 0), drop=True)
-
-
-def _data_groups(trees: Mapping[str, xr.DataTree]) -> dict[str, xr.Dataset]:
-    groups = ("observed_data", "constant_data", "predictions_constant_data")
-    return {group: merge_group(trees, group) for group in groups}
 
 
 def hierarchical_stacking(
@@ -150,6 +196,8 @@ def hierarchical_stacking(
     var_name: str | None = None,
     scale: float = 2.0,
     max_refits: int = MAX_REFITS,
+    draws: int = 250,
+    chains: int = 4,
     cores: int | None = None,
     random_seed: Seed = None,
 ) -> HierarchicalStacking:
@@ -199,8 +247,8 @@ def hierarchical_stacking(
         raise ValueError(f"A model scores rows of {name!r} jointly, so none can be left out.")
     fit = sample_evidence(
         _weight_model(logs, terms, design(terms, points), scale),
-        chains=_SHAPE[0],
-        draws=_SHAPE[1],
+        chains=chains,
+        draws=draws,
         tolerance=_TOLERANCE,
         potentials={"score": "likelihood"},
         cores=cores,
@@ -212,8 +260,9 @@ def hierarchical_stacking(
             f"The weights could not be sampled reliably: {'; '.join(fit.problems)}. Use fewer "
             "terms or a smaller scale."
         )
-    draws = fit.source.deterministics(group_of(fit, "posterior"))["coefficients"].values
-    return HierarchicalStacking(result, name, terms, frame, draws.reshape(-1, *draws.shape[2:]))
+    found = fit.source.deterministics(group_of(fit, "posterior"))["coefficients"].values
+    coefficients = found.reshape(-1, *found.shape[2:])
+    return HierarchicalStacking(result, name, terms, frame, coefficients, (int(chains), int(draws)))
 
 
 def _weight_model(
@@ -232,17 +281,3 @@ def _weight_model(
         density = np.exp(logs - logs.max(axis=0))
         pm.Potential("score", pt.log((weights * density).sum(axis=0)))
     return model
-
-
-def read_hierarchical(archive: Archive, models: Any, transformed: Scales) -> HierarchicalStacking:
-    """The result that `HierarchicalStacking.save` wrote."""
-    fits, header = unpack_evidences(archive.trees["fits"]), archive.header
-    if models is not None:
-        fits = attach_models(fits, models, transformed)
-    return HierarchicalStacking(
-        ModelAverage.from_evidences(fits, header["prior"]),
-        header["var_name"],
-        tuple(Term(*term) for term in header["terms"]),
-        rows.unpack_frame(archive.trees["inputs"], header["inputs"]),
-        archive.trees["coefficients"].dataset["value"].values,
-    )

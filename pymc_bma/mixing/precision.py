@@ -1,21 +1,24 @@
 """Mix independent predictions of one quantity in proportion to their precisions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_bma import options
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.moments import part_moments
+from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import Seed, sample_array, tree_of
 from pymc_bma.core import display
 from pymc_bma.core.evidence import Evidence
-from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences, write_archive
-from pymc_bma.loading import Scales, attach_models
+from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
+from pymc_bma.interface import Result, Supplied
+from pymc_bma.mixing.by_row import check_no_posterior
+from pymc_bma.options import check_draws
+from pymc_bma.options import named as named_models
 from pymc_bma.result import Lookup, ModelAverage
 from pymc_bma.stacking import rows
 from pymc_bma.weights.prior import check_names
@@ -26,7 +29,7 @@ type Predictor = Callable[[pd.DataFrame], tuple[Any, Any]] | Evidence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PrecisionMixing(display.Shown):
+class PrecisionMixing(Result):
     """Predictions with their own variances. `precision_mixing` makes one.
 
     Attributes
@@ -35,12 +38,29 @@ class PrecisionMixing(display.Shown):
         By name. A function is None in a result that was loaded without it.
     inputs
         The inputs at which `parts` holds each model's `mean` and `variance`.
+    shape
+        The chains and draws of predictions.
+    saved_average
+        The average that was in the file, for a result that was loaded.
     """
 
     models: Mapping[str, Predictor | None]
     var_name: str
     inputs: pd.DataFrame
-    parts: xr.Dataset
+    _parts: xr.Dataset
+    shape: tuple[int, int] = (4, 1000)
+    saved_average: xr.DataTree | None = None
+
+    _limit = (
+        "The weights of `precision_mixing` vary by row and come from the models' own variances, "
+        "not from shared data, so there are no model probabilities and no joint posterior. Use "
+        "its `summary`, `moments` and `predict`."
+    )
+
+    @property
+    def parts(self) -> xr.Dataset:
+        """Each model's `mean` and `variance`, over `point` and `model`."""
+        return self._parts.copy(deep=True)
 
     @property
     def weights(self) -> xr.DataArray:
@@ -59,35 +79,109 @@ class PrecisionMixing(display.Shown):
         variance = weights.max("model") * self.parts["variance"].min("model")
         return xr.Dataset({"mean": mean, "variance": variance})
 
-    def at(self, data: Any, *, random_seed: Seed = None) -> "PrecisionMixing":
-        """The same mixture at other inputs."""
-        frame = rows.columns_of(data, self.inputs)
-        parts = _parts(self.models, self.var_name, frame, np.random.default_rng(random_seed))
-        return replace(self, inputs=frame, parts=parts)
+    def summary(self) -> pd.DataFrame:
+        """One row for each model.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Its `lowest`, `mean` and `highest` weight over the inputs.
+        """
+        return display.weight_ranges(self.weights)
+
+    def at(self, data: Any, *, random_seed: Seed = None) -> Self:
+        """The same mixture at other inputs.
+
+        Parameters
+        ----------
+        data
+            The inputs, as a frame or a mapping of columns.
+        random_seed
+            For the draws of those models that are fits.
+
+        Returns
+        -------
+        PrecisionMixing
+            With the `parts`, `moments` and `weights` of these inputs.
+        """
+        return self._at(Request(data), np.random.default_rng(random_seed))
 
     def weights_at(self, data: Any) -> xr.DataArray:
-        """The weights at other inputs."""
+        """The weights at other inputs.
+
+        Parameters
+        ----------
+        data
+            The inputs, as a frame or a mapping of columns.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `point` and `model`.
+        """
         return self.at(data, random_seed=0).weights
 
     def predict(
-        self, data: Any = None, *, draws: int = 1000, chains: int = 4, random_seed: Seed = None
+        self, data: Any = None, *, draws: int = 1000, chains: int = 4, **options: Any
     ) -> xr.DataTree:
-        """Normal `predictions`, independent from point to point. By default at `inputs`."""
-        options.Settings(draws, chains, 1, None, None, False)
-        rng = np.random.default_rng(random_seed)
-        mix = self if data is None else self.at(data, random_seed=rng)
-        mean, variance = mix.moments.values()
-        values = rng.normal(mean, np.sqrt(variance), (chains * draws, mean.size))
+        """Normal `predictions`, independent from point to point.
+
+        Parameters
+        ----------
+        data
+            The inputs. By default, those that the mixture was made at.
+        draws, chains
+            The shape of the predictions.
+        **options
+            As for every result. `coords` may label `point`, and `var_names` name `var_name`.
+
+        Returns
+        -------
+        xarray.DataTree
+            With `moments` and `weights` too.
+        """
+        check_draws(draws, chains)
+        sized = replace(self, shape=(chains, draws))
+        return Result.predict(sized, self.inputs if data is None else data, **options)
+
+    def _at(self, request: Request, rng: np.random.Generator) -> Self:
+        frame = rows.columns_of(request.data, self.inputs)
+        parts = _parts(self.models, self.var_name, replace(request, data=frame), rng)
+        return replace(self, inputs=frame, _parts=parts, saved_average=None)
+
+    def _average(
+        self, var_names: Sequence[str] | None, absent: Mapping[str, float], rng: np.random.Generator
+    ) -> xr.DataTree:
+        check_no_posterior(var_names, absent)
+        return self._predict(Request(self.inputs), rng)
+
+    def _predict(self, request: Request, rng: np.random.Generator) -> xr.DataTree:
+        if request.joint:
+            raise ValueError(
+                "Precision mixing knows a mean and a variance at each point and no covariance "
+                "between points, so it gives no joint draws and no forecast paths."
+            )
+        if list(request.var_names or [self.var_name]) != [self.var_name]:
+            raise ValueError(f"This mixture predicts {self.var_name!r}, not {request.var_names}.")
+        if unknown := [dim for dim in request.coords if dim != rows.POINT]:
+            raise ValueError(f"coords names {unknown}, but the only dimension is {rows.POINT!r}.")
+        known = request.data is self.inputs and not request.for_models
+        mix = self if known else self._at(request, rng)
+        moments, weights = (x.assign_coords(request.coords) for x in (mix.moments, mix.weights))
+        mean, variance = moments["mean"], moments["variance"]
+        values = rng.normal(mean, np.sqrt(variance), (self.shape[0] * self.shape[1], mean.size))
         groups = {
-            "predictions": xr.Dataset({self.var_name: sample_array(values, (chains, draws), mean)}),
-            "predictions_constant_data": rows.over_rows(mix.inputs, mean),
-            "moments": mix.moments,
-            "weights": mix.weights.to_dataset(),
+            "predictions": xr.Dataset({self.var_name: sample_array(values, self.shape, mean)}),
+            "predictions_constant_data": rows.over_rows(mix.inputs, mean).copy(deep=True),
+            "moments": moments.drop_attrs(),
+            "weights": weights.to_dataset(),
         }
         return tree_of(groups, {"weight_kind": KIND})
 
-    def save(self, path: FilePath) -> None:
-        """Write the inputs, each model's mean and variance, and any fits, but no function."""
+    def _default_average(self, random_seed: Seed) -> xr.DataTree | None:
+        return self.saved_average if random_seed is None else self.average(random_seed=random_seed)
+
+    def _archive(self) -> Archive:
         fits = {name: fit for name, fit in self.models.items() if isinstance(fit, Evidence)}
         header = {
             "names": list(self.models),
@@ -99,11 +193,36 @@ class PrecisionMixing(display.Shown):
             "inputs": rows.pack_frame(self.inputs),
             "parts": xr.DataTree(self.parts),
         }
-        write_archive(path, Archive("PrecisionMixing", header, trees))
+        return Archive("PrecisionMixing", header, trees)
+
+    @classmethod
+    def _restore(cls, archive: Archive, supplied: Supplied) -> Self:
+        header, fits = archive.header, unpack_evidences(archive.trees["fits"])
+        names, given, models = header["names"], {}, supplied.models
+        if models is not None:
+            given = dict(models if isinstance(models, Mapping) else zip(names, models))
+            check_names(list(given), names, "models")
+            fitted = {name: given[name] for name in fits if name in given}
+            fits = supplied.instead(fitted, supplied.transformed).attach(fits)
+        mix = cls(
+            Lookup({name: fits.get(name, given.get(name)) for name in names}),
+            header["var_name"],
+            rows.unpack_frame(archive.trees["inputs"], header["inputs"]),
+            archive.trees["parts"].to_dataset(),
+        )
+        request, rng = Request(mix.inputs), np.random.default_rng(0)
+        for name in (name for name in given if name not in fits):
+            stored = mix.parts.sel(model=name).to_dataarray().values
+            found = _moments(name, given[name], mix.var_name, request, rng)
+            if not np.allclose(found, stored, atol=0, equal_nan=True):
+                raise ValueError(
+                    f"Model {name!r} is not the one that was saved: its values differ."
+                )
+        return mix
 
     def _display(self) -> list[display.Section]:
         title = f"Precision mixing of {self.var_name!r} at {len(self.inputs)} points"
-        return [(title, display.weight_ranges(self.weights), [])]
+        return [(title, display.range_table(self.summary()), [])]
 
 
 def precision_mixing(
@@ -120,44 +239,53 @@ def precision_mixing(
         The inputs, as a frame or a mapping of columns.
     var_name
         The name of the predicted quantity.
+    random_seed
+        For the draws of those models that are fits.
+
+    Returns
+    -------
+    PrecisionMixing
+        The mixture at these inputs.
 
     Examples
     --------
+    >>> import pymc_bma as bma
     >>> models = {"a": lambda d: (1.0, 1.0), "b": lambda d: (5.0, 3.0)}
-    >>> precision_mixing(models, {"x": [0.0]}).moments["mean"].item()
+    >>> bma.precision_mixing(models, {"x": [0.0]}).moments["mean"].item()
     2.0
     """
-    named = options.named(models)
+    named = named_models(models)
     if not isinstance(var_name, str) or "/" in var_name or var_name == rows.POINT:
         raise ValueError(f"var_name must be text without a slash, other than {rows.POINT!r}.")
     frame = rows.columns_of(data, as_data(data))
-    parts = _parts(named, var_name, frame, np.random.default_rng(random_seed))
+    parts = _parts(named, var_name, Request(frame), np.random.default_rng(random_seed))
     return PrecisionMixing(Lookup(named), var_name, frame, parts)
 
 
 def _parts(
-    models: Mapping[str, Any], var_name: str, frame: pd.DataFrame, rng: np.random.Generator
+    models: Mapping[str, Any], var_name: str, request: Request, rng: np.random.Generator
 ) -> xr.Dataset:
-    found = [_moments(name, model, var_name, frame, rng) for name, model in models.items()]
+    found = [_moments(name, model, var_name, request, rng) for name, model in models.items()]
     mean, variance = np.transpose(found, (1, 2, 0))
     if len(bare := np.flatnonzero(np.isinf(variance).all(axis=1))):
         raise ValueError(f"Every model has an infinite variance at the rows {bare[:5].tolist()}.")
     exact = np.ma.masked_array(mean, variance > 0)
     if len(torn := np.flatnonzero((exact.max(axis=1) > exact.min(axis=1)).filled(False))):
         raise ValueError(f"Models with no variance disagree at the rows {torn[:5].tolist()}.")
-    dims, coords = (rows.POINT, "model"), {rows.POINT: np.arange(len(frame)), "model": list(models)}
+    dims, coords = (rows.POINT, "model"), {rows.POINT: np.arange(len(mean)), "model": list(models)}
     return xr.Dataset({"mean": (dims, mean), "variance": (dims, variance)}, coords)
 
 
 def _moments(
-    name: str, model: Any, var_name: str, frame: pd.DataFrame, rng: np.random.Generator
+    name: str, model: Any, var_name: str, request: Request, rng: np.random.Generator
 ) -> np.ndarray:
     """(2, row) mean and variance."""
+    frame = request.data
     if model is None:
         raise ValueError(f"Model {name!r} is needed at new inputs. Pass `models=` to `load`.")
     if isinstance(model, Evidence):
         alone = ModelAverage.from_evidences({name: model})
-        tree = alone.predict(frame, var_names=var_name, random_seed=rng)
+        tree = alone._predict(replace(request, coords={}, var_names=[var_name]), rng)
         draws = tree["predictions"].dataset[var_name]
         given = tuple(part_moments(draws.values.reshape(-1, *draws.shape[2:])))
     elif callable(model):
@@ -178,27 +306,3 @@ def _moments(
             "Where it is not defined, give an infinite variance."
         )
     return np.array([mean, variance])
-
-
-def read_precision(archive: Archive, models: Any, transformed: Scales) -> PrecisionMixing:
-    """The result that `PrecisionMixing.save` wrote."""
-    header, fits = archive.header, unpack_evidences(archive.trees["fits"])
-    names, given = header["names"], {}
-    if models is not None:
-        given = dict(models if isinstance(models, Mapping) else zip(names, models))
-        check_names(list(given), names, "models")
-        fits = attach_models(
-            fits, {name: given[name] for name in fits if name in given}, transformed
-        )
-    mix = PrecisionMixing(
-        Lookup({name: fits.get(name, given.get(name)) for name in names}),
-        header["var_name"],
-        rows.unpack_frame(archive.trees["inputs"], header["inputs"]),
-        archive.trees["parts"].to_dataset(),
-    )
-    for name in (name for name in given if name not in fits):
-        stored = mix.parts.sel(model=name).to_dataarray().values
-        found = _moments(name, given[name], mix.var_name, mix.inputs, np.random.default_rng(0))
-        if not np.allclose(found, stored, atol=0, equal_nan=True):
-            raise ValueError(f"Model {name!r} is not the one that was saved: its values differ.")
-    return mix

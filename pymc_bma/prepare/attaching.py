@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,37 @@ from pymc_bma.core.evidence import Evidence
 from pymc_bma.model.declarations import Declarations, Scale
 from pymc_bma.model.observations import read_data, rescaled
 from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.options import per_model
 from pymc_bma.predictive.bambi_source import source_for
 from pymc_bma.prepare.problem import Reading
+from pymc_bma.weights.prior import check_names
+
+
+@dataclass(frozen=True)
+class SuppliedModels:
+    """An `interface.Supplied`: the arguments `models` and `transformed` of `load`."""
+
+    models: Any
+    transformed: Mapping[str, Any] | None
+
+    def instead(self, models: Any, transformed: Mapping[str, Any] | None) -> "SuppliedModels":
+        return SuppliedModels(models, transformed)
+
+    def attach(self, fits: Mapping[str, Evidence]) -> dict[str, Evidence]:
+        names, models = list(fits), self.models
+        if models is None:
+            return dict(fits)
+        if not isinstance(models, Mapping):
+            if not isinstance(models, list | tuple) or len(models) != len(names):
+                raise ValueError(
+                    f"models must map the names {names} to models, or list them in order."
+                )
+            models = dict(zip(names, models))
+        check_names(list(models), names, "models")
+        if missing := [name for name in names if name not in models]:
+            raise ValueError(f"models lacks {missing}, which the file holds.")
+        scales = per_model(self.transformed, names, "transformed")
+        return {m: attach(fit, models[m], m, scales.get(m)) for m, fit in fits.items()}
 
 
 def attach(

@@ -14,7 +14,8 @@ def mixed(posteriors, var_names=None, absent=None):
     fits = {f"m{i}": fit_of(p.expand_dims(["chain", "draw"])) for i, p in enumerate(posteriors)}
     result = ModelAverage.from_evidences(fits)
     slots = Slots(result.names, np.arange(len(fits))[None], np.zeros((1, len(fits)), int))
-    return mix_posterior(fits, result.matching, slots, var_names, absent or {}).isel(chain=0)
+    group = mix_posterior(fits, result.weights, result.matching, slots, var_names, absent or {})
+    return group.isel(chain=0)
 
 
 def vector(dim="term", name="beta", **values):

@@ -109,7 +109,7 @@ def test_foreign_newer_and_missing_files(path, tmp_path):
     xr.Dataset({"a": 1}).to_netcdf(other)
     with pytest.raises(ValueError, match="not a result saved by"):
         bma.load(other)
-    for attribute, value in (("pymc_bma_format", 2), ("kind", "Future")):
+    for attribute, value in (("pymc_bma_format", 3), ("kind", "Future")):
         other.write_bytes(path.read_bytes())
         with h5py.File(other, "r+") as file:
             file.attrs[attribute] = value

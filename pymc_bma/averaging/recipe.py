@@ -1,0 +1,104 @@
+"""An average records how it was drawn, so that a file can leave out its largest arrays."""
+
+import json
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+
+import numpy as np
+import xarray as xr
+
+from pymc_bma.averaging.slots import Seed
+from pymc_bma.core.lazy import is_lazy
+
+LARGEST_SAVED = 2**28
+"""Bytes. 256 MiB is 4,000 draws of 8,388 rows. Larger arrays would make up most of a file."""
+
+RECIPE = "drawn_with"
+LEFT_OUT = "left_out"
+
+type Averager = Callable[
+    [Sequence[str] | None, Mapping[str, float], np.random.Generator], xr.DataTree
+]
+
+
+def drawn(
+    average: Averager, var_names: Sequence[str] | None, absent: Mapping[str, float], seed: Seed
+) -> xr.DataTree:
+    """A new average, with its arguments in an attribute."""
+    number = int(
+        seed if isinstance(seed, Integral) else np.random.default_rng(seed).integers(2**63)
+    )
+    tree = average(var_names, absent, np.random.default_rng(number))
+    tree.attrs[RECIPE] = json.dumps({"seed": number})
+    return amended(tree, var_names, absent)
+
+
+def seed_of(tree: xr.DataTree) -> int | None:
+    """The seed of an average. Those of format 1 have none."""
+    return json.loads(tree.attrs.get(RECIPE, "{}")).get("seed")
+
+
+def amended(
+    tree: xr.DataTree, var_names: Sequence[str] | None, absent: Mapping[str, float]
+) -> xr.DataTree:
+    """The average, with the record that its `posterior` now holds these variables."""
+    if (seed := seed_of(tree)) is not None:
+        values = {name: np.asarray(value).item() for name, value in absent.items()}
+        tree.attrs[RECIPE] = json.dumps({"seed": seed, "var_names": var_names, "absent": values})
+    return tree
+
+
+def _again(tree: xr.DataTree, average: Averager) -> dict[str, xr.DataArray]:
+    """By path, the variables that the recipe gives now; none if it picks other draws."""
+    recipe = json.loads(tree.attrs[RECIPE])
+    fresh = average(recipe["var_names"], recipe["absent"], np.random.default_rng(recipe["seed"]))
+    if "sample_stats" not in tree or not fresh["sample_stats"].equals(tree["sample_stats"]):
+        return {}
+    return _by_path(fresh)
+
+
+def _by_path(tree: xr.DataTree) -> dict[str, xr.DataArray]:
+    return {
+        f"{group}/{name}": array
+        for group, node in tree.children.items()
+        for name, array in node.data_vars.items()
+    }
+
+
+def without_large(tree: xr.DataTree, average: Averager) -> xr.DataTree:
+    """The average for a file: without the large arrays that `completed` can give back."""
+    large = {
+        path: array
+        for path, array in _by_path(tree).items()
+        if array.nbytes > LARGEST_SAVED and is_lazy(array.variable)
+    }
+    if not large or RECIPE not in tree.attrs:
+        return tree
+    # The user may have moved an array here from elsewhere. One draw tells.
+    fresh, tree = _again(tree, average), tree.copy()
+    gone = [p for p, array in large.items() if p in fresh and fresh[p][0, 0].equals(array[0, 0])]
+    for group, name in (path.split("/", 1) for path in gone):
+        del tree[group][name]
+    if gone:
+        tree.attrs[LEFT_OUT] = json.dumps(gone)
+    return tree
+
+
+def completed(tree: xr.DataTree, average: Averager) -> xr.DataTree:
+    """A saved average with the arrays that its file left out, which stay lazy."""
+    if LEFT_OUT not in tree.attrs:
+        return tree
+    paths, fresh = json.loads(tree.attrs[LEFT_OUT]), _again(tree, average)
+    if lost := [path for path in paths if path not in fresh]:
+        warnings.warn(
+            f"{lost} cannot be rebuilt at the saved draws, since the models or the libraries have "
+            "changed. For a whole new average, pass `average` a random_seed.",
+            stacklevel=3,
+        )
+        return tree
+    tree = tree.copy()
+    for path in paths:
+        tree[path] = fresh[path]
+    del tree.attrs[LEFT_OUT]
+    return tree
