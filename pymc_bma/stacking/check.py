@@ -11,7 +11,9 @@ from scipy.special import softmax
 
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core import display
+from pymc_bma.core.draws import group_of
 from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.stacking import censoring
 from pymc_bma.stacking.loo import MAX_REFITS, all_points, leave_one_out, observables
 from pymc_bma.stacking.rows import fitted_columns
 from pymc_bma.weights import stacking
@@ -137,19 +139,30 @@ def check_averaging(
         for name, (log_density, own) in left_out.items()
         if not np.isnan(own).any()
     }
-    drifts = [
-        (_drift(levels, column), (name, key, column))
-        for name, levels in pit.items()
-        for key, column in fitted_columns(result, name).items()
-        if len(column) == len(levels) >= _LEAST_POINTS and len(np.unique(column)) > 1
-    ]
+    drifts = []
+    if not (sides := censoring.censored_sides(result, rng)):
+        drifts = [
+            (_drift(levels, column), (name, key, column))
+            for name, levels in pit.items()
+            for key, column in _predictors(result, name).items()
+            if len(column) == len(levels) >= _LEAST_POINTS
+        ]
+    elif censoring.UNKNOWN in sides.values():
+        pit = {}
+    else:
+        scores = {
+            name: stacking.averaging_score(left_out[name].log_density, result.log_weights)
+            for name in sides
+        }
+        # The variables may be unrelated after all, so the models get the benefit of the doubt.
+        pit = max(censoring.pooled_pit(pit, scores, sides, rng), pit, key=_calibration)
     gain = stacking.stacking_score(logs, rng) - stacking.averaging_score(logs, result.log_weights)
     # To first order, a point's weight moves a log evidence by the point's log density.
     shifts = stacking.resampled_totals(logs, rng) - logs.sum(axis=1)
     resampled = softmax(result.log_weights + shifts, axis=1)
     return AveragingCheck(
         pit,
-        _smallest([stats.kstest(levels, "uniform").pvalue for levels in pit.values()]),
+        _calibration(pit),
         _smallest([p for p, _ in drifts]),
         min(drifts, key=lambda one: one[0])[1] if drifts else None,
         float(gain.sum()),
@@ -157,6 +170,25 @@ def check_averaging(
         result.weights,
         xr.DataArray(resampled, {"model": result.names}, ("resample", "model")),
     )
+
+
+def _predictors(result: ModelAverage, name: str) -> dict[str, np.ndarray]:
+    """The inputs that vary over a variable's rows, but for those that are made from its values."""
+    model, values = result.names[0], result.matching.observed[name].values.ravel()
+    pair = result.matching.pairings[model][name]
+    point_mass = group_of(result.evidences[model], "point_mass")[pair.name].values
+    point_mass = pair.flatten(point_mass[None])[0].astype(bool)
+    return {
+        key: column
+        for key, column in fitted_columns(result, name).items()
+        if len(column) == len(values) and len(np.unique(column)) > 1
+        if not censoring.reveals_outcome(column, values, point_mass)
+    }
+
+
+def _calibration(pit: Mapping[str, np.ndarray]) -> float:
+    """The p-value that every variable's PIT is uniform."""
+    return _smallest([stats.kstest(levels, "uniform").pvalue for levels in pit.values()])
 
 
 def _smallest(p_values: list[float]) -> float:

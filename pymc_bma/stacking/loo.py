@@ -14,6 +14,7 @@ from pymc_bma.averaging.responses import in_blocks
 from pymc_bma.core.draws import as_names, group_of, source_of
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.result import ModelAverage
+from pymc_bma.stacking.censoring import vouched
 from pymc_bma.stacking.refitting import Refitter
 
 MAX_REFITS = 20
@@ -68,13 +69,15 @@ def leave_one_out(
     names, refitter = observables(result, var_names), Refitter.of(_REFIT_TOLERANCE, cores, rng)
     blocks = _common_blocks(result, names)
     found: dict[str, list[np.ndarray]] = {name: [] for name in names}
+    # All models break a tie alike. A mean of independent uniforms would not be uniform.
+    ties = {name: rng.random(count) for name, count in blocks.items()} if pit else {}
     for model, fit in result.evidences.items():
         known = _remembered.setdefault(fit, {})
         pairs = {name: result.matching.pairings[model][name] for name in names}
         keys = {name: _key(pair, blocks[name]) for name, pair in pairs.items()}
         smoothed = {}
         if pit or not known.keys() >= set(keys.values()):
-            smoothed = _smoothed(result, model, blocks, rng if pit else None)
+            smoothed = _smoothed(result, model, blocks, ties, rng)
             known |= {keys[name]: (one.log_density, one.doubtful) for name, one in smoothed.items()}
         for name, pair in pairs.items():
             seen, (kept, doubtful) = result.matching.observed[name], known[keys[name]]
@@ -97,13 +100,17 @@ def _key(pair: Pairing, blocks: int) -> Hashable:
 
 
 def _smoothed(
-    result: ModelAverage, model: str, blocks: Mapping[str, int], rng: np.random.Generator | None
+    result: ModelAverage,
+    model: str,
+    blocks: Mapping[str, int],
+    ties: Mapping[str, np.ndarray],
+    rng: np.random.Generator,
 ) -> dict[str, _Smoothed]:
-    """One model's importance sampling of each variable; with `rng`, for the PIT too."""
+    """One model's importance sampling of each variable; with `ties`, for the PIT too."""
     fit = result.evidences[model]
     source, draws = source_of(fit, model, "leave-one-out"), group_of(fit, "posterior")
     logs = source.log_likelihood(draws)
-    simulated = xr.Dataset() if rng is None else source.posterior_predictive(draws, rng)
+    simulated = source.posterior_predictive(draws, rng) if ties else xr.Dataset()
     smoothed = {}
     for name, count in blocks.items():
         pair, seen = result.matching.pairings[model][name], result.matching.observed[name]
@@ -114,9 +121,9 @@ def _smoothed(
                 "common points to leave out."
             )
         replicas = None
-        if pair.name in simulated and count == seen.size:
+        if pair.name in simulated and count == seen.size and pair.name not in vouched(source):
             replicas = pair.flatten(_by_draw(simulated[pair.name]))
-        smoothed[name] = _importance(terms, replicas, seen.values.ravel(), rng)
+        smoothed[name] = _importance(terms, replicas, seen.values.ravel(), ties.get(name))
     return smoothed
 
 
@@ -147,7 +154,7 @@ def _importance(
     terms: np.ndarray,
     replicas: np.ndarray | None,
     values: np.ndarray,
-    rng: np.random.Generator | None,
+    ties: np.ndarray | None,
 ) -> _Smoothed:
     draws, count = terms.shape
     if draws < _LEAST_DRAWS:
@@ -166,10 +173,9 @@ def _importance(
         # Ties leave k undefined, and then the effective number of draws decides.
         scarce = logsumexp(2 * log_weights, axis=1) > -np.log(_LEAST_DRAWS)
         doubtful[at] = np.where(np.isnan(k), scarce, k > min(0.7, 1 - 1 / np.log10(draws)))
-        if replicas is not None and rng is not None:
+        if replicas is not None and ties is not None:
             # Breaking ties at random makes the PIT of counts uniform too.
-            ties = (replicas[:, at] == values[at]) * rng.random(len(logs))
-            below = (replicas[:, at] < values[at]) + ties
+            below = (replicas[:, at] < values[at]) + (replicas[:, at] == values[at]) * ties[at]
             levels[at] = np.einsum("ps,sp->p", np.exp(log_weights), below)
     return _Smoothed(log_density, levels, doubtful)
 
