@@ -1,6 +1,6 @@
 """A model that has passed its checks, as the engine's target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -51,6 +51,16 @@ class Problem:
     mass: Estimate | None
     observations: Mapping[str, Observation]
     failure_share: float
+
+    @property
+    def searched(self) -> Target:
+        """The target to give to `estimator`."""
+        return self.target
+
+    @property
+    def estimator(self) -> Callable[..., Estimate]:
+        """Has the signature of `estimate_evidence`."""
+        return estimate_evidence
 
 
 @dataclass(frozen=True, eq=False)
