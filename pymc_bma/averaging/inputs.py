@@ -9,19 +9,31 @@ import xarray as xr
 
 from pymc_bma.averaging.differences import same_values
 from pymc_bma.core.labels import explicit_labels, gather, without_ones
+from pymc_bma.core.tables import as_pandas
+
+
+def check_new_groups(new_groups: Any) -> None:
+    if not isinstance(new_groups, str | None) or new_groups not in (None, "draw", "typical"):
+        raise ValueError(f"new_groups must be 'draw', 'typical' or None, not {new_groups!r}.")
 
 
 def as_data(data: Any) -> Any:
-    """A mapping or a frame, from one of these or from one row of a frame."""
+    """A mapping or a pandas frame, from a mapping, a table of any library or one row of a frame."""
     if isinstance(data, pd.Series):
         return data.to_frame().T.infer_objects()
-    if isinstance(data, pd.DataFrame) and not len(data):
-        raise ValueError("The data frame has no rows.")
-    if not isinstance(data, Mapping | pd.DataFrame):
+    data = as_pandas(data)
+    if isinstance(data, pd.DataFrame):
+        if not len(data):
+            raise ValueError("The data frame has no rows.")
+        return data
+    if not isinstance(data, Mapping):
         raise TypeError(
             f"data must map input names to values or be a DataFrame, not {type(data).__name__}."
         )
-    return data
+    return {
+        name: as_data(values) if isinstance(values, Mapping) else as_pandas(values)
+        for name, values in data.items()
+    }
 
 
 def by_name(inputs: Mapping[str, Iterable[xr.DataArray]]) -> dict[str, dict[str, xr.DataArray]]:

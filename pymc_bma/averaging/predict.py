@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bma.averaging.average import draw_slots
-from pymc_bma.averaging.inputs import agree, by_name, merge_inputs
+from pymc_bma.averaging.inputs import agree, by_name, check_new_groups, merge_inputs
 from pymc_bma.averaging.matching import Matching
 from pymc_bma.averaging.parameters import warn_across_scales
 from pymc_bma.averaging.responses import fitted_inputs
@@ -28,8 +28,16 @@ def predict_fits(
     coords: Mapping[str, Sequence[Any]],
     var_names: Sequence[str] | None,
     rng: np.random.Generator,
+    **options: Any,
 ) -> xr.DataTree:
-    """Predict with each model at its share of the draws, and mix."""
+    """Predict with each model at its share of the draws, and mix.
+
+    `options` holds `new_groups`, `same_rows` and `steps`, where they are not at their defaults.
+    """
+    check_new_groups(options.get("new_groups"))
+    same_rows, steps = options.get("same_rows"), options.get("steps")
+    if same_rows:
+        _check_one_order(matching)
     if var_names == []:
         raise ValueError("var_names is empty, so there is nothing to predict.")
     sources = {model: source_of(fit, model, "predictions") for model, fit in evidences.items()}
@@ -45,12 +53,16 @@ def predict_fits(
     for name in var_names or ():
         if name not in matching.observed:
             warn_across_scales(name, (e for e, w in zip(evidences.values(), weights.values) if w))
-    own = {model: _own_data(data, model, needs[model]) for model in sources}
+    if not steps:
+        data = _with_rows_first(data, fitted, matching)
+    own = {model: own_data(data, model, needs[model]) for model in sources}
 
     def predict(model: str, index: np.ndarray) -> tuple[xr.Dataset, xr.Dataset]:
         draws, labels = evidences[model].take(index), _own_coords(matching, model, coords)
         with _naming(model):
-            return sources[model].predict(draws, own[model], labels, wanted[model], stream(rng))
+            return sources[model].predict(
+                draws, own[model], labels, wanted[model], stream(rng), **options
+            )
 
     slots = draw_slots(evidences, weights, rng)
     # Whether a missing input is an error must not depend on which models the seed gave slots.
@@ -60,7 +72,8 @@ def predict_fits(
     predictions, inputs = {}, {}
     for model, index in slots.kept.items():
         predictions[model], inputs[model] = predict(model, index)
-    mixed = mix_predictions(predictions, matching, slots, var_names, new_rows=len(data) > 0)
+    new_rows = bool(steps) or (len(data) > 0 and not same_rows)
+    mixed = mix_predictions(predictions, matching, slots, var_names, new_rows=new_rows)
     groups = {
         "predictions": mixed,
         "predictions_constant_data": _on_predicted_rows(inputs, matching, mixed),
@@ -105,7 +118,32 @@ def _own_coords(matching: Matching, model: str, coords: Mapping[str, Any]) -> di
     return {renamed.get(dim, dim): labels for dim, labels in coords.items()}
 
 
-def _own_data(data: Any, model: str, needs: frozenset[str]) -> Any:
+def _check_one_order(matching: Matching) -> None:
+    for model, pairs in matching.pairings.items():
+        if any(pair.order is not None for pair in pairs.values()):
+            raise ValueError(
+                f"With same_rows the inputs go by position, but model {model!r} has its rows in "
+                "another order than the first. Fit all the models to the rows in one order."
+            )
+
+
+def _with_rows_first(
+    data: Any, fitted: Mapping[str, Mapping[str, xr.DataArray]], matching: Matching
+) -> Any:
+    """A model without predictors counts its rows in the first array, so that must have rows."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    lengths, first = [array.shape[:1] for array in matching.observed.values() if array.ndim], {}
+    for name, values in data.items():
+        arrays = list(fitted.get(name, {}).values())
+        if arrays and all(array.shape[:1] in lengths for array in arrays):
+            is_one_row = np.isscalar(values) and arrays[0].ndim == 1
+            first[name] = [values] if is_one_row else values
+    return first | {name: values for name, values in data.items() if name not in first}
+
+
+def own_data(data: Any, model: str, needs: frozenset[str]) -> Any:
+    """The data with this model's entry of each input that differs between the models."""
     if isinstance(data, pd.DataFrame):
         return data
     own = {}
@@ -114,7 +152,7 @@ def _own_data(data: Any, model: str, needs: frozenset[str]) -> Any:
             own[name] = value
         elif model in value:
             own[name] = value[model]
-        elif value and not needs:
+        elif value and name not in needs:
             # A model without inputs still has to learn how many rows there are.
             own[name] = next(iter(value.values()))
     return own

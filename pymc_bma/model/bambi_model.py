@@ -44,10 +44,8 @@ class BambiModel:
         for name in sorted(spec.marginal_parameters):
             spec.parameters[name] = spec.parameters.pop(name)
         spec.build()
-        rows = {
-            name: design.data[name].to_numpy() for design in designs for name in sorted(design.data)
-        }
-        return cls(spec, pd.DataFrame(rows))
+        rows = {name: design.data[name] for design in designs for name in sorted(design.data)}
+        return cls(spec, pd.DataFrame({name: _plain(column) for name, column in rows.items()}))
 
     @property
     def components(self) -> list[Any]:
@@ -75,12 +73,13 @@ class BambiModel:
         terms = [term.term for component in self.components for term in component.terms.values()]
         return [name for name in self.rows if any(name in term.var_names for term in terms)]
 
-    def factors(self) -> set[str]:
-        """The columns whose values are levels, of a categorical term or of a group."""
+    def categories(self) -> set[str]:
+        """The columns whose values are levels of a term. Those that only define groups are not."""
         terms = [term.term for component in self.components for term in component.terms.values()]
-        parts = [p for t in terms for p in (getattr(t, "expr", t), getattr(t, "factor", None))]
+        parts = [getattr(term, "expr", term) for term in terms]
         used = [one for part in parts for one in getattr(part, "components", ())]
-        text = {name for name in self.rows if self.rows[name].dtype.kind == "O"}
+        text = {name for one in used for name in one.var_names if name in self.rows}
+        text = {name for name in text if self.rows[name].dtype.kind == "O"}
         return text | {one.name for one in used if one.kind == "categoric"}
 
     def trials(self) -> list[str]:
@@ -133,6 +132,11 @@ class BambiModel:
                     yield name_of(term), term.prior
         for parameter in self.spec.marginal_parameters.values():
             yield name_of(parameter), parameter.prior
+
+
+def _plain(column: pd.Series) -> Any:
+    """A column's values without its index. Categories keep their order."""
+    return column.array.copy() if column.dtype == "category" else column.to_numpy()
 
 
 def as_inputs(rows: pd.DataFrame) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """New values of a model's inputs, checked and laid out as the fitted ones were."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,29 @@ import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_bma.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Query:
+    """What one model is asked to predict. The fields are the arguments of `predict` and `forecast`.
+
+    Attributes
+    ----------
+    responses
+        For held-out rows, the values of each observed variable, on the scale that is modelled.
+    """
+
+    data: Any
+    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    new_groups: str | None = None
+    same_rows: bool = False
+    steps: int | None = None
+    responses: Mapping[Variable, Any] = field(default_factory=dict)
+
+    @property
+    def follows(self) -> bool:
+        """Whether the new rows come after the fitted ones, so that a series may go on."""
+        return self.steps is not None or bool(self.responses)
 
 
 def rows_in(data: Any) -> int | None:
@@ -37,29 +61,35 @@ def look_up(model: Snapshot, variable: Variable, data: Any) -> Any:
     return None
 
 
-def as_input(model: Snapshot, variable: Variable, given: Any, *, per_row: bool) -> np.ndarray:
-    """The given values, of the fitted type and, but for the first axis, the fitted shape."""
-    name, fitted = variable.name, model.shared[variable]
+def as_input(
+    name: str, given: Any, fitted: np.ndarray, labels: Mapping[Any, Any], rows: int | None
+) -> np.ndarray:
+    """The given values, with the fitted type and number of axes.
+
+    `labels` has each axis's name, in order, with its labels or None. `rows` is the axis of the
+    rows, which a single row may lack.
+    """
     if isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):
-        given = _by_label(model, variable, given, per_row)
+        given = _by_label(name, given, labels, rows)
     try:
         if np.asarray(given).dtype.kind in "cmM":
             raise TypeError
         values = np.ma.filled(np.ma.asarray(given, dtype=float), np.nan)
     except (TypeError, ValueError):
         raise ValueError(f"The input {name!r} must hold numbers, as it did in the fit.") from None
-    if values.ndim == fitted.ndim - 1 and values.shape == fitted.shape[1:]:
-        values = values[None]
-    if values.ndim != fitted.ndim or values.shape[1:] != fitted.shape[1:]:
-        raise ValueError(
-            f"The input {name!r} has shape {values.shape}, but had {fitted.shape} in the fit. Only "
-            "the first axis may change."
-        )
+    axis = rows or 0
+    if fitted.ndim and values.shape == fitted.shape[:axis] + fitted.shape[axis + 1 :]:
+        values = np.expand_dims(values, axis)
+    if values.ndim != fitted.ndim:
+        raise wrong_shape(name, values, fitted)
     if not values.size:
         raise ValueError(f"The input {name!r} has no rows.")
-    if not np.isfinite(values).all():
-        raise ValueError(f"The input {name!r} has missing or infinite values.")
-    if fitted.dtype.kind != "f" and np.any(values != values.astype(fitted.dtype)):
+    # Infinity is a value: a bound that is never met.
+    if np.isnan(values).any() and not np.isnan(fitted).any():
+        raise ValueError(f"The input {name!r} has missing values.")
+    with np.errstate(invalid="ignore"):
+        is_exact = fitted.dtype.kind == "f" or np.all(values == values.astype(fitted.dtype))
+    if not is_exact:
         raise ValueError(
             f"The input {name!r} must hold whole numbers or booleans, as it did in the fit. To "
             "predict between them, give its pm.Data floats."
@@ -67,24 +97,35 @@ def as_input(model: Snapshot, variable: Variable, given: Any, *, per_row: bool) 
     return values.astype(fitted.dtype)
 
 
-def _by_label(model: Snapshot, variable: Variable, given: Any, per_row: bool) -> np.ndarray:
+def wrong_shape(name: str, values: np.ndarray, fitted: np.ndarray) -> ValueError:
+    return ValueError(
+        f"The input {name!r} has shape {values.shape}, but had {fitted.shape} in the fit. Only "
+        "the numbers of rows and of groups may change."
+    )
+
+
+def _by_label(name: str, given: Any, labels: Mapping[Any, Any], rows: int | None) -> np.ndarray:
     """Labelled values in the model's order. The rows are new, so their labels say nothing."""
-    dims = model.dims_of(variable)[variable.ndim - given.ndim :]
+    dims = list(labels)
+    if given.ndim < len(dims):
+        del dims[rows or 0]
     if isinstance(given, xr.DataArray):
         given = given.transpose(*dims) if set(given.dims) == set(dims) else given
-        axes = [given.get_index(dim) for dim in given.dims]
+        indexes = [given.get_index(dim) for dim in given.dims]
     else:
-        axes = given.axes
+        indexes = given.axes
     values = np.asarray(given)
-    for axis, (dim, index) in enumerate(zip(dims, axes)):
-        is_rows = axis == 0 and given.ndim == variable.ndim
-        if (labels := model.coords.get(dim)) is None or (is_rows and per_row):
+    for axis, (dim, index) in enumerate(zip(dims, indexes)):
+        if labels[dim] is None or list(labels).index(dim) == rows:
             continue
-        if index.is_unique and len(index) == len(labels) and set(index) == set(labels):
-            values = values.take(index.get_indexer(list(labels)), axis)
-        elif not is_rows and not index.equals(pd.RangeIndex(len(index))):
+        fitted = pd.Index(list(labels[dim]), tupleize_cols=False)
+        if index.is_unique and fitted.is_unique and fitted.isin(index).all():
+            # New groups follow the fitted ones.
+            order = [*index.get_indexer(fitted), *np.flatnonzero(~index.isin(fitted))]
+            values = values.take(order, axis)
+        elif dim != next(iter(labels)) and not index.equals(pd.RangeIndex(len(index))):
             raise ValueError(
-                f"The input {variable.name!r} has the labels {list(index)} along {dim!r}, but had "
-                f"{list(labels)} in the fit."
+                f"The input {name!r} has the labels {list(index)} along {dim!r}, but had "
+                f"{list(fitted)} in the fit."
             )
     return values

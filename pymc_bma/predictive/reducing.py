@@ -4,20 +4,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from pytensor.graph import graph_replace
+import pymc as pm
+from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import ancestors
 
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.observations import pointwise_graphs
 from pymc_bma.model.snapshot import Snapshot
-from pymc_bma.predictive import new_data
+from pymc_bma.predictive.graph import by_value
+from pymc_bma.predictive.source import is_joint_normal
 
 
 def dependences(model: Snapshot) -> Iterator[tuple[str, str]]:
     """The names of each observed variable or Potential, and of an observed variable it reads."""
     for child in (*model.observed, *model.potentials):
         above = set(ancestors([child])).difference([child])
-        read = set(new_data.inputs(model, [child]))
+        read = by_value([child], model.free).intersection(model.data)
         for rv in model.observed:
             if rv in above or not read.isdisjoint(ancestors([model.values[rv]])):
                 yield child.name, rv.name
@@ -26,7 +28,10 @@ def dependences(model: Snapshot) -> Iterator[tuple[str, str]]:
 def reduced(
     model: Snapshot, declared: Declarations, kept: Mapping[str, np.ndarray]
 ) -> tuple[Snapshot, Declarations]:
-    """The same prior, with the kept terms of the likelihood as Potentials."""
+    """The same prior, with the kept terms of the likelihood as Potentials.
+
+    The terms of a multivariate normal are its entries, of which any subset is normal too.
+    """
     roles = dict(declared.potentials)
     inputs, graphs = pointwise_graphs(model)
     given = {inputs[rv]: rv for rv in model.free}
@@ -34,11 +39,22 @@ def reduced(
     logs = {rv.name: graph_replace(graphs[rv], given, strict=False) for rv in model.observed}
     logs |= {p.name: p for p in model.potentials if p.name in kept}
     potentials = [p for p in model.potentials if p.name not in kept]
+    normals = {rv.name: rv for rv in model.observed if is_joint_normal(rv)}
     for name, log in logs.items():
-        if len(kept[name]):
-            # A variable of pymc.dims holds its tensor in `values`.
-            term = getattr(log, "values", log).ravel()[kept[name]]
+        if len(rows := kept[name]):
+            if name in normals:
+                term = _marginal(model, normals[name], rows)
+            else:
+                # A variable of pymc.dims holds its tensor in `values`.
+                term = getattr(log, "values", log).ravel()[rows]
             term.name, roles[name] = name, "likelihood"
             potentials.append(term)
     bare = replace(model, observed=(), potentials=tuple(potentials), deterministics=(), bambi=None)
     return bare, Declarations(roles)
+
+
+def _marginal(model: Snapshot, rv: Variable, rows: np.ndarray) -> Variable:
+    data = {other: model.values[other] for other in model.observed if other is not rv}
+    mean, covariance = graph_replace(rv.owner.inputs[-2:], data, strict=False)
+    part = pm.MvNormal.dist(mean[rows], covariance[rows[:, None], rows])
+    return pm.logp(part, model.values[rv][rows], warn_rvs=False)

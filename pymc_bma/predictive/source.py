@@ -1,25 +1,32 @@
 """Deterministics, log likelihood and predictions of a PyMC model at posterior draws."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import MvNormalRV
 
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add
-from pymc_bma.arrays.expr import Expr, constant, placeholder
-from pymc_bma.arrays.program import Program
+from pymc_bma.arrays.expr import Expr, constant
 from pymc_bma.core.draws import source_of
 from pymc_bma.core.evidence import SAMPLE_DIMS, Evidence
-from pymc_bma.lowering.graph import Lowering
+from pymc_bma.lowering.comparing import confirm_values
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.observations import Observation, pointwise_graphs
 from pymc_bma.model.snapshot import Snapshot
-from pymc_bma.predictive import new_data
+from pymc_bma.predictive import new_data, normal
+from pymc_bma.predictive.batch import Batch
+from pymc_bma.predictive.inputs import Query
+
+_CONFIRMED_DRAWS = 2
+"""At so many draws, each variable is compared with PyTensor's own value when it is first used."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +36,7 @@ class ModelSource:
     model: Snapshot
     observations: Mapping[str, Observation]
     declared: Declarations
+    _confirmed: set[Variable] = field(default_factory=set, init=False, repr=False)
 
     @property
     def drops_bounds(self) -> bool:
@@ -38,12 +46,13 @@ class ModelSource:
         self, draws: xr.Dataset, var_names: Sequence[str] | None = None
     ) -> xr.Dataset:
         wanted = [v for v in self.model.deterministics if var_names is None or v.name in var_names]
-        point = self._point(draws)
-        lower = self._conditioned(point)
-        # A Deterministic may hold an unnamed random variable, whose draws should repeat.
-        rng = np.random.default_rng(0)
-        arrays = self._evaluated(draws, point, {v.name: lower(v) for v in wanted}, rng)
-        return self.model.dataset(arrays, _samples(draws))
+        batch = self._batch(draws, wanted, self.model.conditioned().given)
+        # A Deterministic may hold an unnamed random variable. Its noise should repeat from call to
+        # call, but not from one block of draws to the next.
+        first = (draws.variables[rv.name][:1, :1].values.tobytes() for rv in self.model.free)
+        batch.rng = np.random.default_rng(zlib.crc32(b"".join(first)))
+        arrays = self._evaluated(batch, {v.name: v for v in wanted})
+        return _dataset(self.model, arrays, draws)
 
     @cached_property
     def _pointwise(self) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
@@ -51,21 +60,41 @@ class ModelSource:
 
     def log_likelihood(self, draws: xr.Dataset) -> xr.Dataset:
         inputs, graphs = self._pointwise
-        point = self._point(draws)
-        lower = self._conditioned(point)
-        for rv, value in inputs.items():
-            lower.bind(value, lower(rv))
-        logs = {rv.name: lower(graphs[rv]) for rv in self.model.observed}
-        logs |= {p.name: lower(p) for p in self.model.potentials if p.name in self.observations}
-        terms = {name: _rescaled(x, self.observations[name]) for name, x in logs.items()}
-        return self.model.dataset(self._evaluated(draws, point, terms, None), _samples(draws))
+        logs = {rv.name: graphs[rv] for rv in self.model.observed}
+        logs |= {p.name: p for p in self.model.potentials if p.name in self.observations}
+        used = set(ancestors(logs.values()))
+        read = [rv for rv, value in inputs.items() if value in used]
+        batch = self._batch(draws, [*logs.values(), *read], self.model.conditioned().given)
+        for rv in read:
+            batch.lowering.bind(inputs[rv], batch(rv))
+        terms = self._evaluated(batch, logs, lambda name, x: _rescaled(x, self.observations[name]))
+        return _dataset(self.model, terms, draws)
 
     def posterior_predictive(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
-        point = self._point(draws)
-        lower = self.model.lowering(point)
-        simulated = {v.name: lower(v) for v in new_data.simulable(self.model)}
-        drawn = self._on_own_scale(self._evaluated(draws, point, simulated, rng))
-        return self.model.dataset(drawn, _samples(draws))
+        wanted = new_data.simulable(self.model)
+        batch = self._batch(draws, wanted, self.model.lowering().given, rng)
+        drawn = self._evaluated(batch, {v.name: v for v in wanted})
+        return _dataset(self.model, self._on_own_scale(drawn), draws)
+
+    def left_out(
+        self, draws: xr.Dataset, name: str, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """For a response that is one multivariate normal, its exact leave-out densities.
+
+        `labels` numbers each entry's group from zero. The results are over (draw, group): the log
+        density given the other groups and, where each group is one entry, the probability of a
+        smaller value. For any other kind of response there is no result.
+        """
+        rv = next((rv for rv in self.model.observed if rv.name == name), None)
+        if rv is None or not is_joint_normal(rv):
+            return None
+        parameters, seen = rv.owner.inputs[-2:], self.observations[name]
+        batch = self._batch(draws, parameters, self.model.conditioned().given)
+        data = batch(rv).param
+        logs, levels = normal.left_out(batch, *map(batch, parameters), data, labels)
+        if levels is not None and seen.response and seen.response.undo(data)[1].flat[0] < 0:
+            levels = 1 - levels
+        return logs + np.bincount(labels, seen.log_jacobian.ravel()), levels
 
     def predict(
         self,
@@ -74,32 +103,46 @@ class ModelSource:
         coords: Mapping[str, Sequence[Any]],
         var_names: Sequence[str] | None,
         rng: np.random.Generator,
+        **options: Any,
     ) -> tuple[xr.Dataset, xr.Dataset]:
-        wanted, point = new_data.outputs(self.model, var_names), self._point(draws)
-        model, inputs = new_data.changed(self.model, wanted, data, coords, point)
-        lower = model.lowering(point)
-        try:
-            arrays = self._evaluated(draws, point, {v.name: lower(v) for v in wanted}, rng)
-        except ValueError as error:
-            raise ValueError(
-                f"It is not defined at these values of {list(inputs)}: {error}"
-            ) from error
-        return self._finished(model, arrays, draws), model.dataset(inputs)
+        return self._predicted(self.model, draws, Query(data, coords, **options), var_names, rng)
 
     def inputs(self, var_names: Sequence[str] | None = None) -> frozenset[str]:
-        wanted = new_data.outputs(self.model, var_names)
-        return frozenset(variable.name for variable in new_data.inputs(self.model, wanted))
+        return new_data.input_names(self.model, new_data.outputs(self.model, var_names))
 
-    def _finished(
-        self, model: Snapshot, arrays: Mapping[str, np.ndarray], draws: xr.Dataset
-    ) -> xr.Dataset:
-        """Predictions under the labels of the model at its new inputs."""
-        for name, array in arrays.items():
-            if np.isnan(array).any():
+    def held_out_query(self, query: Query) -> tuple[Snapshot, Query]:
+        """The model that takes held-out rows, and the query with their responses picked out."""
+        observed, data = self.model.observed, query.data
+        responses = {rv: data[rv.name] for rv in observed if rv.name in data}
+        if not responses:
+            raise ValueError(
+                f"The held-out data lack the responses {[rv.name for rv in observed]}. They have "
+                f"{list(data)[:50]}."
+            )
+        return self.model, replace(query, responses=responses)
+
+    def _predicted(
+        self,
+        model: Snapshot,
+        draws: xr.Dataset,
+        query: Query,
+        var_names: Sequence[str] | None,
+        rng: np.random.Generator,
+    ) -> tuple[xr.Dataset, xr.Dataset]:
+        wanted = new_data.outputs(model, var_names)
+        for seen, name in ((self.observations.get(v.name), v.name) for v in wanted):
+            is_by_row = seen and getattr(seen.response, "by_row", False)
+            if is_by_row and (len(query.data) or query.steps) and not query.same_rows:
                 raise ValueError(
-                    f"{name!r} is NaN at some values of {sorted(self.inputs([name]))}."
+                    f"The transform of {name!r} has a value for each fitted row, so it is unknown "
+                    "at new ones. Observe the response itself, with the offset as a pm.Data in "
+                    "its mean."
                 )
-        return model.dataset(self._on_own_scale(arrays), _samples(draws))
+        posterior, count = self._reader(draws), draws.sizes["chain"] * draws.sizes["draw"]
+        model, arrays, inputs = new_data.predict(
+            model, self.declared, wanted, query, posterior, count, rng
+        )
+        return _dataset(model, self._on_own_scale(arrays), draws), model.dataset(inputs)
 
     def _on_own_scale(self, drawn: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         undone = {
@@ -113,34 +156,48 @@ class ModelSource:
         """The draws as the graph's free variables take them."""
         return draws
 
-    def _point(self, draws: xr.Dataset) -> new_data.Point:
-        point = {}
-        for rv in self.model.free:
-            array = draws.variables[rv.name].values
-            first = array[0, 0] if array.shape[1] else np.ones(array.shape[2:], array.dtype)
-            point[rv] = placeholder(first)
-        return point
+    def _reader(self, draws: xr.Dataset) -> Callable[[Variable, slice], np.ndarray]:
+        """Gives the first draws of a free variable, or all. A lazy one is computed only then."""
+        variables = self._in_graph(draws).variables
 
-    def _conditioned(self, point: new_data.Point) -> Lowering:
-        lower = self.model.conditioned()
-        for rv, x in point.items():
-            lower.bind(rv, x)
-        return lower
+        def read(rv: Variable, first: slice) -> np.ndarray:
+            values = variables[rv.name][first, first].values
+            return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+        return read
+
+    def _batch(
+        self,
+        draws: xr.Dataset,
+        wanted: Sequence[Variable],
+        given: Mapping[Variable, Any],
+        rng: np.random.Generator | None = None,
+    ) -> Batch:
+        """The free variables that the wanted ones depend on, at the draws."""
+        batch = Batch(given, draws.sizes["chain"] * draws.sizes["draw"], rng)
+        read, used = self._reader(draws), set(ancestors(wanted, [*self.model.free, *given]))
+        for rv in (rv for rv in self.model.free if rv in used):
+            batch.bind(rv, read(rv, slice(None)))
+        return batch
 
     def _evaluated(
         self,
-        draws: xr.Dataset,
-        point: new_data.Point,
-        outputs: Mapping[str, Expr],
-        rng: np.random.Generator | None,
+        batch: Batch,
+        variables: Mapping[str, Variable],
+        finish: Callable[[str, Expr], Expr] = lambda _, x: x,
     ) -> dict[str, np.ndarray]:
-        """The outputs, which are functions of `point`, at every draw."""
-        lead, free = (draws.sizes["chain"], draws.sizes["draw"]), self._in_graph(draws).variables
-        count = lead[0] * lead[1]
-        arrays = [free[rv.name].values.reshape(count, *x.shape) for rv, x in point.items()]
-        program = Program(list(point.values()), list(outputs.values()))
-        results = program(*arrays, count=count, rng=rng)
-        return {name: x.reshape(lead + x.shape[1:]) for name, x in zip(outputs, results)}
+        outputs = [finish(name, batch.lowering(v)) for name, v in variables.items()]
+        unconfirmed = [v for v in variables.values() if v not in self._confirmed]
+        if unconfirmed and batch.count:
+            points = [array[:_CONFIRMED_DRAWS] for array in batch.arrays.values()]
+            confirm_values(batch.lowering, unconfirmed, list(batch.arrays), points)
+            self._confirmed.update(unconfirmed)
+        return dict(zip(variables, batch.evaluate(outputs)))
+
+
+def is_joint_normal(rv: Variable) -> bool:
+    """Whether a variable is one draw of a multivariate normal, as a marginal process is."""
+    return isinstance(rv.owner.op, MvNormalRV) and rv.ndim == 1
 
 
 def model_source(fit: Evidence, model: str) -> ModelSource:
@@ -151,8 +208,11 @@ def model_source(fit: Evidence, model: str) -> ModelSource:
     return source
 
 
-def _samples(draws: xr.Dataset) -> dict[str, np.ndarray]:
-    return {dim: draws.variables[dim].values for dim in SAMPLE_DIMS}
+def _dataset(model: Snapshot, arrays: Mapping[str, np.ndarray], draws: xr.Dataset) -> xr.Dataset:
+    """Arrays with the draws first, under the chains and the labels."""
+    samples = {dim: draws.variables[dim].values for dim in SAMPLE_DIMS}
+    lead = tuple(map(len, samples.values()))
+    return model.dataset({n: x.reshape(lead + x.shape[1:]) for n, x in arrays.items()}, samples)
 
 
 def _rescaled(log_likelihood: Expr, seen: Observation) -> Expr:

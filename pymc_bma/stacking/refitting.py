@@ -10,7 +10,7 @@ from pymc_bma.core.evidence import Evidence
 from pymc_bma.fitting import measure_models
 from pymc_bma.options import Candidate, Settings
 from pymc_bma.predictive.reducing import dependences, reduced
-from pymc_bma.predictive.source import model_source
+from pymc_bma.predictive.source import is_joint_normal, model_source
 
 type Dropped = Mapping[str, np.ndarray]
 """For some of a model's observed variables, a mask over the flattened entries."""
@@ -64,10 +64,12 @@ def check_separable(fit: Evidence, model: str, dropped: Dropped) -> None:
 
 
 def _kept_terms(fit: Evidence, model: str, masks: Dropped) -> dict[str, np.ndarray]:
-    terms = model_source(fit, model).log_likelihood(fit.take(np.zeros(1, int)))
+    source = model_source(fit, model)
+    terms = source.log_likelihood(fit.take(np.zeros(1, int)))
+    normals = [rv.name for rv in source.model.observed if is_joint_normal(rv)]
     kept = {}
     for name, mask in masks.items():
-        count = terms[name].size
+        count = mask.size if name in normals else terms[name].size
         if mask.all() or not mask.any():
             kept[name] = np.arange(0 if mask.all() else count)
             continue

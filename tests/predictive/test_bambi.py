@@ -15,6 +15,7 @@ from scipy import special, stats
 
 import pymc_bma as bma
 from tests.conjugate import assert_moments
+from tests.predictive.fixed import assert_joint
 
 QUIET = {"random_seed": 1, "cores": 1, "progressbar": False}
 ROUGH = QUIET | {"tolerance": 0.1, "draws": 250}
@@ -133,7 +134,6 @@ def test_formulas_and_families(formula, family, parameter):
         )
         xr.testing.assert_identical(found, again)
         assert found.predictions[response].shape == (4, 250, len(rows))
-        # The graph gives the fitted values, and Bambi's own code the new ones.
         expected = result.fits["m"].posterior[parameter][:, :, rows].mean(["chain", "draw"])
         assert_allclose(found.predictions[parameter].mean(["chain", "draw"]), expected, rtol=1e-6)
 
@@ -198,10 +198,67 @@ def grouped():
     return bma.fit({"m": known_noise("y ~ x + kind + (1 | site)")}, **ROUGH)
 
 
-def test_a_term_that_depends_on_the_other_rows_is_refused():
-    result = bma.fit({"m": bmb.Model("y ~ I(x - np.mean(x))", DATA)}, **ROUGH)
-    with pytest.raises(ValueError, match=r"center\(x\)"):
-        result.predict(NEW)
+def test_new_groups_come_from_their_prior():
+    model = known_noise("y ~ x + (x | site) + (1 | site:kind)")
+    result = bma.fit({"m": model}, **ROUGH | {"draws": 1000})
+    new = pd.DataFrame({"site": [50, 50, 60, 10], "kind": list("abaz"), "x": [1.0, 2, 1, 1]})
+    tree = result.predict(new, var_names=["mu", "1|site"], new_groups="draw", random_seed=1)
+    assert tree.predictions["site__factor_dim"].values.tolist()[-3:] == ["40", "50", "60"]
+    fitted = result.fits["m"].posterior.to_dataset().stack(sample=["chain", "draw"])
+    fitted = fitted.isel(sample=tree.sample_stats["source_draw"].values.ravel())
+    x, site = new["x"].to_numpy(), new["site"].to_numpy()
+    mean = fitted["Intercept"].values[:, None] + np.outer(fitted["x"], x)
+    mean[:, 3] += fitted["1|site"].values[0] + fitted["x|site"].values[0]
+    shared = np.equal.outer(site, site) * (site > 40)
+    scales = [fitted[f"{term}_sigma"].values for term in ("1|site", "x|site", "1|site:kind")]
+    covariance = np.tensordot(np.square(scales).T, [shared, shared * np.outer(x, x), np.eye(4)], 1)
+    residuals = tree.predictions["mu"].values.reshape(-1, 4) - mean
+    white = np.linalg.solve(np.linalg.cholesky(covariance), residuals[..., None])
+    assert_joint(white, np.zeros(4), np.eye(4))
+
+    typical = result.predict(new[:3], var_names="mu", new_groups="typical", random_seed=1)
+    theirs = result.fits["m"].copy()
+    model.build()
+    model.predict(theirs, data=new[:3], include_group_specific=False)
+    means = [
+        group["mu"].mean(["chain", "draw"]) for group in (typical.predictions, theirs.posterior)
+    ]
+    assert_allclose(*means)
+
+
+@pytest.mark.parametrize(
+    ("term", "kept", "refused"),
+    [
+        ("I(n - np.min(n))", [11, 12], [2, 12]),
+        ("I(n - np.mean(n))", None, [11, 12]),
+        ("np.cumsum(n)", None, [11, 12]),
+        ("binary(n, 7)", [11, 12], None),
+    ],
+)
+def test_a_term_that_reads_other_rows_is_right_or_refused(term, kept, refused):
+    result = bma.fit({"m": bmb.Model(f"y ~ {term}", DATA)}, **ROUGH)
+    fitted = result.fits["m"].posterior["mu"].mean(["chain", "draw"]).values
+
+    def means(data):
+        return result.predict(data, var_names="mu").predictions["mu"].mean(["chain", "draw"])
+
+    assert_allclose(means(DATA), fitted)
+    if kept:
+        assert_allclose(means({"n": kept})[0], fitted[DATA["n"] == kept[0]])
+    if refused:
+        with pytest.raises(ValueError, match=r"reads other rows.*center\(x\)"):
+            means({"n": refused})
+
+
+def test_a_what_if_and_a_forecast(grouped):
+    slope = grouped.fits["m"].posterior["x"].mean().item()
+    after, before = (
+        grouped.predict({"x": x}, var_names="mu", same_rows=True).predictions["mu"].mean()
+        for x in (DATA["x"] + 1, DATA["x"])
+    )
+    assert_allclose(after - before, slope)
+    expected = grouped.predict(NEW, random_seed=1).predictions
+    xr.testing.assert_identical(grouped.forecast(2, NEW, random_seed=1).predictions, expected)
 
 
 def test_a_model_that_cannot_be_built_is_named():

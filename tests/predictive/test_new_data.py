@@ -9,27 +9,13 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from pymc_bma.model.declarations import Declarations
-from pymc_bma.model.snapshot import Snapshot
-from pymc_bma.predictive.source import ModelSource
 from tests.conjugate import assert_moments
+from tests.predictive.fixed import predict
 
 N = 6
 X, Y = np.linspace(-1, 2, N), np.array([0.0, 1, 0, 2, 3, 1])
 GROUP = np.arange(N) % 3
 ROWS = pytest.mark.parametrize("rows", [1, 2, N, 9])
-
-
-def predict(model, data, var_names=None, coords=None, **values):
-    """With each parameter fixed, by default at 2."""
-    draws = {}
-    for rv in model.free_RVs:
-        value = np.asarray(values.get(rv.name, 2.0))
-        dims = ("chain", "draw", *(f"{rv.name}_{axis}" for axis in range(value.ndim)))
-        draws[rv.name] = (dims, np.broadcast_to(value, (1, 3000, *value.shape)))
-    draws = xr.Dataset(draws, {"chain": [0], "draw": np.arange(3000)})
-    source = ModelSource(Snapshot.of(model), {}, Declarations())
-    return source.predict(draws, data, coords or {}, var_names, np.random.default_rng(0))[0]
 
 
 def censored_moments(mu):
@@ -174,11 +160,12 @@ def test_a_predictor_keeps_its_fitted_mean_and_sd(rows):
     assert_allclose(mu, 2 * (new - X.mean()) / X.std())
 
 
-def test_a_linear_predictor_keeps_its_fitted_mean():
+def test_the_mean_of_a_linear_predictor_is_unclear():
     with pm.Model() as model:
         mu = pm.Normal("b") * pm.Data("x", X)
         pm.Normal("y", mu - mu.mean(), observed=Y)
-    assert_moments(predict(model, {"x": [8, 9]})["y"], 2 * (np.array([8, 9]) - X.mean()), 1)
+    with pytest.raises(ValueError, match="unclear"):
+        predict(model, {"x": [8, 9]})
 
 
 def test_a_lagged_input_is_not_broadcast():
@@ -197,12 +184,6 @@ TIED = {
         "bound",
     ),
     "latent": (lambda x, b: pm.Normal("y", pm.Normal("e", b * x, shape=N), observed=Y), "'e'"),
-    "process": (
-        lambda x, b: pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, b)).marginal_likelihood(
-            "y", x[:, None], Y, 1.0
-        ),
-        "jointly",
-    ),
 }
 
 

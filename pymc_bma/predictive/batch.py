@@ -1,0 +1,143 @@
+"""A graph evaluated in stages, at many draws at once.
+
+A stage's results become inputs of the later ones. So a value that was drawn at random is drawn
+once, and a long recurrence runs as one loop over all the draws.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.type import RandomType
+
+from pymc_bma.arrays.expr import Expr, constant, in_order, placeholder
+from pymc_bma.arrays.program import Program
+from pymc_bma.lowering.graph import Lowering
+
+_LONG_LOOP = 32
+"""Up to this many steps, writing a scan out costs less memory than a loop, and no more time."""
+
+
+class Batch:
+    """Values of variables at `count` draws. Arrays have the draws first.
+
+    An array with a first axis of length one holds at every draw.
+    """
+
+    def __init__(self, given: Mapping[Variable, Any], count: int, rng: Any = None) -> None:
+        self.lowering, self.count, self.rng = Lowering(given), count, rng
+        self.arrays: dict[Expr, np.ndarray] = {}
+        self._known_starts: dict[Apply, dict[int, np.ndarray]] = {}
+
+    def bind(self, variable: Variable, values: np.ndarray) -> None:
+        """Give a variable its value at each draw."""
+        x = placeholder(values[0] if len(values) else np.ones(values.shape[1:], values.dtype))
+        self.arrays[x] = np.broadcast_to(values, (self.count, *x.shape))
+        self.lowering.bind(variable, x)
+
+    def start_with(self, output: Variable, values: np.ndarray) -> None:
+        """Have a scan's output take these values at its first steps, rather than draw them."""
+        self._known_starts.setdefault(output.owner, {})[output.index] = values
+
+    def __call__(self, variable: Variable) -> Expr:
+        """The variable as an expression of the values so far."""
+        if variable not in self.lowering.known:
+            for step in toposort([variable], self.lowering.known):
+                if isinstance(step.op, Scan) and self._is_loop(step):
+                    self._loop(step)
+        return self.lowering(variable)
+
+    def evaluate(self, outputs: Sequence[Expr], draws: slice = slice(None)) -> list[np.ndarray]:
+        """Expressions at all the draws, or at some."""
+        program, arrays = self.program(outputs)
+        count = len(range(self.count)[draws])
+        return program(*(array[draws] for array in arrays), count=count, rng=self.rng)
+
+    def program(self, outputs: Sequence[Expr]) -> tuple[Program, list[np.ndarray]]:
+        """What computes the expressions, and its arguments at all the draws."""
+        inputs = [x for x in in_order(outputs) if x in self.arrays]
+        return Program(inputs, outputs), [self.arrays[x] for x in inputs]
+
+    def values(self, variable: Variable) -> np.ndarray:
+        """A variable at the draws."""
+        x = self(variable)
+        return x.param[None] if x.is_constant else self.evaluate([x])[0]
+
+    def _is_loop(self, step: Apply) -> bool:
+        op, steps = step.op, self.lowering(step.inputs[0])
+        carried = op.outer_untraced_sit_sot(step.inputs)
+        is_plain = not op.info.as_while and not op.info.n_mit_mot and all(map(_is_rng, carried))
+        is_long = steps.is_constant and (steps.param > _LONG_LOOP or step in self._known_starts)
+        return is_plain and is_long
+
+    def _loop(self, step: Apply) -> None:
+        """Run a scan a step at a time, and bind its outputs."""
+        op, info, starts = step.op, step.op.info, self._known_starts.get(step, {})
+        steps = int(self.lowering(step.inputs[0]).param)
+        taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+        buffers = [*op.outer_mitsot(step.inputs), *op.outer_sitsot(step.inputs)]
+        histories = [self._by_step(x, -min(lags)) for x, lags in zip(buffers, taps)]
+        histories += [[] for _ in range(info.n_nit_sot)]
+        sequences = [self._by_step(x, steps) for x in op.outer_seqs(step.inputs)]
+        settings = dict(zip(op.inner_non_seqs(op.inner_inputs), op.outer_non_seqs(step.inputs)))
+        fixed = {inner: self.lowering(outer) for inner, outer in settings.items()}
+        varying = [v for v, x in fixed.items() if isinstance(x, Expr) and not x.is_constant]
+        parameters = dict(zip(varying, self.evaluate([fixed[v] for v in varying])))
+        outputs = op.inner_outputs[: len(histories)]
+
+        programs: dict[tuple[int, ...], Program] = {}
+        for time in range(steps):
+            known = {k: values[:, time] for k, values in starts.items() if time < values.shape[1]}
+            rest = tuple(k for k in range(len(outputs)) if k not in known)
+            results = dict(known)
+            if rest:
+                past = [history[lag] for history, lags in zip(histories, taps) for lag in lags]
+                given = dict(zip(op.inner_inputs, [*(one[time] for one in sequences), *past]))
+                given |= parameters | {outputs[k]: values for k, values in known.items()}
+                if rest not in programs:
+                    unknown = [outputs[k] for k in rest]
+                    programs[rest] = _step_program(given, fixed, unknown, may_draw=not known)
+                found = programs[rest](*given.values(), count=self.count, rng=self.rng)
+                results |= zip(rest, found)
+            for k, history in enumerate(histories):
+                history.append(self._at_every_draw(results[k]))
+
+        inputs = [self.lowering(v) for v in step.inputs]
+        is_constant = all(isinstance(x, Expr) and x.is_constant for x in inputs)
+        for output, history in zip(step.outputs, histories):
+            values = np.stack(history).swapaxes(0, 1)
+            if is_constant:
+                self.lowering.bind(output, constant(values[0]))
+            else:
+                self.bind(output, values)
+
+    def _by_step(self, variable: Variable, steps: int) -> list[np.ndarray]:
+        """The first entries along a variable's first axis, each at every draw."""
+        return list(self._at_every_draw(self.values(variable[:steps])).swapaxes(0, 1))
+
+    def _at_every_draw(self, values: np.ndarray) -> np.ndarray:
+        return values if len(values) == self.count else values.repeat(self.count, axis=0)
+
+
+def _is_rng(variable: Variable) -> bool:
+    return isinstance(variable.type, RandomType)
+
+
+def _step_program(
+    given: Mapping[Variable, np.ndarray],
+    fixed: Mapping[Variable, Any],
+    outputs: Sequence[Variable],
+    *,
+    may_draw: bool,
+) -> Program:
+    if not may_draw and any(map(_is_rng, ancestors(outputs, given))):
+        raise ValueError(
+            "A scan keeps a random state that does not follow from the values that it gives. "
+            "Compute the state from them, as in `error = y - mean`."
+        )
+    inputs = {variable: placeholder(values[0]) for variable, values in given.items()}
+    lower = Lowering({**fixed, **inputs})
+    return Program(list(inputs.values()), [lower(output) for output in outputs])

@@ -1,0 +1,266 @@
+"""What cannot be predicted, with the way forward in each case."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from pymc.distributions.multivariate import ZeroSumNormalRV
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import MvNormalRV
+from pytensor.tensor.random.type import RandomType
+
+from pymc_bma.lowering.comparing import confirm_values
+from pymc_bma.lowering.translations import READS
+from pymc_bma.model import structure
+from pymc_bma.model.compat import default_transform
+from pymc_bma.model.declarations import Declarations
+from pymc_bma.predictive.axes import Dimension
+from pymc_bma.predictive.graph import FittedGraph, at_point, by_value, shapes_in
+from pymc_bma.predictive.growth import GrownGraph, Growth, fixed_to_rows, user_of
+from pymc_bma.predictive.rows import names_of
+
+BY_HAND = (
+    "Compute the prediction from each model's posterior yourself, and average it with "
+    "`average_quantity`."
+)
+
+_RELATIVE = 1e-5
+"""A change in a fitted value that is more than rounding. PyMC's kernels take the square root of
+a squared distance that has cancelled, which loses half the digits."""
+
+
+def lacks_groups(variable: Variable, given: int, wanted: int) -> ValueError:
+    return ValueError(
+        f"The input {variable.name!r} has an entry for each group, so it needs {wanted} of them, "
+        f"not {given}: those of the fitted groups, and then those of the new ones."
+    )
+
+
+def fixed_length(variable: Variable, fitted: int) -> ValueError:
+    return ValueError(
+        f"The input {variable.name!r} had {fitted} entries, which are not one for each row, as "
+        "with lags or missing responses, so its length cannot change. For the next steps of a "
+        "series, use `forecast`."
+    )
+
+
+def joint_dimensions(graph: FittedGraph, rv: Variable) -> set[Dimension]:
+    """The dimensions along which a variable's entries are drawn together."""
+    dimensions = graph.axes.of(rv)
+    if rv in graph.bodies:
+        return graph.axes.ordered.intersection(dimensions)
+    steps = structure.distributions(rv, graph.model) or [rv.owner]
+    ops = [getattr(step.op, "core_op", step.op) for step in steps]
+    joint = max(getattr(op, "ndim_supp", 0) or 0 for op in ops)
+    return set(dimensions[max(len(dimensions) - joint, 0) :])
+
+
+def check_query(
+    growth: Growth,
+    wanted: Sequence[Variable],
+    responses: Mapping[Variable, Dimension],
+) -> None:
+    """Refuse missing inputs, and summaries whose meaning at the new rows is unclear."""
+    graph, needed, statistics = growth.graph, growth.needed(wanted), growth.statistics
+    inputs = [v for v in graph.model.data if v in needed and v not in growth.lags]
+    per_row = {
+        *growth.rows,
+        *(responses.values() if len(growth.query.data) and not growth.query.follows else ()),
+    }
+    missing = [v.name for v in inputs if graph.runs_over(v, per_row) and v not in growth.inputs]
+    if missing and not growth.query.same_rows:
+        given = list(growth.query.data)[:50]
+        hint = "" if growth.query.follows else " To keep fitted values, pass same_rows=True."
+        raise ValueError(f"The new data lack the inputs {missing}. They have {given}.{hint}")
+    for v in inputs:
+        shape = growth.inputs[v].shape if v in growth.inputs else graph.axes.shapes.get(v, ())
+        for axis in growth.axes(v, growth.extra.keys() - growth.rows.keys()):
+            if shape[axis] != growth.shape(v)[axis]:
+                raise lacks_groups(v, shape[axis], growth.shape(v)[axis])
+        for axis in growth.axes(v, growth.rows.keys() & growth.replaced):
+            dimension, fitted = graph.axes.of(v)[axis], graph.axes.shapes[v][axis]
+            others = (x for x in responses if graph.runs_over(x, [dimension]))
+            if growth.extra[dimension] and any(fitted not in graph.axes.shapes[x] for x in others):
+                raise fixed_length(v, fitted)
+    for v in needed & (statistics.of_parameters | statistics.unclear.keys()):
+        is_held = all(not graph.runs_over(x, growth.replaced) for x in v.owner.inputs)
+        is_untouched = by_value([v], graph.model.values).isdisjoint(growth.changed)
+        is_appended = any(graph.runs_over(x, growth.appended) for x in v.owner.inputs)
+        if v in statistics.unclear or not (is_held and (is_appended or is_untouched)):
+            raise statistics.refusal(v, user_of(growth, v, wanted))
+    for v in needed & statistics.totals:
+        if any(map(growth.row_axes, v.owner.inputs)) and not isinstance(v.owner.op, READS):
+            raise ValueError(
+                f"{user_of(growth, v, wanted)!r} summarises the rows, and here the new ones follow "
+                "the fitted ones. Predict what it summarises, and summarise that."
+            )
+
+
+def check_parameters(growth: Growth, wanted: Sequence[Variable]) -> None:
+    """Refuse new entries of a random variable that were not asked for or cannot be drawn."""
+    graph, model, needed = growth.graph, growth.graph.model, growth.needed(wanted)
+    for rv in (rv for rv in model.values if rv in needed):
+        if rv in model.free:
+            _check_fitted_part(growth, rv, needed)
+        for dimension in growth.appended.intersection(graph.axes.of(rv)):
+            if graph.process_over(rv) == dimension:
+                continue
+            if growth.query.same_rows and dimension in growth.rows and rv in model.free:
+                continue
+            _check_asked(growth, rv, dimension)
+            _check_drawable(growth, rv, dimension)
+
+
+def _check_fitted_part(growth: Growth, rv: Variable, needed: set[Variable]) -> None:
+    """A parameter's draws belong to the labels and the prior that it was fitted with."""
+    graph, model = growth.graph, growth.graph.model
+    for dim, dimension in zip(model.dims_of(rv), graph.axes.of(rv)):
+        fitted = model.coords.get(dim)
+        is_labelled = (
+            dim in growth.query.coords and fitted is not None and dimension not in growth.rows
+        )
+        if is_labelled and list(growth.query.coords[dim])[: len(fitted)] != list(fitted):
+            raise ValueError(
+                f"The parameter {rv.name!r} has an entry for each fitted label of {dim!r}, so its "
+                "posterior does not carry over to other labels. List new groups after those."
+            )
+    direct = by_value(
+        [v for v in needed if v in model.observed or v in model.deterministics], model.free
+    )
+    is_process = graph.process_over(rv) is not None
+    for v in by_value([rv, *([graph.processes[rv]] if is_process else [])]) & growth.changed:
+        if graph.runs_over(v, growth.rows) and (growth.row_axes(v) or not growth.query.same_rows):
+            continue
+        old = graph.value(v)
+        if np.array_equal(growth.inputs[v][growth.fitted_part(v)], old):
+            continue
+        if v not in direct or (is_process and v in by_value([graph.processes[rv]])):
+            raise ValueError(
+                f"The input {v.name!r} acts on the prior of {rv.name!r}, which is fitted already, "
+                "so other values of it would be ignored. Keep the fitted ones, and add those of "
+                "new groups or rows after them."
+            )
+
+
+def _check_asked(growth: Growth, rv: Variable, dimension: Dimension) -> None:
+    graph = growth.graph
+    is_rows, is_ordered = dimension in growth.rows, dimension in graph.axes.ordered
+    if growth.query.follows and (is_rows or is_ordered):
+        return
+    if is_rows and is_ordered:
+        raise ValueError(
+            f"The rows of {rv.name!r} are the steps of a time series. For the next ones, use "
+            "`forecast`. For the fitted ones with other inputs, pass same_rows=True."
+        )
+    if growth.query.new_groups or rv in graph.model.observed:
+        return
+    draw = "Pass new_groups='draw' to draw new effects from their prior"
+    if is_rows:
+        raise ValueError(
+            f"The parameter {rv.name!r} has an entry for each fitted row. {draw}, or "
+            "same_rows=True if these are the fitted rows with some inputs changed."
+        )
+    indices = [
+        one.positions for one in graph.axes.lookups if graph.axes.dimension(one.axis) == dimension
+    ]
+    names = [v.name for v in growth.inputs if v in by_value(indices)] or names_of(graph, dimension)
+    raise ValueError(
+        f"The input {', '.join(map(repr, names))} goes past the {graph.axes.length(dimension)} "
+        f"fitted groups of {rv.name!r}. {draw}, or 'typical' to put them at its location."
+    )
+
+
+def _check_drawable(growth: Growth, rv: Variable, dimension: Dimension) -> None:
+    graph, op = growth.graph, rv.owner.op
+    # With one more entry, a zero-sum prior would be another prior for the fitted ones.
+    conditionable = (MvNormalRV,) if growth.query.responses else (MvNormalRV, ZeroSumNormalRV)
+    if dimension in joint_dimensions(graph, rv):
+        if rv not in graph.bodies and not isinstance(op, conditionable):
+            raise ValueError(
+                f"The entries of {rv.name!r} are drawn jointly, as on a simplex, so the fitted "
+                f"ones leave no distribution for more. Write them as independent draws or as an "
+                f"MvNormal. Or: {BY_HAND}"
+            )
+    elif rv in graph.model.free:
+        own, usual = graph.model.transforms[rv], default_transform(op, rv)
+        if own is not None and getattr(own, "name", None) != getattr(usual, "name", None):
+            raise ValueError(
+                f"The transform of {rv.name!r} orders or bounds its entries, so new ones cannot "
+                f"be drawn from its distribution. For bounds, use pm.Truncated. Or: {BY_HAND}"
+            )
+
+
+def check_potentials(growth: Growth, wanted: Sequence[Variable], declared: Declarations) -> None:
+    """New entries are drawn from their distribution, which a Potential would reshape."""
+    model, needed = growth.graph.model, growth.needed(wanted)
+    for potential in (p for p in model.potentials if declared.potentials.get(p.name) == "prior"):
+        for rv in by_value([potential], model.free).intersection(model.free, needed):
+            is_repeated = growth.query.same_rows and growth.row_axes(rv)
+            if growth.axes(rv, growth.appended) and not is_repeated:
+                raise ValueError(
+                    f"The Potential {potential.name!r} is part of the prior of {rv.name!r}, so new "
+                    f"entries cannot be drawn from that. {BY_HAND}"
+                )
+
+
+def check_values(growth: Growth, grown: GrownGraph, wanted: Sequence[Variable]) -> None:
+    """Evaluate the grown graph at one draw, as a check on how its dimensions were read.
+
+    Every array must have the length that was planned, PyTensor must agree with its values, and
+    the fitted rows and groups must keep theirs.
+    """
+    graph, needed = growth.graph, growth.needed(wanted)
+    # A length that was overridden is no longer computed.
+    used = set(ancestors(grown[v] for v in (*wanted, *needed.intersection(graph.bodies.values()))))
+    needed = {v for v in needed if grown[v] in used}
+    is_drawn = [rv for rv in graph.model.observed if not graph.runs_over(rv, growth.appended)]
+    point = {
+        grown[rv]: np.pad(x, [(0, n - m) for n, m in zip(growth.shape(rv), x.shape)], "wrap")
+        if x.ndim
+        else x
+        for rv, x in graph.point.items()
+        if rv in needed and rv not in is_drawn
+    }
+    batch = at_point(grown.shared, point)
+    steps = [step for step in graph.steps if not needed.isdisjoint(step.outputs)]
+    arrays = [v for step in steps for v in (*step.inputs, *step.outputs) if v in needed]
+    changes: dict[Dimension, int] = {d: growth.extra[d] for d in growth.extra}
+    for v in dict.fromkeys(arrays):
+        try:
+            shape = shapes_in(batch, [grown[v]]).get(grown[v], ())
+        except (ValueError, IndexError, AssertionError) as error:
+            raise fixed_to_rows(growth, user_of(growth, v, wanted)) from error
+        for dimension, new, old in zip(graph.axes.of(v), shape, graph.axes.shapes.get(v, ())):
+            if growth.resized and changes.setdefault(dimension, new - old) != new - old:
+                raise fixed_to_rows(growth, user_of(growth, v, wanted))
+
+    draws = [step for step in steps if any(isinstance(v.type, RandomType) for v in step.inputs)]
+    effects = [lookup.axis[0] for lookup in graph.axes.lookups]
+    parts = [v for v in (*wanted, *effects, *(v for s in draws for v in s.inputs)) if v in needed]
+    parts = [v for v in dict.fromkeys(parts) if v.owner and graph.axes.shapes.get(v) is not None]
+    parts = [v for v in parts if not _is_random(grown[v], batch.lowering.given)]
+    compared = [grown[v] for v in (*wanted, *parts)]
+    confirm_values(batch.lowering, compared, list(batch.arrays), list(batch.arrays.values()))
+    for v in parts:
+        if graph.runs_over(v, growth.appended) and not _is_changed(growth, v):
+            old, new = graph.value(v), batch.values(grown[v])[0][growth.fitted_part(v)]
+            scale = np.abs(old[np.isfinite(old)], dtype=float).max(initial=0)
+            if not np.allclose(new, old, rtol=0, atol=_RELATIVE * scale, equal_nan=True):
+                raise ValueError(
+                    f"With more rows or groups, {user_of(growth, v, wanted)!r} would change at the "
+                    f"fitted ones too, so their posterior does not carry over. {BY_HAND}"
+                )
+
+
+def _is_random(variable: Variable, known: Mapping[Variable, object]) -> bool:
+    return any(isinstance(v.type, RandomType) for v in ancestors([variable], known))
+
+
+def _is_changed(growth: Growth, variable: Variable) -> bool:
+    """Whether the user has changed a setting, or fitted entries of an input, behind a variable."""
+    graph = growth.graph
+    return graph.runs_over(variable, growth.replaced) or any(
+        not growth.row_axes(v)
+        and not np.array_equal(growth.inputs[v][growth.fitted_part(v)], graph.value(v))
+        for v in growth.needed([variable]) & growth.changed
+    )

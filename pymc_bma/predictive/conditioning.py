@@ -1,0 +1,238 @@
+"""Draws from a grown model: what was fitted is held, and the rest is drawn given that.
+
+Random variables are taken in the model's order. Independent entries come from their prior, and
+those of a multivariate normal from its conditional distribution. A time series is traced back to
+the draws that would have produced its fitted values, and then runs on from them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pymc.distributions.multivariate import ZeroSumNormalRV
+from pytensor.graph import Variable
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
+
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.expr import Expr
+from pymc_bma.predictive import normal
+from pymc_bma.predictive.batch import Batch
+from pymc_bma.predictive.checks import BY_HAND
+from pymc_bma.predictive.graph import FittedGraph, by_value
+from pymc_bma.predictive.growth import GrownGraph, Growth
+
+# For each operation, its operand from its result and the other operand: as first and as second.
+_INVERSES: dict[type, tuple[Any, ...]] = {
+    ps.Add: (np.subtract, np.subtract),
+    ps.Mul: (np.divide, np.divide),
+    ps.Sub: (np.add, lambda result, first: first - result),
+    ps.TrueDiv: (np.multiply, lambda result, first: first / result),
+    ps.Exp: (np.log,),
+    ps.Log: (np.exp,),
+    ps.Neg: (np.negative,),
+    ps.Identity: (np.asarray,),
+}
+
+
+def draw(
+    growth: Growth,
+    grown: GrownGraph,
+    wanted: Sequence[Variable],
+    posterior: Callable[[Variable, slice], np.ndarray],
+    count: int,
+    rng: np.random.Generator,
+) -> list[np.ndarray]:
+    """The wanted variables at the new rows, for each of `count` posterior draws."""
+    graph = growth.graph
+    feeding = [lag.response for lag in growth.lags.values()]
+    needed = growth.needed([*wanted, *feeding])
+    order = [v for step in graph.steps for v in step.outputs if v in needed and v in graph.point]
+    held = {
+        rv: posterior(rv, slice(None)) if rv in graph.model.free else graph.point[rv][None]
+        for rv in order
+    }
+    # A response that feeds back into its own mean is drawn one step at a time.
+    for step in range(max(growth.rows.values()) if growth.lags else 1):
+        stage = _Stage(growth, grown, Batch(grown.shared, count, rng))
+        for array, lag in growth.lags.items():
+            stage.batch.bind(grown[array], lagged(growth, array, held[lag.response]))
+        for rv in order:
+            if graph.runs_over(rv, growth.appended) and not _stands_alone(growth, rv, needed):
+                stage.hold(rv, held[rv])
+            elif rv in graph.model.free:
+                stage.batch.bind(grown[rv], held[rv])
+        for rv in (rv for rv in order if growth.lags and graph.runs_over(rv, growth.appended)):
+            so_far = [slice(None)] * (1 + rv.ndim)
+            for axis in growth.row_axes(rv):
+                so_far[1 + axis] = slice(graph.axes.shapes[rv][axis] + step + 1)
+            held[rv] = stage.batch.values(grown[rv])[tuple(so_far)]
+    return stage.batch.evaluate([_new_rows(growth, v, stage.batch(grown[v])) for v in wanted])
+
+
+def lagged(growth: Growth, array: Variable, response: np.ndarray) -> np.ndarray:
+    """An array of lags, continued with the response's values so far, and padded after them."""
+    lag, fitted = growth.lags[array], growth.graph.value(array)
+    start = len(growth.graph.point[lag.response]) - lag.steps
+    places = np.arange(start, start + growth.shape(array)[0] - len(fitted))
+    earlier = np.broadcast_to(fitted, (len(response), *fitted.shape))
+    return np.concatenate([earlier, response.take(places, axis=1, mode="clip")], axis=1)
+
+
+def _stands_alone(growth: Growth, rv: Variable, needed: set[Variable]) -> bool:
+    """Whether a response's fitted values say nothing about its new ones, or about anything else."""
+    graph = growth.graph
+    is_read = any(rv in v.owner.inputs for v in needed if v.owner and v.owner is not rv.owner)
+    is_joint = rv in graph.bodies or rv in graph.processes
+    return rv in graph.model.observed and not (is_read or is_joint or growth.lags)
+
+
+def _is_all_steps(graph: FittedGraph, part: Variable) -> bool:
+    """Whether a slice of a scan's output has an entry for each step of that scan."""
+    step = part.owner.inputs[0].owner
+    return isinstance(step.op, Scan) and graph.axes.shapes[part][:1] == (
+        graph.value(step.inputs[0]),
+    )
+
+
+def _new_rows(growth: Growth, variable: Variable, x: Expr) -> Expr:
+    if not (axes := growth.row_axes(variable)):
+        return x
+    fitted = growth.graph.axes.shapes[variable]
+    new = tuple(slice(fitted[k] if k in axes else 0, None) for k in range(x.ndim))
+    return sh.take(x, sh.positions(x.shape)[new])
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Binds random variables of the grown graph, given their values at the fitted entries."""
+
+    growth: Growth
+    grown: GrownGraph
+    batch: Batch
+
+    def hold(self, rv: Variable, fitted: np.ndarray) -> None:
+        """Bind a variable that has grown to its fitted entries and to draws of the new ones."""
+        graph, new = self.growth.graph, self.grown[rv]
+        shape = (self.batch.count, *self.growth.shape(rv))
+        axes = self.growth.axes(rv, self.growth.appended)
+        is_process = graph.process_over(rv) in self.growth.appended
+        if self.growth.query.same_rows and rv in graph.model.free and not is_process:
+            for axis in self.growth.row_axes(rv):
+                fitted = np.concatenate([fitted, fitted], 1 + axis)
+        op, is_last = new.owner.op, rv.ndim - 1 in axes
+        if fitted.shape[1:] == shape[1:]:
+            return self.batch.bind(new, fitted)
+        if rv in graph.bodies:
+            values = self._continued(rv, fitted)
+        elif isinstance(op, MvNormalRV) and is_last:
+            values = self._conditioned(rv, fitted, shape)
+        elif isinstance(op, ZeroSumNormalRV):
+            values = self._at_parent_scale(rv, shape)
+        else:
+            values = self.batch.values(self._location(rv) if self._is_typical(rv) else new)
+        if values.shape != shape:
+            values = np.broadcast_to(values, shape).copy()
+        values[:, *map(slice, fitted.shape[1:])] = fitted
+        self.batch.bind(new, values)
+
+    def _is_typical(self, rv: Variable) -> bool:
+        """Only effects sit at their location. Responses, series and processes are drawn."""
+        graph, query = self.growth.graph, self.growth.query
+        is_step = graph.runs_over(rv, graph.axes.ordered & self.growth.appended)
+        is_step |= query.follows and bool(self.growth.row_axes(rv))
+        is_effect = rv in graph.model.free and graph.process_over(rv) is None and not is_step
+        return query.new_groups == "typical" and is_effect
+
+    def _noise(self, rv: Variable, shape: tuple[int, ...]) -> np.ndarray:
+        return np.zeros(shape) if self._is_typical(rv) else self.batch.rng.standard_normal(shape)
+
+    def _location(self, rv: Variable) -> Variable:
+        new = self.grown[rv]
+        if isinstance(new.owner.op, LogNormalRV):
+            # As in the non-centred form, exp(mu + sigma * z) with z at zero.
+            return pt.exp(new.owner.op.dist_params(new.owner)[0])
+        return support_point(new)
+
+    def _conditioned(self, rv: Variable, fitted: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if fitted.shape[1:-1] != shape[1:-1]:
+            raise ValueError(f"{rv.name!r} cannot get new groups and new rows at once. {BY_HAND}")
+        mean, covariance = map(self.batch, self.grown[rv].owner.inputs[-2:])
+        values, n = np.empty(shape), fitted.shape[-1]
+        noise = self._noise(rv, values[..., n:].shape)
+        values[..., n:] = normal.conditional_draws(self.batch, mean, covariance, fitted, noise)
+        return values
+
+    def _at_parent_scale(self, rv: Variable, shape: tuple[int, ...]) -> np.ndarray:
+        """The fitted effects add up to zero already, so a new one cannot be forced to."""
+        step = self.grown[rv].owner
+        scale = self.batch.values(step.op.dist_params(step)[0])
+        values = self._noise(rv, shape)
+        values *= np.expand_dims(scale, tuple(range(1, 1 + len(shape) - scale.ndim)))
+        for axis in range(rv.ndim - step.op.ndim_supp, rv.ndim):
+            if axis not in self.growth.axes(rv, self.growth.appended):
+                values -= values.mean(axis=1 + axis, keepdims=True)
+        return values
+
+    def _continued(self, series: Variable, fitted: np.ndarray) -> np.ndarray:
+        graph = self.growth.graph
+        body, moving = (
+            graph.bodies[series],
+            self.growth.appended.intersection(graph.axes.of(series)),
+        )
+        if moving <= graph.axes.ordered:
+            self._trace(series, body, fitted)
+        elif not moving.isdisjoint(graph.axes.ordered):
+            raise ValueError(f"{series.name!r} cannot get new groups and steps at once. {BY_HAND}")
+        return self.batch.values(self.grown[body])
+
+    def _trace(self, series: Variable, variable: Variable, first: np.ndarray) -> None:
+        """Hold the draws within a series from which `variable` gets these first entries."""
+        graph, step = self.growth.graph, variable.owner
+        if not self._is_random(variable):
+            return
+        op, scalar_op = step.op, type(getattr(step.op, "scalar_op", None))
+        random = [k for k, v in enumerate(step.inputs) if self._is_random(v)]
+        source = step.inputs[random[0]]
+        if isinstance(op, Scan):
+            self.batch.start_with(self.grown[variable], first)
+        elif isinstance(source.type, RandomType) or variable in graph.bodies:
+            self.hold(variable, first)
+        elif isinstance(op, Subtensor) and _is_all_steps(graph, variable):
+            # This drops the initial states, which lead the scan's output.
+            self._trace(series, source, first)
+        elif isinstance(op, SpecifyShape):
+            self._trace(series, source, first)
+        elif isinstance(op, DimShuffle) and not op.drop:
+            kept = first.squeeze(tuple(1 + k for k in op.augment))
+            self._trace(series, source, kept.transpose(0, *1 + np.argsort(op.shuffle)))
+        elif isinstance(op, CumOp) and op.mode == "add":
+            self._trace(series, source, np.diff(first, axis=1 + (op.axis or 0), prepend=0))
+        elif isinstance(op, Join):
+            axis = op.axis % variable.ndim
+            ends = np.cumsum([graph.axes.shapes[part][axis] for part in step.inputs[:-1]])
+            for part, values in zip(step.inputs, np.split(first, ends, 1 + axis)):
+                self._trace(series, part, values)
+        elif scalar_op in _INVERSES and len(random) == 1 and len(step.inputs) <= 2:
+            others = [self.batch.values(self.grown[v]) for v in step.inputs if v is not source]
+            others = [x[:, *map(slice, first.shape[1:])] for x in others]
+            self._trace(series, source, _INVERSES[scalar_op][random[0]](first, *others))
+        else:
+            raise ValueError(
+                f"The state of {series.name!r} cannot be recovered from its values, because they "
+                f"pass through {op}. Write that step as a Deterministic. Or: {BY_HAND}"
+            )
+
+    def _is_random(self, variable: Variable) -> bool:
+        behind = by_value([variable], self.growth.graph.point)
+        return any(isinstance(v.type, RandomType) for v in behind)

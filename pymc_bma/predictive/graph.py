@@ -1,0 +1,202 @@
+"""A model's graph as it was fitted: its steps, its values at one draw, and its dimensions."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.timeseries import (
+    GARCH11RV,
+    AutoRegressiveRV,
+    EulerMaruyamaRV,
+    RandomWalkRV,
+)
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import toposort, walk
+from pytensor.scan.op import Scan
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.basic import MvNormalRV
+from pytensor.tensor.shape import Shape, Shape_i
+
+from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.lowering.walking import detached
+from pymc_bma.model import structure
+from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.predictive.axes import Axes, Dimension
+from pymc_bma.predictive.batch import Batch
+
+SERIES = (AutoRegressiveRV, EulerMaruyamaRV, GARCH11RV, RandomWalkRV)
+
+type Point = Mapping[Variable, np.ndarray]
+"""One value of each free variable."""
+
+
+def by_value(variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[Variable]:
+    """What the variables depend on, other than for their shapes, up to those in `stop`."""
+    return set(walk(variables, lambda v: [] if v in stop else _value_inputs(v)))
+
+
+def _value_inputs(variable: Variable) -> Sequence[Variable]:
+    step = variable.owner
+    return [] if step is None or isinstance(step.op, Shape | Shape_i) else step.inputs
+
+
+def at_point(given: Mapping[Variable, Expr], point: Point) -> Batch:
+    """A batch of one draw. Whole numbers are constants, because shapes may depend on them."""
+    batch = Batch(given, 1, np.random.default_rng(0))
+    for variable, value in point.items():
+        if value.dtype.kind == "f":
+            batch.bind(variable, value[None])
+        else:
+            batch.lowering.bind(variable, constant(value))
+    return batch
+
+
+@dataclass(frozen=True, eq=False)
+class FittedGraph:
+    """The part of a model behind its responses and some other variables.
+
+    Attributes
+    ----------
+    steps
+        Each comes after those that give its inputs.
+    bodies
+        For each time series, the recurrence that draws it, written out among the steps.
+    point
+        The responses' data, and one draw of the free variables.
+    batch
+        Every array at that point.
+    """
+
+    model: Snapshot
+    steps: Sequence[Apply]
+    bodies: Mapping[Variable, Variable]
+    point: Point
+    batch: Batch
+    axes: Axes
+
+    @classmethod
+    def of(cls, model: Snapshot, wanted: Sequence[Variable], draw: Point) -> "FittedGraph":
+        data = [model.values[rv] for rv in model.observed]
+        steps, bodies = _with_bodies([*wanted, *model.observed, *data])
+        lower = model.lowering()
+        point = {**draw, **{rv: lower(x).param for rv, x in zip(model.observed, data)}}
+        batch = at_point(lower.given, point)
+        variables = [*wanted, *data, *(v for s in steps for v in (*s.inputs, *s.outputs))]
+        axes = Axes(shapes_in(batch, [*variables, *point]))
+        for step in steps:
+            if bodies.keys().isdisjoint(step.outputs):
+                axes.read(step)
+        for pair in (*bodies.items(), *zip(model.observed, data)):
+            for first, second in zip(*(axes.axes(variable)[::-1] for variable in pair)):
+                axes.link(first, second)
+        _link_named(model, axes)
+        return cls(model, steps, bodies, point, batch, axes)
+
+    def value(self, variable: Variable) -> np.ndarray:
+        """A variable at the point."""
+        return self.batch.values(variable)[0]
+
+    def behind(self, variables: Iterable[Variable], stop: Callable[[Variable], bool]) -> set:
+        """Like `by_value`, with the recurrences of time series."""
+
+        def parents(v: Variable) -> Sequence[Variable]:
+            body = [self.bodies[v]] if v in self.bodies else []
+            return [] if stop(v) else [*_value_inputs(v), *body]
+
+        return set(walk(variables, parents))
+
+    def runs_over(self, variable: Variable, dimensions: Collection[Dimension]) -> bool:
+        return any(dimension in dimensions for dimension in self.axes.of(variable))
+
+    @cached_property
+    def processes(self) -> dict[Variable, Variable]:
+        """The covariance matrix of each random variable that is, or drives, a Gaussian process.
+
+        That is a multivariate normal, or the noise that a Cholesky factor multiplies.
+        """
+        found = {}
+        free = set(self.model.free)
+        for step in self.steps:
+            op = getattr(step.op, "core_op", step.op)
+            if isinstance(op, MvNormalRV):
+                found[step.default_output()] = step.inputs[-1]
+            elif isinstance(op, Dot):
+                for factor, noise in (step.inputs, step.inputs[::-1]):
+                    if (covariance := _factored(factor)) is not None:
+                        found |= dict.fromkeys(by_value([noise], free) & free, covariance)
+        return found
+
+    def process_over(self, rv: Variable) -> Dimension | None:
+        """The dimension along which a variable is a process over some inputs, if it is one."""
+        if (covariance := self.processes.get(rv)) is None or not self.axes.of(covariance):
+            return None
+        dimension = self.axes.of(covariance)[-1]
+        leaves = (v for v in by_value([covariance], self.model.values) if v.owner is None)
+        has_inputs = any(self.axes.of(v).count(dimension) == 1 for v in leaves)
+        return dimension if has_inputs and self.runs_over(rv, [dimension]) else None
+
+
+def shapes_in(batch: Batch, variables: Iterable[Variable]) -> dict[Variable, tuple[int, ...]]:
+    """The shapes of those of the variables that are arrays."""
+    lowered = {v: batch(v) for v in dict.fromkeys(variables) if hasattr(v.type, "dtype")}
+    return {v: x.shape for v, x in lowered.items() if hasattr(x, "shape")}
+
+
+def _factored(variable: Variable) -> Variable | None:
+    """The matrix of which this is the Cholesky factor, perhaps transposed or scaled."""
+    for v in walk([variable], lambda v: _value_inputs(v) if getattr(v, "ndim", 0) > 1 else []):
+        if v.owner and isinstance(getattr(v.owner.op, "core_op", v.owner.op), Cholesky):
+            return v.owner.inputs[0]
+    return None
+
+
+def _is_series(step: Apply) -> bool:
+    if isinstance(step.op, CustomSymbolicDistRV):
+        inner = list(structure.steps_in(step.op.inner_outputs))
+        is_truncated = structure.uses(inner, structure.TruncatedRV)
+        return structure.uses(inner, (CumOp, *SERIES) if is_truncated else (CumOp, Scan))
+    return isinstance(step.op, SERIES)
+
+
+def _with_bodies(outputs: Sequence[Variable]) -> tuple[list[Apply], dict[Variable, Variable]]:
+    steps: list[Apply] = []
+    bodies: dict[Variable, Variable] = {}
+
+    def add(variables: Sequence[Variable], known: Sequence[Variable]) -> None:
+        for step in toposort(variables, known):
+            if _is_series(step):
+                series = step.default_output()
+                bodies[series] = _written_out(step)[series.index]
+                add([bodies[series]], step.inputs)
+            steps.append(step)
+
+    add(outputs, [])
+    return steps, bodies
+
+
+def _written_out(step: Apply) -> list[Variable]:
+    """An operation's inner graph, on the step's own inputs."""
+    copies = dict(zip(step.op.inner_inputs, step.inputs))
+    for inner in toposort(step.op.inner_outputs):
+        copy = detached(inner, [copies.get(v, v) for v in inner.inputs])
+        copies |= zip(inner.outputs, copy.outputs)
+    return [copies[output] for output in step.op.inner_outputs]
+
+
+def _link_named(model: Snapshot, axes: Axes) -> None:
+    """Axes with one name in `dims` match. Groups may share a name with rows, and stay apart."""
+    groups = {axes.dimension(lookup.axis) for lookup in axes.lookups}
+    named = [
+        (dim, axis)
+        for variable in (*model.data, *model.observed, *model.deterministics)
+        for dim, axis in zip(model.dims_of(variable), axes.axes(variable))
+        if dim is not None and axes.dimension(axis) not in groups
+    ]
+    first = dict(reversed(named))
+    for dim, axis in named:
+        if axes.length(axis) == axes.length(first[dim]):
+            axes.link(axis, first[dim])

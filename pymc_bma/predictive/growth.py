@@ -1,0 +1,289 @@
+"""A model's graph, rewritten as if it had been written for more rows, groups or time steps."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.timeseries import RandomWalkRV
+from pytensor.graph import Apply, Variable
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, Eye
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.xtensor.type import XTensorType, xtensor_constant
+
+from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.lowering.translations import READS, WRITES
+from pymc_bma.predictive.axes import Dimension, indices_of, size_of
+from pymc_bma.predictive.graph import SERIES, FittedGraph, by_value
+from pymc_bma.predictive.inputs import Query
+from pymc_bma.predictive.statistics import Statistics
+
+
+class Lag(NamedTuple):
+    """An array that holds a response's own data, and ends so many steps before they do."""
+
+    response: Variable
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """How a model's dimensions and inputs change.
+
+    Attributes
+    ----------
+    inputs
+        The given inputs, at the new rows only.
+    changed
+        Those of them that are not simply the fitted values again.
+    extra
+        The change in length of each dimension that moves.
+    rows
+        The number of rows to predict, for those of them that are rows and not groups.
+    replaced
+        The dimensions whose new entries take the place of the fitted ones. Along the others they
+        follow the fitted ones, whose values are held.
+    lags
+        The arrays that a forecast fills with its own earlier steps.
+    """
+
+    graph: FittedGraph
+    query: Query
+    statistics: Statistics
+    inputs: Mapping[Variable, np.ndarray]
+    changed: frozenset[Variable]
+    extra: Mapping[Dimension, int]
+    rows: Mapping[Dimension, int]
+    replaced: Collection[Dimension] = ()
+    lags: Mapping[Variable, Lag] = field(default_factory=dict)
+
+    @cached_property
+    def appended(self) -> set[Dimension]:
+        return {d for d, extra in self.extra.items() if extra and d not in self.replaced}
+
+    @cached_property
+    def resized(self) -> set[Dimension]:
+        return {*self.appended, *self.replaced}
+
+    def shape(self, variable: Variable) -> tuple[int, ...]:
+        axes = self.graph.axes
+        return tuple(
+            axes.length(a) + self.extra.get(axes.dimension(a), 0) for a in axes.axes(variable)
+        )
+
+    def axes(self, variable: Variable, dimensions: Collection[Dimension]) -> list[int]:
+        """The axes of a variable that run over these dimensions."""
+        return [k for k, d in enumerate(self.graph.axes.of(variable)) if d in dimensions]
+
+    def row_axes(self, variable: Variable) -> list[int]:
+        """The axes along which new rows follow the fitted ones."""
+        return self.axes(variable, self.appended.intersection(self.rows))
+
+    def fitted_part(self, variable: Variable) -> tuple[slice, ...]:
+        return tuple(map(slice, self.graph.axes.shapes[variable]))
+
+    def needed(self, wanted: Sequence[Variable]) -> set[Variable]:
+        """What must be evaluated. A prior matters only if its variable gets new entries."""
+        graph = self.graph
+        # A model with held-out rows is fitted again, with all its priors.
+        free = set(() if self.query.responses else graph.model.free)
+        return graph.behind(
+            wanted,
+            lambda v: (
+                v in self.statistics.kept or (v in free and not graph.runs_over(v, self.resized))
+            ),
+        )
+
+    def whole(self, variable: Variable) -> np.ndarray:
+        """A given input at all the rows of the grown model."""
+        values, axes = self.inputs[variable], self.row_axes(variable)
+        if len(axes) > 1:
+            raise ValueError(
+                f"The input {variable.name!r} has an entry for each pair of rows, and none for a "
+                "new row with a fitted one. Compute it in the model, from an input for each row."
+            )
+        return np.concatenate([self.graph.value(variable), values], axes[0]) if axes else values
+
+
+@dataclass(frozen=True, eq=False)
+class GrownGraph:
+    """`copies` has the new form of each variable that changed, and `shared` the inputs' values."""
+
+    copies: Mapping[Variable, Variable]
+    shared: Mapping[Variable, Expr]
+
+    def __getitem__(self, variable: Variable) -> Variable:
+        return self.copies.get(variable, variable)
+
+
+def fixed_to_rows(growth: Growth, name: str) -> ValueError:
+    """The error for a variable that depends on an array which cannot be given new values."""
+    message = (
+        f"{name!r} depends on an array or a shape that is fixed to the fitted rows or groups. Put "
+        "every predictor, index, bound and number of trials in a pm.Data, and give each its new "
+        "values."
+    )
+    if growth.replaced and not any(growth.extra[d] for d in growth.replaced):
+        message += " If these are the fitted rows with some inputs changed, pass same_rows=True."
+    return ValueError(message)
+
+
+def grow(growth: Growth, wanted: Sequence[Variable]) -> GrownGraph:
+    """The graph behind the wanted variables, with longer arrays and the new inputs."""
+    graph, model, kept = growth.graph, growth.graph.model, growth.statistics.kept
+    needed, random = growth.needed(wanted), set(model.values)
+    is_refitted = bool(growth.query.responses)
+    copies = {v: constant_like(v, value) for v, value in kept.items() if v in needed}
+    shared = model.lowering().given
+    for variable in (*model.data, *model.values, *model.deterministics):
+        for dim, axis in zip(model.dims_of(variable), growth.graph.axes.axes(variable)):
+            if dim in model.dim_lengths and graph.axes.dimension(axis) in growth.resized:
+                shared[model.dim_lengths[dim]] = constant(growth.shape(variable)[axis[1]])
+    for leaf in (v for v in needed if v.owner is None):
+        if leaf in growth.inputs:
+            shared[leaf] = constant(growth.whole(leaf))
+        elif leaf in growth.lags:
+            copies[leaf] = pytensor.shared(np.resize(graph.value(leaf), growth.shape(leaf)))
+            shared[copies[leaf]] = constant(copies[leaf].get_value())
+        elif graph.runs_over(leaf, growth.resized):
+            if (values := _continued(growth, leaf)) is None:
+                raise fixed_to_rows(growth, user_of(growth, leaf, wanted))
+            copies[leaf] = constant_like(leaf, values)
+
+    for step in graph.steps:
+        outputs = [v for v in step.outputs if v in needed and v not in kept]
+        is_resized = any(graph.runs_over(v, growth.resized) for v in step.outputs)
+        if not outputs or (outputs[0] in model.free and not is_resized and not is_refitted):
+            continue
+        inputs = [copies.get(v, v) for v in step.inputs]
+        if isinstance(step.op, Shape | Shape_i) and step.inputs[0] not in needed - kept.keys():
+            shape = np.array(growth.shape(step.inputs[0]), "int64")
+            length = shape if isinstance(step.op, Shape) else shape[step.op.i]
+            copies[outputs[0]] = pt.constant(length)
+            continue
+        if isinstance(step.op, SpecifyShape) and is_resized:
+            copies[outputs[0]] = inputs[0]
+            continue
+        for k, value in _changed_inputs(growth, step, wanted).items():
+            inputs[k] = constant_like(step.inputs[k], value)
+        if outputs[0] in growth.statistics.of_parameters:
+            inputs = [
+                new[growth.fitted_part(old)] if graph.runs_over(old, growth.appended) else new
+                for old, new in zip(step.inputs, inputs)
+            ]
+        if is_resized or any(new is not old for new, old in zip(inputs, step.inputs)):
+            copy = Apply(step.op, inputs, [_resized(growth, v) for v in step.outputs])
+            copies |= zip(step.outputs, copy.outputs)
+            if is_refitted and is_resized and not random.isdisjoint(outputs):
+                copies[outputs[0]] = _rebuilt(copies[outputs[0]], growth.shape(outputs[0]))
+    return GrownGraph(copies, shared)
+
+
+def user_of(growth: Growth, variable: Variable, wanted: Sequence[Variable]) -> str:
+    """The name of a wanted variable that depends on this one."""
+    return next((v for v in wanted if variable in growth.needed([v])), wanted[0]).name
+
+
+def _continued(growth: Growth, leaf: Variable) -> np.ndarray | None:
+    """A plain array at its new length, if its pattern says what that is: `zeros(n)`, `eye(n)`."""
+    values, shape = growth.graph.value(leaf), growth.shape(leaf)
+    if not isinstance(values, np.ndarray):
+        return None
+    axes = growth.axes(leaf, growth.resized)
+    if len(axes) == values.ndim == 2 and shape[0] == shape[1] and len(values) > 1:
+        on, off = values[0, :2]
+        if np.array_equal(values, np.where(np.eye(len(values)), on, off)):
+            return np.where(np.eye(shape[0]), on, off)
+    for axis in axes:
+        is_repeated = growth.query.same_rows and axis in growth.row_axes(leaf)
+        if not is_repeated and np.any(values != values.take([0], axis)):
+            return None
+        values = values.take(range(shape[axis]), axis, mode="wrap")
+    return values
+
+
+def _changed_inputs(growth: Growth, step: Apply, wanted: Sequence[Variable]) -> dict[int, Any]:
+    """New values for those of a step's inputs that are lengths, by position."""
+    graph, op = growth.graph, step.op
+    counts = growth.statistics.counts.get(step, ())
+    changed = {k: graph.value(v) for k, v in enumerate(step.inputs) if v in counts}
+    arrays = [v for v in step.outputs if graph.runs_over(v, growth.resized)]
+    if not arrays:
+        return changed
+    shape, dimensions = growth.shape(arrays[0]), graph.axes.of(arrays[0])
+    moving = growth.axes(arrays[0], growth.resized)
+
+    def lengthen(k: int, dimension: Dimension, by: Any = 1) -> None:
+        changed[k] = graph.value(step.inputs[k]) + by * growth.extra.get(dimension, 0)
+
+    if (size := size_of(step)) is not None and moving[0] < (batch := len(graph.value(size))):
+        changed[step.inputs.index(size)] = np.array(shape[:batch])
+    if isinstance(op, Alloc | AllocEmpty | Eye):
+        changed |= {k + isinstance(op, Alloc): shape[k] for k in moving}
+    elif isinstance(op, Reshape):
+        changed[1] = np.array(shape)
+    elif isinstance(op, ARange):
+        if dimensions[0] in growth.appended:
+            changed |= {k: graph.value(step.inputs[k]) for k in (0, 2)}
+            lengthen(1, dimensions[0], changed[2])
+        elif not any(map(_is_shape, by_value(step.inputs))):
+            raise fixed_to_rows(growth, user_of(growth, arrays[0], wanted))
+    elif isinstance(op, Scan):
+        lengths = op.outer_nitsot(list(range(len(step.inputs))))
+        for k in (0, *lengths):
+            lengthen(k, dimensions[0])
+    elif isinstance(op, SERIES):
+        # The signature calls the number of steps "(s)".
+        earlier = op.extended_signature.split("(s)")[0]
+        time = next(d for d in dimensions[::-1] if d in graph.axes.ordered)
+        lengthen(earlier.count("("), time)
+    elif isinstance(op, READS + WRITES):
+        part = step.inputs[1] if isinstance(op, WRITES) else step.outputs[0]
+        for (place, _), dimension in zip(indices_of(step), graph.axes.of(step.inputs[0])):
+            is_forward = isinstance(place, slice) and place.step is None
+            if is_forward and graph.runs_over(part, {dimension} & growth.resized):
+                # An end that is counted from the other end moves with the length.
+                if place.start is not None and graph.value(step.inputs[place.start]) < 0:
+                    lengthen(place.start, dimension, -1)
+                if place.stop is not None and graph.value(step.inputs[place.stop]) > 0:
+                    lengthen(place.stop, dimension)
+    return changed
+
+
+def _is_shape(variable: Variable) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, Shape | Shape_i)
+
+
+def constant_like(variable: Variable, value: Any) -> Variable:
+    """A constant of the same kind as a variable. Lengths may outgrow a narrow integer type."""
+    value = np.asarray(
+        value, "int64" if variable.dtype.startswith(("int", "uint")) else variable.dtype
+    )
+    if isinstance(variable.type, ps.ScalarType):
+        return ps.constant(value, dtype=value.dtype.name)
+    if isinstance(variable.type, XTensorType):
+        return xtensor_constant(value, dims=variable.type.dims)
+    return pt.constant(value)
+
+
+def _resized(growth: Growth, variable: Variable) -> Variable:
+    """A new variable of the same type, but with no fixed length where that changes."""
+    if not (axes := growth.axes(variable, growth.resized)):
+        return variable.type(name=variable.name)
+    shape = tuple(None if k in axes else length for k, length in enumerate(variable.type.shape))
+    return variable.type.clone(shape=shape)(name=variable.name)
+
+
+def _rebuilt(rv: Variable, shape: tuple[int, ...]) -> Variable:
+    """PyMC derives these densities from an inner graph, which still has the fitted lengths."""
+    op = rv.owner.op
+    if not isinstance(op, RandomWalkRV | CustomSymbolicDistRV):
+        return rv
+    return change_dist_size(rv, shape[: len(shape) - op.ndim_supp])

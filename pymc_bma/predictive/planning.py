@@ -1,0 +1,208 @@
+"""From a query for predictions to the growth of a model that answers it, or to a refusal."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from pytensor.graph import Variable
+
+from pymc_bma.lowering.graph import Lowering
+from pymc_bma.predictive import checks
+from pymc_bma.predictive.axes import Dimension
+from pymc_bma.predictive.graph import FittedGraph, by_value
+from pymc_bma.predictive.growth import GrownGraph, Growth, fixed_to_rows, grow, user_of
+from pymc_bma.predictive.inputs import Query, wrong_shape
+from pymc_bma.predictive.rows import (
+    Inputs,
+    count_rows,
+    find_lag,
+    given_inputs,
+    lengths_along,
+    names_of,
+    read_inputs,
+    row_dimensions,
+)
+from pymc_bma.predictive.statistics import find_statistics
+
+_MOST_SKIPPED_GROUPS = 10_000
+"""Every group up to the largest index is drawn. An index this far out is an identifier."""
+
+
+def plan(graph: FittedGraph, wanted: Sequence[Variable], query: Query) -> tuple[Growth, GrownGraph]:
+    """How the model must change to give the wanted variables, and the graph that results."""
+    given = given_inputs(graph, wanted, query)
+    responses = row_dimensions(graph, given, query)
+    inputs = read_inputs(graph, given, responses.values(), query)
+    rows = count_rows(graph, inputs, responses, query)
+    if not query.follows and query.new_groups is None and _are_fitted(graph, inputs, rows):
+        query = replace(query, same_rows=True)
+    groups = _count_others(graph, wanted, inputs, rows, query)
+    # An index may be computed from the inputs, and the index of one level may be looked up by
+    # that of another. So the graph grows until every index is in range.
+    while True:
+        growth = _growth(graph, wanted, query, inputs, responses, rows, groups)
+        checks.check_parameters(growth, wanted)
+        checks.check_query(growth, wanted, responses)
+        wanted = list(dict.fromkeys([*wanted, *(lag.response for lag in growth.lags.values())]))
+        grown = grow(growth, wanted)
+        if not (more := _groups_lacking(growth, grown, wanted)):
+            checks.check_values(growth, grown, wanted)
+            return growth, grown
+        groups |= more
+
+
+def _are_fitted(graph: FittedGraph, inputs: Inputs, rows: Collection[Dimension]) -> bool:
+    """Whether the rows' inputs are all given again as they were."""
+    used = by_value(graph.model.observed, graph.model.free)
+    per_row = [
+        v for v in graph.model.data if graph.runs_over(v, rows) and (v in used or v in inputs)
+    ]
+    return bool(per_row) and all(v in inputs and _is_unchanged(graph, v, inputs) for v in per_row)
+
+
+def _is_unchanged(graph: FittedGraph, variable: Variable, inputs: Inputs) -> bool:
+    return np.array_equal(inputs[variable], graph.value(variable), equal_nan=True)
+
+
+def _count_others(
+    graph: FittedGraph,
+    wanted: Sequence[Variable],
+    inputs: Inputs,
+    rows: dict[Dimension, int],
+    query: Query,
+) -> dict[Dimension, int]:
+    """The number of new groups that the inputs and `coords` add, for each dimension of groups.
+
+    Inputs that are neither per row nor per group, such as a grid for a plot, add to `rows`.
+    """
+    axes, model, used = graph.axes, graph.model, by_value(wanted)
+    lookups = [one for one in axes.lookups if one.step.outputs[0] in used]
+    indexed = {axes.dimension(one.axis) for one in lookups}
+    by_input = {axes.dimension(one.axis) for one in lookups if _inputs_of(graph, one.positions)}
+    processes = {graph.process_over(rv) for rv in model.values if rv in used}
+    groups = {}
+    for dimension in by_input.difference(rows):
+        for dim in (dim for dim in names_of(graph, dimension) if dim in query.coords):
+            if (extra := len(query.coords[dim]) - axes.length(dimension)) > 0:
+                groups[dimension] = extra
+    for v, values in inputs.items():
+        for axis, length in zip(axes.axes(v), values.shape):
+            dimension, extra = axes.dimension(axis), length - axes.length(axis)
+            has_parameters = any(
+                graph.runs_over(rv, [dimension]) for rv in model.free if rv in used
+            )
+            if dimension in rows:
+                continue
+            if dimension in by_input and (extra >= 0 or not has_parameters):
+                groups[dimension] = extra or groups.get(dimension, 0)
+            elif dimension in by_input:
+                raise checks.lacks_groups(v, length, axes.length(axis))
+            elif dimension in indexed and extra:
+                raise checks.fixed_length(v, axes.length(axis))
+            elif dimension in processes - indexed or (extra and not has_parameters):
+                if len(set((own := lengths_along(graph, dimension, inputs, query)).values())) > 1:
+                    raise ValueError(f"The inputs have different numbers of rows: {own}.")
+                rows[dimension] = length
+            elif extra:
+                raise wrong_shape(v.name, values, graph.value(v))
+    return groups
+
+
+def _inputs_of(graph: FittedGraph, variable: Variable) -> list[Variable]:
+    used = by_value([variable], graph.model.values)
+    return [v for v in graph.model.data if v in used]
+
+
+def _growth(
+    graph: FittedGraph,
+    wanted: Sequence[Variable],
+    query: Query,
+    inputs: Inputs,
+    responses: Mapping[Variable, Dimension],
+    rows: dict[Dimension, int],
+    groups: dict[Dimension, int],
+) -> Growth:
+    """New rows take the place of the fitted ones, unless they depend on them."""
+    axes, model = graph.axes, graph.model
+    changed = frozenset(
+        v
+        for v in inputs
+        if not _is_unchanged(graph, v, inputs) or (graph.runs_over(v, rows) and not query.same_rows)
+    )
+    statistics = find_statistics(
+        graph, wanted, {*rows, *groups}, responses.values(), changed, keep_all=bool(query.responses)
+    )
+    growth = Growth(graph, query, statistics, inputs, changed, groups | rows, rows)
+    needed = growth.needed(wanted)
+    random = [rv for rv in model.values if rv in needed]
+    extra, replaced = dict(growth.extra), set()
+    for dimension, count in rows.items():
+        processes = [rv for rv in random if graph.process_over(rv) == dimension]
+        if query.same_rows:
+            if not any(_is_redrawn(graph, rv, changed) for rv in processes):
+                extra[dimension] = 0
+        elif not query.follows and not any(_ties(graph, rv, dimension) for rv in random):
+            # Every array along the dimension has one length here: `checks` refuses lags.
+            along = [v for v in (*inputs, *responses) if graph.runs_over(v, [dimension])]
+            extra[dimension] = count - axes.shapes[along[0]][axes.of(along[0]).index(dimension)]
+            replaced.add(dimension)
+    for dimension, count in groups.items():
+        # A table that only looks values up may change freely.
+        has_table = any(graph.runs_over(v, [dimension]) for v in inputs)
+        if count and has_table and not any(graph.runs_over(rv, [dimension]) for rv in random):
+            replaced.add(dimension)
+    growth = replace(growth, extra=extra, replaced=replaced)
+    lags = {}
+    for v in growth.needed(wanted) if query.follows else ():
+        is_open = v.owner is None and v not in inputs and growth.row_axes(v)
+        if is_open and (lag := find_lag(graph, v, responses)):
+            lags[v] = lag
+    return replace(growth, lags=lags)
+
+
+def _is_redrawn(graph: FittedGraph, rv: Variable, changed: Collection[Variable]) -> bool:
+    """Whether a process must be conditioned on the fitted rows, although the rows are the same."""
+    model = graph.model
+    behind = by_value([*rv.owner.inputs, graph.processes[rv]], model.values)
+    return rv in model.observed or not behind.isdisjoint(changed)
+
+
+def _ties(graph: FittedGraph, rv: Variable, dimension: Dimension) -> bool:
+    """Whether a random variable makes new rows along this dimension depend on the fitted ones."""
+    if rv in graph.model.free:
+        return graph.runs_over(rv, [dimension])
+    return dimension in checks.joint_dimensions(graph, rv)
+
+
+def _groups_lacking(
+    growth: Growth, grown: GrownGraph, wanted: Sequence[Variable]
+) -> dict[Dimension, int]:
+    """The number of new groups that the first index which is out of range calls for."""
+    graph, needed, lower = growth.graph, growth.needed(wanted), Lowering(grown.shared)
+    for step, positions, axis in graph.axes.lookups:
+        behind = by_value([positions], graph.model.values)
+        dimension = graph.axes.dimension(axis)
+        if step.outputs[0] not in needed or not behind.isdisjoint(graph.model.values):
+            continue
+        if behind.isdisjoint(growth.inputs):
+            is_counted = any(graph.runs_over(v, [dimension]) for v in behind)
+            if dimension in growth.rows and dimension in growth.replaced and not is_counted:
+                raise fixed_to_rows(growth, user_of(growth, step.outputs[0], wanted))
+            continue
+        names = ", ".join(repr(v.name) for v in growth.inputs if v in behind)
+        values, length = lower(grown[positions]).param, growth.shape(axis[0])[axis[1]]
+        # NumPy counts a negative index from the end, and pandas codes an unseen level as -1.
+        if values.min() < 0 <= graph.value(positions).min() or values.min() < -length:
+            raise ValueError(
+                f"The input {names} has the negative index {values.min()}. Number new groups "
+                f"from {graph.axes.length(axis)} up, and pass new_groups."
+            )
+        if values.max() >= length:
+            is_far = values.max() - length > values.size + _MOST_SKIPPED_GROUPS
+            if is_far or dimension in growth.rows or dimension in growth.replaced:
+                raise ValueError(
+                    f"The input {names} has the index {values.max()}, but there are {length} "
+                    "entries to choose from. Number new groups consecutively after those."
+                )
+            return {dimension: int(values.max()) + 1 - graph.axes.length(axis)}
+    return {}

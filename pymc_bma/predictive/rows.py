@@ -1,0 +1,204 @@
+"""Which dimensions the new data move, and how far."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph import Variable
+
+from pymc_bma.predictive.axes import Dimension
+from pymc_bma.predictive.graph import FittedGraph, by_value
+from pymc_bma.predictive.growth import Lag
+from pymc_bma.predictive.inputs import (
+    Query,
+    as_input,
+    check_aligned,
+    look_up,
+    rows_in,
+    wrong_shape,
+)
+
+type Inputs = Mapping[Variable, np.ndarray]
+
+_LEAST_OVERLAP = 8
+"""An array that repeats so many values of a response in order is no coincidence."""
+
+
+def given_inputs(graph: FittedGraph, wanted: Sequence[Variable], query: Query) -> dict:
+    """The user's entry for each input that the wanted variables or their priors depend on."""
+    model, used = graph.model, by_value(wanted)
+    found = {v: look_up(model, v, query.data) for v in model.data if v in used}
+    return {v: one for v, one in found.items() if one is not None} | dict(query.responses)
+
+
+def row_dimensions(
+    graph: FittedGraph, given: Mapping[Variable, Any], query: Query
+) -> dict[Variable, Dimension]:
+    """The dimension of each response's rows. With several axes, the query tells them apart."""
+    model, axes = graph.model, graph.axes
+    with_inputs = {d for v in model.data if v not in model.values.values() for d in axes.of(v)}
+    with_given = {d for v in given if v in model.data for d in axes.of(v)}
+    with_parameters = {d for rv in model.free for d in axes.of(rv)}
+    resized = {
+        axes.dimension(axis)
+        for v, values in given.items()
+        if len(shape := _shape(values)) == v.ndim
+        for axis, length in zip(axes.axes(v), shape)
+        if length != axes.length(axis)
+    }
+    found = {}
+    for rv in (rv for rv in model.observed if rv.ndim):
+        scores = []
+        for dim, dimension in zip(model.dims_of(rv), axes.of(rv)):
+            is_time = query.follows and (dimension in axes.ordered or _are_dates(model, dim))
+            is_given = dimension in with_given
+            evidence = (dimension in resized and not query.steps, is_time, is_given)
+            scores.append(
+                (
+                    *evidence,
+                    dim in query.coords,
+                    is_given and dimension not in with_parameters,
+                    dimension in with_inputs,
+                )
+            )
+        if query.steps and scores.count(max(scores)) > 1:
+            raise ValueError(
+                f"Nothing says which axis of {rv.name!r} is time. Give it `dims`, and label the "
+                "future steps with `coords`."
+            )
+        found[rv] = axes.of(rv)[scores.index(max(scores))]
+    return found
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    return getattr(values, "shape", None) or np.asarray(values, object).shape
+
+
+def _are_dates(model: Any, dim: str | None) -> bool:
+    labels = model.coords.get(dim)
+    return bool(labels) and isinstance(labels[0], pd.Timestamp | pd.Period | np.datetime64)
+
+
+def read_inputs(
+    graph: FittedGraph, given: Mapping[Variable, Any], rows: Collection[Dimension], query: Query
+) -> dict[Variable, np.ndarray]:
+    """The given inputs as arrays."""
+    model = graph.model
+    settings = [v for v in given if not graph.runs_over(v, rows) and v in by_value(model.observed)]
+    if settings and isinstance(query.data, pd.DataFrame):
+        raise ValueError(
+            f"The inputs {[v.name for v in settings]} do not have a value for each row, so they "
+            "cannot be columns of a frame. Leave them out to keep their values, or pass a mapping."
+        )
+    check_aligned({v.name: one for v, one in given.items() if graph.runs_over(v, rows)})
+    inputs = {}
+    for v, values in given.items():
+        axis = next((k for k, d in enumerate(graph.axes.of(v)) if d in rows), None)
+        dims = [
+            k if d is None or d in model.dims_of(v)[:k] else d
+            for k, d in enumerate(model.dims_of(v))
+        ]
+        labels = {dim: query.coords.get(dim, model.coords.get(dim)) for dim in dims}
+        inputs[v] = as_input(v.name, values, graph.value(v), labels, axis)
+        if query.steps and axis is not None and not np.ndim(values):
+            inputs[v] = inputs[v].repeat(query.steps, axis)
+    return inputs
+
+
+def count_rows(
+    graph: FittedGraph, inputs: Inputs, responses: Mapping[Variable, Dimension], query: Query
+) -> dict[Dimension, int]:
+    """The number of rows to predict, along each dimension for which anything says what it is."""
+    axes, counts = graph.axes, {}
+    for rv, dimension in responses.items():
+        own = lengths_along(graph, dimension, inputs, query)
+        fitted = axes.shapes[rv][axes.of(rv).index(dimension)]
+        if query.same_rows:
+            for v, values in inputs.items():
+                if graph.runs_over(v, [dimension]) and values.shape != axes.shapes[v]:
+                    raise ValueError(
+                        f"With same_rows, the input {v.name!r} must have its fitted shape "
+                        f"{axes.shapes[v]}, not {values.shape}."
+                    )
+            counts[dimension] = fitted
+        elif query.steps:
+            if wrong := {name: n for name, n in own.items() if n != query.steps}:
+                raise ValueError(
+                    f"The forecast has {query.steps} steps, but these have not: {wrong}."
+                )
+            counts[dimension] = query.steps
+        elif len(set(own.values())) > 1:
+            raise ValueError(f"The inputs of {rv.name!r} have different numbers of rows: {own}.")
+        elif own:
+            counts[dimension] = own.popitem()[1]
+        elif not any(v.ndim for v in inputs) and (count := rows_in(query.data)):
+            # A model without predictors takes the number of rows from the other models' inputs.
+            counts[dimension] = count
+    return counts
+
+
+def lengths_along(
+    graph: FittedGraph, dimension: Dimension, inputs: Inputs, query: Query
+) -> dict[str, int]:
+    """The length that each input and each entry of `coords` gives a dimension, by name."""
+    lengths = {
+        f"coords[{dim!r}]": len(query.coords[dim])
+        for dim in names_of(graph, dimension)
+        if dim in query.coords
+    }
+    for v, values in inputs.items():
+        for d, length in zip(graph.axes.of(v), values.shape):
+            if d == dimension and lengths.setdefault(v.name, length) != length:
+                raise wrong_shape(v.name, values, graph.value(v))
+    return lengths
+
+
+def names_of(graph: FittedGraph, dimension: Dimension) -> list[str]:
+    """What the model's `dims` call a dimension."""
+    model = graph.model
+    named = (
+        zip(model.dims_of(v), graph.axes.of(v))
+        for v in (*model.values, *model.data, *model.deterministics)
+    )
+    return list(dict.fromkeys(dim for pairs in named for dim, d in pairs if dim and d == dimension))
+
+
+def find_lag(
+    graph: FittedGraph, array: Variable, responses: Mapping[Variable, Dimension]
+) -> Lag | None:
+    """The response whose earlier values an array holds, as in `y[:-1]`, if there is one."""
+    values = graph.value(array)
+    for rv, dimension in responses.items():
+        is_alike = graph.axes.of(array)[:1] == graph.axes.of(rv)[:1] == [dimension]
+        data = graph.point[rv]
+        if not is_alike or values.shape[1:] != data.shape[1:] or np.all(values == values[0]):
+            continue
+        matches = []
+        for end in np.flatnonzero((data == values[-1]).reshape(len(data), -1).all(axis=1)) + 1:
+            overlap = min(end, len(values))
+            is_long = overlap >= max(_LEAST_OVERLAP, len(data) / 2)
+            if is_long and np.array_equal(values[-overlap:], data[end - overlap : end]):
+                matches.append(len(data) - end)
+        if len(matches) == 1:
+            return Lag(rv, matches[0])
+    return None
+
+
+def continued_labels(labels: Sequence[Any] | None, steps: int) -> Sequence[Any] | None:
+    """The labels of the next steps, if the fitted ones are evenly spaced dates or numbers."""
+    if labels is None:
+        return None
+    index = pd.Index(list(labels))
+    if index.inferred_type == "date":
+        index = pd.to_datetime(index)
+    if isinstance(index, pd.DatetimeIndex):
+        frequency = pd.infer_freq(index) if len(index) > 2 else None
+        return frequency and pd.date_range(index[-1], periods=steps + 1, freq=frequency)[1:]
+    positions = index.asi8 if isinstance(index, pd.PeriodIndex) else index.to_numpy()
+    if positions.dtype.kind not in "iufm" or len(index) < 2:
+        return None
+    gaps = np.diff(positions)
+    if not gaps[0] or not np.allclose(gaps / gaps[0], 1):
+        return None
+    return [index[-1] + gaps[0] * k for k in range(1, steps + 1)]
