@@ -4,16 +4,20 @@
 Gaussian guess, for a posterior that is known to have one mode.
 """
 
-from pymc_bma.engine.estimate import Estimate, estimate_evidence, estimate_near
-from pymc_bma.engine.smc.tempering import NoSupport
-from pymc_bma.engine.target import Level, Relabelling, Target
+from pymc_bma.engine.estimate import estimate_evidence, estimate_from, estimate_near
+from pymc_bma.engine.record import Estimate, with_usable_error
+from pymc_bma.engine.smc.support import NoSupport
+from pymc_bma.engine.target import Level, Locations, Relabelling, Target
 
 __all__ = [
     "Estimate",
     "Level",
+    "Locations",
     "NoSupport",
     "Relabelling",
     "Target",
     "estimate_evidence",
+    "estimate_from",
     "estimate_near",
+    "with_usable_error",
 ]

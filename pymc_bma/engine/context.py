@@ -1,10 +1,12 @@
 """How the caller shares out the engine's work, hears of its progress and stops it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from pymc_bma.engine.target import Target
 
 type Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Like the built-in `map`, perhaps over threads."""
@@ -25,6 +27,15 @@ class Context:
     spread: Spread = map
     stop_if_cancelled: Callable[[], None] = lambda: None
     report: Callable[[str, float], None] = lambda stage, fraction: None
+
+    def stoppable(self, target: Target) -> Target:
+        """The target, for work that can stop whenever it charges its budget."""
+
+        def charge(work: float) -> None:
+            self.stop_if_cancelled()
+            target.charge(work)
+
+        return replace(target, charge=charge)
 
     def over[T, R](self, task: Callable[[T], R], items: list[T], *, threaded: bool) -> list[R]:
         def quiet(item: T) -> R:

@@ -1,52 +1,38 @@
-"""Explore, measure, check, and work harder if a check fails."""
+"""The evidence of a target: explore, search, measure, check, and work harder if a check fails.
 
-from dataclasses import dataclass, replace
+1. Tempered SMC carries particles from the prior to the posterior (`smc`).
+2. Climbs and scans look for the modes that tempering misses (`mode_search`).
+3. A proposal is fitted to the posterior, in coordinates that suit it (`reparam`), and bridge
+   sampling measures the evidence against it (`bridge`).
+
+Where the density is costly or has many peaks, importance sampling is tried first (`importance`).
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
-from pymc_bma.engine.bridge import diagnostics
-from pymc_bma.engine.bridge.adaptation import learn
-from pymc_bma.engine.bridge.measuring import measure
+from pymc_bma.engine.attempts import (
+    by_bridge,
+    by_bridge_near,
+    by_importance,
+    by_importance_near,
+    explore,
+)
+from pymc_bma.engine.bridge.region import Request
+from pymc_bma.engine.budget import metered, total_budget
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.mode_search import missed_mass, scout
-from pymc_bma.engine.reparam.bijector import transformed
-from pymc_bma.engine.reparam.folding import fit_fold, plain_fold
-from pymc_bma.engine.reparam.hierarchy import necks, ridges
-from pymc_bma.engine.reparam.rotation import shared_axes, unbent
-from pymc_bma.engine.smc.tempering import NoSupport, Run, Stage, temper
-from pymc_bma.engine.target import Particles, Target
-
-RUNS = 4
-EFFORTS = 3
-"""Each further effort has four times the particles, more moves and twice the budget."""
-
-_BUDGET = 1.5e10
-_LEAST_EVALUATIONS = 2e5
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """`draws` has shape (draws, dim). `stages` holds each exploration's record.
-
-    `rise` is by how much the evidence was still growing when the budget ran out.
-    """
-
-    log_evidence: float
-    mcse: float
-    draws: np.ndarray
-    stages: tuple[tuple[Stage, ...], ...]
-    problems: tuple[str, ...] = ()
-    ceiling: float = np.inf
-    rise: float = 0.0
-
-
-@dataclass(frozen=True)
-class _Request:
-    draws: int
-    tolerance: float
-    rng: np.random.Generator
-    context: Context
-    is_guided: bool = False
+from pymc_bma.engine.importance.pool import Pool, resampled
+from pymc_bma.engine.importance.tempering import least_size, temper_pool
+from pymc_bma.engine.mode_search.search import Findings, search_modes
+from pymc_bma.engine.record import Estimate, with_usable_error
+from pymc_bma.engine.reparam.folding import plain_fold
+from pymc_bma.engine.settings import Checks, Importance, Tempering, Work
+from pymc_bma.engine.smc.support import NoSupport
+from pymc_bma.engine.smc.tempering import Stage
+from pymc_bma.engine.target import Target
 
 
 def estimate_evidence(
@@ -57,29 +43,30 @@ def estimate_evidence(
     context: Context | None = None,
     guide: np.ndarray | None = None,
 ) -> Estimate:
-    """The log of the integral of `exp(base + tilt)`, and draws from it.
+    """The log of the integral of prior times likelihood, and draws from the posterior.
 
     `guide` holds posterior points from elsewhere. They add to what the explorations find.
     Raises `NoSupport` if the density seems to be zero everywhere.
     """
-    request = _Request(draws, tolerance, rng, context or Context(), guide is not None)
-    guide = np.empty((0, target.dim)) if guide is None else guide
     if not target.dim:
         if (exact := float(target.at(np.zeros((1, 0))).log_density()[0])) == -np.inf:
             raise NoSupport
-        return Estimate(exact, 0.0, np.zeros((draws, 0)), ((Stage(1.0, 1.0, 1.0, exact),),) * RUNS)
+        stages = ((Stage(1.0, 1.0, 1.0, exact),),) * Tempering.RUNS
+        return Estimate(exact, 0.0, np.zeros((draws, 0)), stages)
+    target, budget = metered(target, total_budget(target, tolerance))
+    request = Request(draws, tolerance, rng, context or Context(), budget)
+    guide = np.empty((0, target.dim)) if guide is None else guide
+    attempts: list[Estimate] = []
     with np.errstate(all="ignore"):
-        runs = _explore(target, RUNS // 2, 0, request)
-        x, bijectors = np.concatenate([run.particles.x for run in runs]), []
-        for find in (necks, ridges, unbent, shared_axes):
-            if bijector := find(target, x, rng):
-                target, x, guide = transformed(target, bijector), *map(bijector.forward, (x, guide))
-                bijectors.append(bijector)
-        # Particles that never entered a funnel would be a biased start.
-        result = _persist(target, [] if bijectors else runs, guide, request)
-        for bijector in reversed(bijectors):
-            result = replace(result, draws=bijector.inverse(result.draws)[0])
-        return result
+        for attempt in _attempts(target, guide, request):
+            attempts.append(_judged(attempt, attempts, target, tolerance))
+            if not attempts[-1].problems and not attempt.is_doubtful:
+                break
+    if not attempts[-1].problems:
+        return attempts[-1]
+    highest = np.array([_highest(attempt) for attempt in attempts])
+    ceiling = highest.max() + 3 * np.ptp(highest) + Checks.CEILING_MARGIN
+    return replace(attempts[-1], ceiling=float(np.nan_to_num(ceiling, nan=np.inf, posinf=np.inf)))
 
 
 def estimate_near(
@@ -91,130 +78,101 @@ def estimate_near(
     rng: np.random.Generator,
 ) -> Estimate:
     """Like `estimate_evidence`, for one mode: it explores only if a check fails."""
-    request, none = _Request(draws, tolerance, rng, Context()), np.empty((0, target.dim))
+    counted, budget = metered(target, total_budget(target, tolerance))
+    shape = (Tempering.RUNS, Tempering.GUESSED_PARTICLES)
+    starts = list(rng.multivariate_normal(mean, covariance, shape, method="cholesky"))
     with np.errstate(all="ignore"):
-        start = rng.multivariate_normal(mean, covariance, (RUNS, 128), method="cholesky")
-        runs = [Run(target.at(x), (Stage(1.0, np.nan, np.nan, np.nan),)) for x in start]
-        result, _ = _measured(target, runs, none, none, 0, request)
+        result = by_bridge_near(counted, starts, Request(draws, tolerance, rng, Context(), budget))
+    result = with_usable_error(result, tolerance)
     return estimate_evidence(target, draws, tolerance, rng) if result.problems else result
 
 
-def _persist(target: Target, runs: list[Run], guide: np.ndarray, request: _Request) -> Estimate:
-    """Measure, and start again with more effort for as long as a check fails."""
-    earlier: list[Estimate] = []
-    for effort in range(EFFORTS):
-        runs = [] if effort else runs
-        runs = runs + _explore(target, RUNS - len(runs), effort, request)
-        peaks = scout(target, effort, request.rng)
-        result, doubtful = _measured(target, runs, peaks, guide, effort, request)
-        lost = max((e.log_evidence - 5 * e.mcse for e in earlier), default=-np.inf)
-        if lost > result.log_evidence + 5 * result.mcse + 0.5:
-            problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
-            result = replace(result, problems=(*result.problems, problem))
-        if not result.problems and (effort or not doubtful):
-            return replace(
-                result, mcse=float(np.hypot(result.mcse, _unfound(target, result, earlier) / 2))
-            )
-        earlier.append(result)
-        guide = np.concatenate([guide, result.draws])
-    values = np.array([_highest(attempt) for attempt in earlier])
-    return replace(result, ceiling=float(values.max() + 3 * np.ptp(values) + 20))
+def estimate_from(
+    target: Target,
+    start: np.ndarray,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+    context: Context | None = None,
+) -> Estimate:
+    """By importance sampling alone, from draws of a nearby density that has all the same modes.
 
-
-def _unfound(target: Target, last: Estimate, earlier: list[Estimate]) -> float:
-    """The rise of an attempt that the last did not surpass. That much mass may still be out.
-
-    Values of integers are found one by one, so there even surpassing shows no end.
+    The target's density may be a noisy estimate, if it is unbiased. Each draw is a point at which
+    it was evaluated.
     """
-    level = -np.inf if len(target.discrete) else last.log_evidence - 5 * last.mcse
-    return max((attempt.rise for attempt in earlier if attempt.log_evidence > level), default=0.0)
+    target, budget = metered(target, total_budget(target, tolerance))
+    request = Request(draws, tolerance, rng, context or Context(), budget)
+    with np.errstate(all="ignore"):
+        result = by_importance_near(target, Pool.empty(target), start, None, request)
+    return with_usable_error(result, tolerance)
+
+
+def _attempts(target: Target, guide: np.ndarray, request: Request) -> Iterator[Estimate]:
+    """Ever more thorough estimates, while the budget lasts. Each knows the earlier ones' draws."""
+    rng, budget, earlier = request.rng, request.budget, guide[:0]
+    suits_importance = target.dim <= Importance.DIMENSIONS
+    suits_importance &= len(target.discrete) <= Importance.INTEGERS
+    numbered, findings = _numbered(request), None
+
+    request = next(numbered)
+    is_costly = suits_importance and target.cost >= Importance.COSTLY
+    if is_costly and (tempered := temper_pool(plain_fold(target).of(target), rng, request.context)):
+        pool, stages = tempered
+        weights = pool.weights(pool.particles.log_density())
+        x = pool.particles.x[resampled(weights, least_size(target.dim), Importance.POOL, rng)]
+        findings, suits_importance = _searched(target, x, request), False
+        yield (result := by_importance(target, pool, x, (stages,), findings, guide, request))
+        earlier, request = result.draws, next(numbered)
+
+    for effort in range(Work.EFFORTS):
+        request = request._replace(effort=effort)
+        runs = explore(target, Tempering.RUNS // 2, request)
+        x = np.concatenate([run.particles.x for run in runs])
+        findings = _searched(target, x, request) if effort or not findings else findings
+        if suits_importance and findings.is_rugged:
+            stages_of_runs, suits_importance = tuple(run.stages for run in runs), False
+            pool = Pool.empty(target)
+            yield (
+                result := by_importance(target, pool, x, stages_of_runs, findings, guide, request)
+            )
+            earlier, request = result.draws, next(numbered)._replace(effort=effort)
+        yield (result := by_bridge(target, runs, findings, guide, earlier, request))
+        if budget.left < Work.RETRY_SHARE * budget.total:
+            return
+        earlier, request = np.concatenate([earlier, result.draws]), next(numbered)
+
+
+def _numbered(request: Request) -> Iterator[Request]:
+    """The request for each attempt, whose progress reports carry its number."""
+    for number in count(1):
+
+        def report(stage: str, fraction: float, number: int = number) -> None:
+            request.context.report(f"{stage}, attempt {number}", fraction)
+
+        yield request._replace(context=replace(request.context, report=report))
+
+
+def _searched(target: Target, posterior: np.ndarray, request: Request) -> Findings:
+    request.context.report("searching for modes", 0.4)
+    allowance = request.allowance(Work.SEARCHING_SHARE)
+    stoppable = request.context.stoppable(target)
+    return search_modes(stoppable, posterior, request.effort, allowance, request.rng)
+
+
+def _judged(last: Estimate, earlier: list[Estimate], target: Target, tolerance: float) -> Estimate:
+    """The attempt, with what the earlier ones say about it."""
+    margin = Checks.ERRORS
+    lost = max((one.log_evidence - margin * one.mcse for one in earlier), default=-np.inf)
+    if lost > last.log_evidence + margin * last.mcse + Checks.CONTRADICTION:
+        problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
+        last = replace(last, problems=(*last.problems, problem))
+    # If an attempt was still rising and this one found no more, that much mass may still be out.
+    # The values of integers are found one by one, so for them finding more proves no end.
+    level = -np.inf if len(target.discrete) else last.log_evidence - margin * last.mcse
+    unfound = max((one.rise for one in earlier if one.log_evidence > level), default=0.0)
+    return with_usable_error(replace(last, mcse=float(np.hypot(last.mcse, unfound / 2))), tolerance)
 
 
 def _highest(attempt: Estimate) -> float:
     explored = (sum(stage.log_increment for stage in run) for run in attempt.stages)
-    return float(np.nanmax([attempt.log_evidence + 5 * attempt.mcse, *explored]))
-
-
-def _explore(target: Target, runs: int, effort: int, request: _Request) -> list[Run]:
-    # While a batch costs no more than the calls that it takes, particles are nearly free.
-    count = int(np.clip(3 * (target.overhead + 5e4) / target.work, 48, 256))
-    if target.gradient is None:
-        count = max(count, min(16 * target.dim, 512), 128)
-    count = count // 2 * 2 * 4**effort
-    windowed, context = plain_fold(target).of(target), request.context
-
-    def pulse(beta: float) -> None:
-        context.stop_if_cancelled()
-        context.report("tempering", beta / 2)
-
-    def run(rng: np.random.Generator) -> Run:
-        return temper(windowed, count, effort, rng, pulse)
-
-    return context.over(run, request.rng.spawn(runs), threaded=target.lanes(2 * count) > 1)
-
-
-def _measured(
-    target: Target,
-    runs: list[Run],
-    peaks: np.ndarray,
-    guide: np.ndarray,
-    effort: int,
-    request: _Request,
-) -> tuple[Estimate, bool]:
-    """The estimate, and whether modes were hard enough to find to deserve a second effort."""
-    rng, context, tolerance = request.rng, request.context, request.tolerance
-    fold = fit_fold(target, Particles.joined(run.particles for run in runs), rng)
-    target, peaks = fold.of(target), fold.fold(peaks)
-    found = [fold.fold(run.particles.x) for run in runs]
-    # Halves by position, so that relatives stay on one side.
-    halves = [np.array_split(x[:: 1 + len(x) // (512 * 2**effort)], 2) for x in found]
-    training, held_out = (np.concatenate(side) for side in zip(*halves))
-    if len(guide):
-        guide = fold.fold(guide[rng.integers(len(guide), size=1000)])
-        guide = guide[np.isfinite(target.at(guide).log_likelihood)]
-        training = np.concatenate([training, guide[: len(training) // 2]])
-    budget = max(_BUDGET, _LEAST_EVALUATIONS * target.work) * 2**effort
-    budget *= np.clip((0.01 / tolerance) ** 2, 1, 100)
-
-    for _ in range(3):
-        context.report("fitting the proposal", 0.5)
-        learned = learn(target, training, held_out, tolerance, budget, rng, context)
-        context.report("bridge sampling", 0.7)
-        measurement = measure(learned, request.draws, tolerance, budget, rng, context)
-        if not (missed := missed_mass(target, peaks, guide, measurement, rng)):
-            break
-        # The share need not be right: once the reference covers the mode, the chains correct it.
-        share = np.clip(1 - 1 / (1 + missed.mass), 0.1, 0.9)
-        training, held_out = (_with(missed.draws, share, x, rng) for x in (training, held_out))
-    log_evidence, mcse = measurement.bridge[:2]
-
-    if len(peaks):
-        peaks = peaks[target.at(peaks).log_density() > np.quantile(measurement.log_density, 0.01)]
-    # A user's guide counts twice. What only it has found is no sign of a search cut short.
-    vouched = [guide] * 2 if request.is_guided else []
-    by_finders = diagnostics.mass_by_finders(
-        measurement, [*found, *np.array_split(peaks, 3), *vouched]
-    )
-    problems = (
-        "the reference does not reach a mode that climbing or the guide found" if missed else None,
-        diagnostics.rare_modes(by_finders),
-        diagnostics.contradiction(log_evidence, mcse, np.array([run.log_evidence for run in runs])),
-        diagnostics.still_rising(learned.rise, mcse),
-        diagnostics.heavy_weights(measurement),
-        diagnostics.unsettled(measurement, len(runs)),
-    )
-    result = Estimate(
-        float(log_evidence),
-        mcse,
-        fold.unfold(measurement.draws, rng),
-        tuple(run.stages for run in runs),
-        tuple(filter(None, problems)),
-        rise=learned.rise,
-    )
-    return result, bool(by_finders[:RUNS].sum() > 0.2)
-
-
-def _with(new: np.ndarray, share: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The points `x`, with a share of them replaced by new ones."""
-    replaced = rng.random((len(x), 1)) < share
-    return np.where(replaced, new[rng.integers(len(new), size=len(x))], x)
+    return float(np.nanmax([attempt.log_evidence + Checks.ERRORS * attempt.mcse, *explored]))

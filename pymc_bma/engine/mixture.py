@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bma.engine.moments import robust_scale, safe_cholesky
+from pymc_bma.engine.settings import Mixtures
 
 _MOST_LEVELS = 12
 _FREEDOMS = (500.0, 150.0, 60.0, 30.0, 15.0, 8.0, 5.0, 3.0)
@@ -83,6 +84,9 @@ class Mixture:
         return logs
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
+        # With hundreds of components, all the points at once would not fit in the cache.
+        if (blocks := len(x) * len(self.means) // Mixtures.BLOCK_ENTRIES) > 1:
+            return np.concatenate([self.log_density(part) for part in np.array_split(x, blocks)])
         logs = self.log_components(x)
         return logs[0] if len(logs) == 1 else log_sum_exp(logs)
 
@@ -94,9 +98,9 @@ class Mixture:
         z = rng.standard_normal((count, len(self.smooth)))
         z *= np.sqrt(self.freedom / rng.chisquare(self.freedom, count))[:, None]
         labels = np.cumsum(np.exp(self.log_weights))[:-1].searchsorted(rng.random(count))
-        for label, (mean, root) in enumerate(zip(self.means, self.roots)):
+        for label in np.unique(labels):
             rows = labels == label if len(self.means) > 1 else slice(None)
-            z[rows] = z[rows] @ root.T + mean
+            z[rows] = z[rows] @ self.roots[label].T + self.means[label]
         if not len(self.tabled):
             return z
         x = np.empty((count, len(self.smooth) + len(self.tabled)))

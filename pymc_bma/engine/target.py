@@ -35,6 +35,18 @@ class Level(NamedTuple):
     pull: Callable[[np.ndarray, np.ndarray, np.ndarray], Sequence[np.ndarray]]
 
 
+class Locations(NamedTuple):
+    """The unbounded coordinates at the top of a hierarchy, whose priors have no random parent.
+
+    `log_prior` takes points to their own log prior and its gradient. `complete` takes their values
+    and a generator to points whose other coordinates are drawn from the prior.
+    """
+
+    columns: np.ndarray
+    log_prior: Callable[[np.ndarray], Sequence[np.ndarray]]
+    complete: Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
 @dataclass(frozen=True)
 class Target:
     """The densities `prior * likelihood ** beta`, whose integral at `beta = 1` is the evidence.
@@ -58,10 +70,14 @@ class Target:
         The coordinates that are neither scales nor hyperparameters, and so may be rotated together.
     log_odds, logarithms
         The coordinates that are such a function of a variable whose prior density is bounded.
+    initial
+        Points that hold the user's initial values, if there are any.
     may_hide_modes
         Whether the likelihood may be a sum of bumps. A narrow bump gives no sign from outside.
     cost, overhead
         Counted work for `terms`, per point and per call, in rough nanoseconds.
+    charge
+        Counts work other than evaluations against the budget.
     """
 
     dim: int
@@ -76,10 +92,13 @@ class Target:
     logarithms: np.ndarray = field(default_factory=_nothing)
     relabellings: tuple[Relabelling, ...] = ()
     levels: tuple[Level, ...] = ()
+    locations: Locations | None = None
+    initial: np.ndarray | None = None
     may_hide_modes: bool = False
     cost: float = 1e3
     overhead: float = 5e4
     threadsafe: bool = True
+    charge: Callable[[float], None] = lambda work: None
 
     @cached_property
     def continuous(self) -> np.ndarray | slice:
@@ -132,7 +151,7 @@ class Particles(NamedTuple):
         return self.log_prior + beta * self.log_likelihood
 
 
-def rebased(target: Target, extra: Callable[[np.ndarray], np.ndarray | float]) -> Target:
+def reweighted(target: Target, extra: Callable[[np.ndarray], np.ndarray | float]) -> Target:
     """The target with a function added to its log prior, though not to the gradient."""
 
     def shifted(density: Callable[..., Sequence[np.ndarray]]) -> Callable[..., list[np.ndarray]]:

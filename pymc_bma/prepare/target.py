@@ -16,6 +16,7 @@ from pymc_bma.model.parameters import Parameter
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.centring import levels
 from pymc_bma.prepare.densities import Density, Draw
+from pymc_bma.prepare.starts import initial_points, top_locations
 
 
 def target(
@@ -56,6 +57,8 @@ def target(
         logarithms=places([p for p in parameters if p.has(HalfNormalRV | ExponentialRV, "log")]),
         relabellings=_relabellings(density),
         levels=levels(model, density),
+        locations=top_locations(model, density),
+        initial=initial_points(model, density, draw),
         may_hide_modes=structure.may_hide_modes(model),
         cost=values.cost,
         overhead=values.overhead,

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from pymc_bma.engine import NoSupport, estimate_evidence, estimate_near
-from pymc_bma.engine import estimate as engine
-from pymc_bma.engine.bridge import diagnostics
+from pymc_bma.engine.bridge import diagnostics, region
 from pymc_bma.engine.bridge.estimator import bridge
 from pymc_bma.engine.bridge.measuring import Measurement
+from pymc_bma.engine.settings import Work
 from tests.engine.targets import bumps, with_normal_prior
 
 
@@ -62,8 +62,8 @@ def test_a_tighter_tolerance_is_met():
 
 
 def test_a_run_out_of_budget_reports_the_error_that_it_reached(monkeypatch):
-    monkeypatch.setattr(engine, "_BUDGET", 1e5)
-    monkeypatch.setattr(engine, "_LEAST_EVALUATIONS", 1e2)
+    monkeypatch.setattr(Work, "BUDGET", 2e7)
+    monkeypatch.setattr(Work, "LEAST_EVALUATIONS", 1e2)
     target, truth = bumps([[1, 0, -1]], [0.2], [1.0])
     result = run(target, 1e-4)
     assert result.mcse > 1e-4
@@ -90,11 +90,11 @@ def test_passes_that_contradict_each_other_end_unreliable():
 
 
 def test_a_rise_that_more_effort_does_not_confirm_stays_in_the_error(monkeypatch):
-    learn, rises = engine.learn, iter([0.2, 0.0])
-    monkeypatch.setattr(engine, "learn", lambda *args: learn(*args)._replace(rise=next(rises)))
+    adapt, rises = region.adapt_proposal, iter([0.15, 0.0])
+    monkeypatch.setattr(region, "adapt_proposal", lambda *a: adapt(*a)._replace(rise=next(rises)))
     result = run(bumps([[1, 0, -1]], [0.2], [1.0])[0])
     assert not result.problems
-    assert result.mcse == pytest.approx(0.1, abs=0.001)
+    assert result.mcse == pytest.approx(0.075, abs=0.001)
 
 
 def test_checks_of_the_explorations():

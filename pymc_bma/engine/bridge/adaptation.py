@@ -1,9 +1,12 @@
-"""Fitting the reference to the posterior, by rounds of sampling and refitting.
+"""Fit the proposal to the posterior, by rounds of sampling and refitting.
 
-The chains are of two kinds. The reference is fitted to the learners, which are pushed into the
-tails. The witnesses follow the posterior itself; they judge each fit and go on to be measured.
+Each round advances two sets of chains. The proposal is fitted to the training chains, which are
+pushed into the tails. The held-out chains follow the posterior itself: they score each fit and go
+on to the bridge. Fitting and measuring on the same draws would bias the evidence low (Overstall
+and Forster 2010).
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,20 +15,17 @@ import numpy as np
 from pymc_bma.engine.bridge.chains import Trace, advance, proposal_weights, sweep_work
 from pymc_bma.engine.bridge.estimator import Bridge, bridge
 from pymc_bma.engine.bridge.proposal import Candidate, Proposal, fit_proposal
+from pymc_bma.engine.budget import metered
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.moments import robust_scale
+from pymc_bma.engine.settings import Adaptation, Warping
 from pymc_bma.engine.smc import moves
 from pymc_bma.engine.smc.resampling import systematic
-from pymc_bma.engine.target import Target, rebased
-
-_MOST_CONDITIONERS = 8
-_MOST_ROUNDS = 16
-_MOST_STORED = 1e7
-"""Entries of the states that one round keeps."""
+from pymc_bma.engine.target import Target, reweighted
 
 
-class Learned(NamedTuple):
-    """A reference, the variance of its log weights, and the witnesses' last states.
+class Adapted(NamedTuple):
+    """A proposal, the variance of its log weights, and the held-out chains' last states.
 
     `rise` is by how much the evidence was still growing when the budget ran out, if it was.
     """
@@ -37,117 +37,175 @@ class Learned(NamedTuple):
     rise: float
 
 
-def learn(
+class _State(NamedTuple):
+    """`history` has the training chains' recent states. `lifted` replaces their target."""
+
+    fit: Candidate
+    training: np.ndarray
+    held_out: np.ndarray
+    history: np.ndarray
+    step: float
+    lifted: Target | None = None
+
+
+class _Record(NamedTuple):
+    """What a round showed. A plain fit needs no `estimate`. Work is in units of one evaluation."""
+
+    variance: float
+    is_drifting: bool
+    stuck_share: float
+    estimate: Bridge | None
+    work_per_sweep: float
+    work: float
+
+
+def adapt_proposal(
     target: Target,
     training: np.ndarray,
     held_out: np.ndarray,
     tolerance: float,
-    budget: float,
+    allowance: float,
     rng: np.random.Generator,
     context: Context,
-) -> Learned:
+) -> Adapted:
     """Refit until the chains have settled and measuring is cheaper than another round."""
-    best = fit_proposal(target, training, held_out, target.at(held_out).log_density(), rng)
-    step, seen, spent = moves.first_step(target.dim), training[None], 0.0
-    sweeps = int(np.clip(np.ceil((500 + 8 * target.dim) / len(training)), 3, 24))
-    venturing = None
-    estimates: list[Bridge] = []
-    for round_ in range(_MOST_ROUNDS):
-        kept = int(np.clip(_MOST_STORED / training.size, 1, sweeps))
-        run = partial(advance, step=step, sweeps=sweeps + 1, kept=kept, rng=rng, context=context)
-        trace = run(best.proposal, held_out, adapt=True)
-        lesson = run(best.proposal.aimed_at(venturing or target), training, adapt=True)
-        training = _to_the_frontier(lesson, rng) if venturing else lesson.x[-1].copy()
-        held_out, step, drifting = trace.x[-1], trace.step, _is_drifting(trace.log_density)
-
-        recent = slice(kept // 3 if drifting else 0, None)
-        seen = np.concatenate([seen[:0] if drifting else seen[-kept:], lesson.x[recent]])
-        test, heights = trace.x[recent].reshape(-1, target.dim), trace.log_density[recent].ravel()
-        train, stride = seen.transpose(1, 0, 2).reshape(-1, target.dim), 1 + len(test) // 2000
-        previous, fewest = best, max(2, len(best.proposal.mixture.means) // 2)
-        best = fit_proposal(target, train, test[::stride], heights[::stride], rng, fewest)
-        weights = best.proposal.log_weights(test, heights).reshape(-1, len(held_out))
-
-        # A witness in a place that no learner has seen is stuck there, until one is sent along.
-        middle, spread = robust_scale(weights[-1, :, None])
-        stuck = held_out[weights[-1] > middle + 4 + 3 * spread][: len(training) // 8]
-        training[rng.choice(len(training), 2 * len(stuck), replace=False)] = np.tile(stuck, (2, 1))
-        settled = not drifting and (len(stuck) <= 0.002 * len(held_out) or round_ >= 3)
-
-        # Unless the fit is plain, tails may run on where no chain has been. Filling them raises
-        # the evidence, so a loose fit is not trusted until that has stopped.
-        rise = 0.0
-        if not _is_plain(best):
-            settled, venturing = settled and venturing is not None, _towards_tails(target, test)
-            fresh = proposal_weights(best.proposal, min(2 * weights.size, 20_000), rng, context)
-            estimates.append(bridge(weights, fresh))
-            is_loose = best.variance > 0.6 + target.dim / 50
-            rise = _rise(estimates, 1.3 if is_loose else 2.5)
-            settled = settled and not rise and (len(estimates) > 2 or not is_loose)
-
-        per_sweep = sweep_work(best.proposal, trace)
-        cost = (len(training) + len(held_out)) * sweeps * per_sweep
-        cost += (2e7 + 20 * sweeps * target.overhead) / target.work
-        spent += cost * target.work
-        stalled = round_ > 1 and best.variance > 0.85 * previous.variance
-        needed = _points_needed(best, tolerance) * per_sweep
-        if spent > budget or (settled and needed < (16 if stalled else 4) * cost):
+    counted, budget = metered(target, allowance)
+    fit = fit_proposal(counted, training, held_out, counted.at(held_out).log_density(), rng)
+    state = _State(fit, training, held_out, training[None], moves.first_step(target.dim))
+    states = Adaptation.FIRST_STATES + Adaptation.STATES_PER_DIMENSION * target.dim
+    sweeps = int(np.clip(np.ceil(states / len(training)), *Adaptation.FIRST_SWEEPS))
+    records: list[_Record] = []
+    for _ in range(Adaptation.ROUNDS):
+        before = budget.spent
+        state, record = _round(counted, state, sweeps, rng, context)
+        records.append(record)
+        rise = _rise(records, target.dim)
+        rounds_to_measure = _measuring_work(record, tolerance) / record.work
+        if budget.left < budget.spent - before or _is_done(records, target.dim, rounds_to_measure):
             break
-        sweeps *= 2 if needed > 4 * cost or rise or round_ % 2 else 1
-    return Learned(best.proposal, best.variance, held_out, step, rise)
+        if rounds_to_measure > Adaptation.WORTH_A_ROUND or rise or len(records) % 2 == 0:
+            sweeps *= 2
+    return Adapted(state.fit.proposal, state.fit.variance, state.held_out, state.step, rise)
 
 
-def _rise(estimates: list[Bridge], errors: float) -> float:
-    """How far the latest estimate lies above the two before it, if by so many standard errors."""
-    *earlier, last = estimates[-3:]
+def _round(
+    target: Target, state: _State, sweeps: int, rng: np.random.Generator, context: Context
+) -> tuple[_State, _Record]:
+    proposal, chains = state.fit.proposal, len(state.held_out)
+    kept = int(np.clip(Adaptation.STORED_ENTRIES / state.training.size, 1, sweeps))
+    run = partial(
+        advance, step=state.step, sweeps=sweeps + 1, kept=kept, rng=rng, context=context, adapt=True
+    )
+    held_out = run(proposal, state.held_out)
+    training = run(proposal.aimed_at(state.lifted or target), state.training)
+
+    is_drifting = _is_drifting(held_out.log_density)
+    recent = slice(kept // 3 if is_drifting else 0, None)
+    earlier = state.history[:0] if is_drifting else state.history[-kept:]
+    history = np.concatenate([earlier, training.x[recent]])
+    test, heights = held_out.x[recent].reshape(-1, target.dim), held_out.log_density[recent].ravel()
+    train = history.transpose(1, 0, 2).reshape(-1, target.dim)
+    some = slice(None, None, 1 + len(test) // Adaptation.TEST_POINTS)
+    fewest = max(2, len(proposal.mixture.means) // 2)
+    fit = fit_proposal(target, train, test[some], heights[some], rng, fewest)
+    weights = fit.proposal.log_weights(test, heights).reshape(-1, chains)
+
+    # A held-out chain is stuck wherever no training chain has been, so two are sent there.
+    starts = _to_the_frontier(training, rng) if state.lifted else training.x[-1].copy()
+    middle, spread = robust_scale(weights[-1, :, None])
+    stuck = held_out.x[-1][weights[-1] > middle + Adaptation.STUCK + 3 * spread][: len(starts) // 8]
+    starts[rng.choice(len(starts), 2 * len(stuck), replace=False)] = np.tile(stuck, (2, 1))
+
+    # Unless the fit is plain, tails may run on where no chain has been. Filling them raises the
+    # evidence, so that is followed from round to round.
+    estimate, lifted = None, state.lifted
+    if not _is_plain(fit):
+        count = min(2 * weights.size, Adaptation.PILOT_DRAWS)
+        estimate = bridge(weights, proposal_weights(fit.proposal, count, rng, context))
+        lifted = _towards_tails(target, test)
+
+    per_sweep = sweep_work(fit.proposal, held_out)
+    calls = Adaptation.FITTING_WORK + Adaptation.CALLS_PER_SWEEP * sweeps * target.overhead
+    work = (len(starts) + chains) * sweeps * per_sweep + calls / target.work
+    return (
+        _State(fit, starts, held_out.x[-1], history, held_out.step, lifted),
+        _Record(fit.variance, is_drifting, len(stuck) / chains, estimate, per_sweep, work),
+    )
+
+
+def _is_done(records: Sequence[_Record], dim: int, rounds_to_measure: float) -> bool:
+    last = records[-1]
+    if last.is_drifting or _rise(records, dim):
+        return False
+    if last.stuck_share > Adaptation.STUCK_SHARE and len(records) <= Adaptation.STUCK_ROUNDS:
+        return False
+    estimates = sum(record.estimate is not None for record in records)
+    if last.estimate is not None and estimates < (3 if _is_loose(last, dim) else 2):
+        return False
+    has_stalled = len(records) > 2 and last.variance > Adaptation.STALLED * records[-2].variance
+    return rounds_to_measure < Adaptation.WORTH_A_ROUND * (4 if has_stalled else 1)
+
+
+def _is_loose(record: _Record, dim: int) -> bool:
+    return record.variance > 2 * _plain_variance(dim)
+
+
+def _plain_variance(dim: int) -> float:
+    return Adaptation.PLAIN_VARIANCE + Adaptation.PLAIN_VARIANCE_PER_DIMENSION * dim
+
+
+def _is_plain(fit: Candidate) -> bool:
+    proposal = fit.proposal
+    is_close = fit.variance < _plain_variance(proposal.target.dim)
+    return is_close and len(proposal.mixture.means) == 1 and proposal.warp is None
+
+
+def _rise(records: Sequence[_Record], dim: int) -> float:
+    """How far the latest estimate lies above the two before it, if by more than chance."""
+    if (last := records[-1].estimate) is None:
+        return 0.0
+    errors = Adaptation.LOOSE_RISE if _is_loose(records[-1], dim) else Adaptation.RISE
+    earlier = [record.estimate for record in records[:-1] if record.estimate is not None][-2:]
     rises = [
-        last.log_evidence - one.log_evidence
+        rise
         for one in earlier
-        if last.log_evidence - one.log_evidence > 0.005 + errors * np.hypot(last.mcse, one.mcse)
+        if (rise := last.log_evidence - one.log_evidence)
+        > Adaptation.LEAST_RISE + errors * np.hypot(last.mcse, one.mcse)
     ]
     return max(rises, default=0.0)
 
 
 def _to_the_frontier(trace: Trace, rng: np.random.Generator) -> np.ndarray:
-    """The chains' last states, with half moved to where the reference fell short.
+    """The chains' last states, with half moved to where the proposal fell short.
 
-    Copying the pioneers lets the frontier advance steadily, rather than by diffusion.
+    Copying the foremost chains advances the frontier steadily, rather than by diffusion.
     """
     x, weights = trace.x[-1].copy(), trace.log_weights[-1]
-    shortfall = np.exp(np.minimum(weights - np.median(weights), 4))
+    shortfall = np.exp(np.minimum(weights - np.median(weights), Adaptation.STUCK))
     x[::2] = x[systematic(np.nan_to_num(shortfall), len(x[::2]), rng)]
     return x
 
 
-def _is_plain(candidate: Candidate) -> bool:
-    proposal = candidate.proposal
-    close = candidate.variance < 0.3 + proposal.target.dim / 100
-    return close and len(proposal.mixture.means) == 1 and proposal.warp is None
-
-
 def _towards_tails(target: Target, x: np.ndarray) -> Target:
-    """The target, made up to 30 times as dense where a leader is beyond most of the points."""
-    conditioners = target.conditioners[:_MOST_CONDITIONERS]
-    shares = np.array([0.002, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.998])
-    knots = np.quantile(x[:, conditioners], shares, axis=0).T
-    lifts = -0.62 * np.log(2 * np.minimum(shares, 1 - shares))
+    """The target, made denser where a conditioner lies beyond most of the points."""
+    columns, shares = target.conditioners[: Warping.CONDITIONERS], np.array(Adaptation.TAIL_KNOTS)
+    knots = np.quantile(x[:, columns], shares, axis=0).T
+    lifts = -Adaptation.TAIL_POWER * np.log(2 * np.minimum(shares, 1 - shares))
 
     def lift(x: np.ndarray) -> np.ndarray | float:
-        each = [
-            np.interp(x[:, conditioner], own, lifts)
-            for conditioner, own in zip(conditioners, knots)
-        ]
+        each = [np.interp(x[:, column], own, lifts) for column, own in zip(columns, knots)]
         return np.max(each, axis=0) if each else 0.0
 
-    return rebased(target, lift)
+    return reweighted(target, lift)
 
 
 def _is_drifting(log_density: np.ndarray) -> bool:
     change = log_density[-1] - log_density[0]
-    return abs(change.mean()) > 3 * change.std() / np.sqrt(len(change)) + 0.05
+    return abs(change.mean()) > 3 * change.std() / np.sqrt(len(change)) + Adaptation.LEAST_DRIFT
 
 
-def _points_needed(candidate: Candidate, tolerance: float) -> float:
-    """Of each kind, for a bridge whose log weights are normal."""
-    variance = min(candidate.variance, 200)
-    return 2 * (np.exp(variance / 8) * np.sqrt(1 + variance / 3.5) - 1) / tolerance**2
+def _measuring_work(record: _Record, tolerance: float) -> float:
+    """From a close fit to the bridge's error when the log weights are normal."""
+    variance = min(record.variance, 200)
+    points = 2 * (np.exp(variance / 8) * np.sqrt(1 + variance / 3.5) - 1) / tolerance**2
+    return points * record.work_per_sweep

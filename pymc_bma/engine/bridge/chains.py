@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_bma.engine.bridge.proposal import Proposal
 from pymc_bma.engine.context import Context
+from pymc_bma.engine.settings import Chains, Work
 from pymc_bma.engine.smc import moves
 from pymc_bma.engine.target import Particles
 
@@ -90,6 +91,7 @@ def _run(
             restored, log_jacobian = proposal.inverse(particles.x)
             states.append(restored)
             log_density.append(particles.log_density() - log_jacobian)
+        target.charge(len(x) * Chains.DENSITIES_PER_SWEEP * Work.of_mixture(len(roots), target.dim))
         context.stop_if_cancelled()
     arrays = np.array(log_weights), np.array(states), np.array(log_density)
     return Trace(*arrays, step, float(np.mean(rates)))

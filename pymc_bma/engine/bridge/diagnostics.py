@@ -40,8 +40,9 @@ def rare_modes(by_finders: np.ndarray) -> str | None:
 
 def contradiction(log_evidence: float, mcse: float, explored: np.ndarray) -> str | None:
     """An exploration that lags comes out low. One that comes out high has seen more mass."""
+    spread = explored.std(ddof=1) if len(explored) > 1 else 1.0
     excess = explored - log_evidence - 3 * mcse
-    if excess.mean() > max(0.5, 2 * explored.std(ddof=1)) or excess.max() > 6:
+    if excess.mean() > max(0.5, 2 * spread) or excess.max() > 6:
         return (
             f"the measuring pass gave {log_evidence:.2f}, but exploring gave up to "
             f"{explored.max():.2f}, so part of the posterior was lost"

@@ -1,14 +1,21 @@
-"""From a fitted reference to an evidence with a stated error."""
+"""From a fitted proposal to an evidence with a stated error.
 
+The held-out chains and independent draws from the proposal both grow until the bridge between them
+reaches the tolerance.
+"""
+
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.engine.bridge.adaptation import Learned
+from pymc_bma.engine.bridge.adaptation import Adapted
 from pymc_bma.engine.bridge.chains import advance, proposal_weights, sweep_work
 from pymc_bma.engine.bridge.estimator import Bridge, bridge
 from pymc_bma.engine.bridge.proposal import Proposal
+from pymc_bma.engine.budget import metered
 from pymc_bma.engine.context import Context
+from pymc_bma.engine.settings import Chains, Measuring
 
 
 class Measurement(NamedTuple):
@@ -21,37 +28,48 @@ class Measurement(NamedTuple):
 
 
 def measure(
-    learned: Learned,
+    adapted: Adapted,
     draws: int,
     tolerance: float,
-    budget: float,
+    allowance: float,
     rng: np.random.Generator,
     context: Context,
 ) -> Measurement:
     """The run that gives the posterior draws is the pilot, and sets the size of what follows."""
-    proposal, chains = learned.proposal, len(learned.x)
-    kept = -(-draws // chains)
-    trace = advance(proposal, learned.x, learned.step, 3, 1, rng, context, adapt=True)
-    per_sweep = sweep_work(proposal, trace)
-    # Rejected proposals repeat a state, so keep only every other sweep.
-    sweeps = max(kept * (1 if trace.acceptance > 0.5 else 2), 8)
-    fresh = chains * float(np.clip(5 * learned.variance, 0.25, per_sweep))
-    affordable = budget / (proposal.target.work * (chains * per_sweep + fresh))
+    proposal, chains = adapted.proposal, len(adapted.x)
+    counted, budget = metered(proposal.target, allowance)
+    proposal, kept = replace(proposal, target=counted), -(-draws // chains)
+    trace = advance(
+        proposal, adapted.x, adapted.step, Measuring.WARM_UP, 1, rng, context, adapt=True
+    )
+    # Rejected proposals repeat a state, so then only every other sweep is kept.
+    sweeps = max(kept * (1 if trace.acceptance > Chains.FAIR else 2), Measuring.LEAST_SWEEPS)
+    fresh = np.clip(
+        Measuring.FRESH_PER_VARIANCE * adapted.variance,
+        Measuring.LEAST_FRESH,
+        sweep_work(proposal, trace),
+    )
     posterior, independent, longest = np.empty((0, chains)), np.empty(0), trace
-    while True:
+    while sweeps > 0:
         trace = advance(proposal, trace.x[-1], trace.step, sweeps, kept, rng, context)
         longest = trace if sweeps >= len(posterior) else longest
         posterior = np.concatenate([posterior, trace.log_weights])
-        more = proposal_weights(proposal, max(int(fresh * sweeps), 500), rng, context)
-        independent = np.concatenate([independent, more])
+        count = max(int(fresh * chains * sweeps), Measuring.LEAST_DRAWS)
+        independent = np.concatenate([independent, proposal_weights(proposal, count, rng, context)])
         result = bridge(posterior, independent)
-        # Aiming below the tolerance makes the first batch after the pilot nearly always the last.
-        wanted = len(posterior) * min(result.mcse / (0.85 * tolerance), 1e3) ** 2
-        sweeps = int(min(wanted, affordable, 10 * len(posterior))) - len(posterior)
-        hopeless = result.mcse * np.sqrt(len(posterior) / affordable) > max(0.3, tolerance)
-        if result.mcse <= tolerance or sweeps < 1 or hopeless:
-            break
+        sweeps = _further_sweeps(
+            len(posterior), result.mcse, tolerance, budget.total / budget.spent
+        )
     states = longest.x.transpose(1, 0, 2).reshape(-1, proposal.target.dim)
     chosen = np.linspace(0, len(states) - 1, draws).round().astype(int)
     log_density = longest.log_density.T.ravel()[chosen]
     return Measurement(proposal, result, posterior, independent, states[chosen], log_density)
+
+
+def _further_sweeps(done: int, mcse: float, tolerance: float, affordable: float) -> int:
+    """`affordable` is the factor by which the budget lets the run grow."""
+    is_hopeless = not mcse < max(Measuring.HOPELESS_ERROR, tolerance) * np.sqrt(affordable)
+    if mcse <= tolerance or is_hopeless:
+        return 0
+    wanted = (mcse / (Measuring.AIM * tolerance)) ** 2
+    return int(done * min(wanted, affordable, Measuring.GROWTH)) - done

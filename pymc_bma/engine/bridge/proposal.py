@@ -10,6 +10,7 @@ from pymc_bma.engine.mixture import Mixture, fit_mixture, refine_mixture
 from pymc_bma.engine.moments import covariance_root, cross_validated_root
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.warp import Warp, fit_warp
+from pymc_bma.engine.settings import Work
 from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.target import Target
 
@@ -32,13 +33,19 @@ class Proposal:
         """The points, and the log Jacobian."""
         return self.warp.inverse(u)[:2] if self.warp else (u, 0.0)
 
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return self.inverse(self.mixture.draw(rng, count))[0]
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        u = self.forward(x)
+        return self.mixture.log_density(u) - self.inverse(u)[1]
+
     def aimed_at(self, target: Target) -> "Proposal":
         return replace(self, target=transformed(target, self.warp) if self.warp else target)
 
     def log_weights(self, x: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """The log of target over reference, at points whose log density is known."""
-        u = self.forward(x)
-        weights = log_density + self.inverse(u)[1] - self.mixture.log_density(u)
+        weights = log_density - self.log_density(x)
         return np.where(np.isnan(weights), np.inf, weights)
 
 
@@ -84,11 +91,16 @@ def fit_proposal(
     test_log_density: np.ndarray,
     rng: np.random.Generator,
     fewest: int = 2,
+    *,
+    evaluating: bool = True,
 ) -> Candidate:
     """The simplest reference that is close at the test points, or else the closest.
 
     In `train`, the states of one chain are adjacent. Mixtures start at `fewest` components.
+    If `evaluating`, the target and its gradient may be evaluated to improve the fit.
     """
+    target = target if evaluating else replace(target, gradient=None)
+    target.charge(Work.of_proposal(len(train), target.dim))
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
     if singles[0].variance > _CLOSE and len(target.discrete) < target.dim and len(train) >= 200:
@@ -109,13 +121,14 @@ def fit_proposal(
         for index, trial in enumerate(trials):
             if misses[index] < patience:
                 mixture = fit_mixture(trial.train[::stride], target.discrete, components, rng)
+                target.charge(Work.of_fitting(len(trial.train) // stride, components, target.dim))
                 candidate = trial.scored(mixture)
                 hopeless = candidate.mean > best.mean + 0.2
                 gained = candidate.mean < scores[index] - (0.3 if hopeless else 0.05)
                 misses[index] = 0 if gained else misses[index] + 1 + hopeless
                 scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
         components *= 2
-    return _patched(trials[best.proposal.warp is not None], best)
+    return _patched(trials[best.proposal.warp is not None], best) if evaluating else best
 
 
 def _patched(trial: _Trial, best: Candidate) -> Candidate:

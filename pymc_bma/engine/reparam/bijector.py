@@ -1,7 +1,8 @@
 """Changes of variables."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,23 @@ class Bijector(Protocol):
 
     def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
         """The points, the log Jacobian, and what takes a gradient at them to one in `u`."""
+
+
+@dataclass(frozen=True)
+class Composed:
+    """Bijectors one after another. With none, it changes nothing."""
+
+    steps: tuple[Bijector, ...]
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return reduce(lambda x, step: step.forward(x), self.steps, x)
+
+    def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        total, pullbacks = np.zeros(len(u)), []
+        for step in reversed(self.steps):
+            u, log_jacobian, pullback = step.inverse(u)
+            total, pullbacks = total + log_jacobian, [pullback, *pullbacks]
+        return u, total, lambda gradient: reduce(lambda g, pull: pull(g), pullbacks, gradient)
 
 
 def transformed(target: Target, bijector: Bijector) -> Target:
@@ -36,4 +54,6 @@ def transformed(target: Target, bijector: Bijector) -> Target:
     def draw(rng: np.random.Generator, count: int) -> np.ndarray:
         return bijector.forward(target.draw(rng, count))
 
-    return replace(target, draw=draw, terms=terms, gradient=target.gradient and slope)
+    initial = None if target.initial is None else bijector.forward(target.initial)
+    gradient = target.gradient and slope
+    return replace(target, draw=draw, terms=terms, gradient=gradient, initial=initial)

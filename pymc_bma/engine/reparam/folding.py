@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from pymc_bma.engine.target import Particles, Relabelling, Target, rebased
+from pymc_bma.engine.target import Relabelling, Target, reweighted
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,23 @@ class Fold:
                 inside &= (np.diff(x[:, relabelling.plain[key]]) >= 0).all(axis=1)
             return np.where(inside, log_copies, -np.inf)
 
-        return rebased(target, copies)
+        return reweighted(target, copies)
 
 
 def plain_fold(target: Target) -> Fold:
     return Fold(target.periodic, np.zeros(len(target.periodic)))
 
 
-def fit_fold(target: Target, particles: Particles, rng: np.random.Generator) -> Fold:
+def fit_fold(target: Target, x: np.ndarray, rng: np.random.Generator) -> Fold:
     """Centre each window on the particles, and sort where that makes them more compact."""
-    centres = np.angle(np.exp(1j * particles.x[:, target.periodic]).sum(axis=0))
+    centres = np.angle(np.exp(1j * x[:, target.periodic]).sum(axis=0))
     fold = Fold(target.periodic, centres)
     taken = set(target.periodic)
     for relabelling in target.relabellings:
         columns = np.concatenate([relabelling.plain.ravel(), relabelling.simplex.ravel()])
-        if not taken.isdisjoint(columns) or not _is_symmetry(target, relabelling, particles, rng):
+        if not taken.isdisjoint(columns) or not _is_symmetry(target, relabelling, x, rng):
             continue
-        x, keys = particles.x, range(min(len(relabelling.plain), 20))
+        keys = range(min(len(relabelling.plain), 20))
         volumes = [_log_volume(_sorted(x, relabelling, key)[:, columns]) for key in keys]
         log_copies = special.gammaln(relabelling.plain.shape[1] + 1)
         shuffled = _shuffled(x, relabelling, rng)
@@ -75,10 +75,10 @@ def _log_volume(x: np.ndarray) -> float:
 
 
 def _is_symmetry(
-    target: Target, relabelling: Relabelling, particles: Particles, rng: np.random.Generator
+    target: Target, relabelling: Relabelling, x: np.ndarray, rng: np.random.Generator
 ) -> bool:
     """A swap and a rotation generate every permutation."""
-    some = particles.rows(rng.integers(len(particles.x), size=16))
+    some = target.at(x[rng.integers(len(x), size=16)])
     labels = np.arange(relabelling.plain.shape[1])
     orders = np.tile([np.roll(labels, 1), [1, 0, *labels[2:]]], (8, 1))
     after = target.at(_permuted(some.x, relabelling, orders))

@@ -49,7 +49,7 @@ class Rescaled:
         return x, log_jacobian, pullback
 
 
-def necks(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
+def non_centring(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
     """For the levels whose prior can get as narrow as the posterior points `x` are spread."""
     chosen, draws = [], target.draw(rng, 100) if target.levels else x
     for level in target.levels:
@@ -61,7 +61,7 @@ def necks(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled |
     return Rescaled(chosen) if chosen else None
 
 
-def ridges(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
+def partial_centring(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
     """For coordinates that enter the likelihood only times the exponential of others.
 
     Each is divided by its standard deviation given those others, which goes smoothly from its

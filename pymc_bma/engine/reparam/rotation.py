@@ -72,7 +72,7 @@ class Unbent:
         return x, np.log(speed).sum(axis=1) - logs.sum(axis=1), pullback
 
 
-def unbent(target: Target, x: np.ndarray, rng: np.random.Generator) -> Unbent | None:
+def own_scales(target: Target, x: np.ndarray, rng: np.random.Generator) -> Unbent | None:
     """For collinear coefficients with bounded priors, if their transforms bend the ridge."""
     bounded = target.log_odds, target.logarithms
     if not np.isin(np.concatenate(bounded), target.coefficients).any():
@@ -116,7 +116,7 @@ def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rota
     if not sharpness.max() > (1000 if target.dim <= 8 else 10) * sharpness.min():
         return None
     # Rotating would hide that labels are interchangeable.
-    if fit_fold(target, target.at(x), rng).relabellings:
+    if fit_fold(target, x, rng).relabellings:
         return None
     whitening = units[:, None] * directions / np.sqrt(sharpness)
 

@@ -1,0 +1,182 @@
+"""One attempt at the evidence, by bridge sampling or by importance sampling, with its checks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_bma.engine.bridge import diagnostics
+from pymc_bma.engine.bridge.region import Region, Request, measure_region
+from pymc_bma.engine.importance.pool import Pool
+from pymc_bma.engine.importance.sampling import sample_by_importance
+from pymc_bma.engine.mode_search.hierarchy import beyond_the_prior
+from pymc_bma.engine.mode_search.missed import Missed, missed_mass
+from pymc_bma.engine.mode_search.peaks import peak_proposal
+from pymc_bma.engine.mode_search.search import Findings
+from pymc_bma.engine.record import Estimate
+from pymc_bma.engine.reparam.bijector import Composed, transformed
+from pymc_bma.engine.reparam.choice import choose_bijector
+from pymc_bma.engine.reparam.folding import fit_fold, plain_fold
+from pymc_bma.engine.settings import Checks, Importance, Tempering, Work
+from pymc_bma.engine.settings import Missed as Limits
+from pymc_bma.engine.smc.tempering import Run, Stage, particle_count, temper
+from pymc_bma.engine.target import Target
+
+_UNTEMPERED = (Stage(1.0, np.nan, np.nan, np.nan),)
+
+
+def explore(target: Target, runs: int, request: Request) -> list[Run]:
+    """Independent tempering runs."""
+    count, context = particle_count(target, request.effort), request.context
+    windowed = plain_fold(target).of(target)
+    allowance = request.allowance(Work.TEMPERING_SHARE) / Tempering.RUNS
+
+    def run(rng: np.random.Generator) -> Run:
+        return temper(windowed, count, request.effort, allowance, rng, context)
+
+    return context.over(run, request.rng.spawn(runs), threaded=target.lanes(2 * count) > 1)
+
+
+def _beyond_the_prior(
+    target: Target, posterior: np.ndarray, findings: Findings, request: Request
+) -> np.ndarray:
+    def explored(vague: Target) -> np.ndarray:
+        return explore(vague, 1, request)[0].particles.x
+
+    return beyond_the_prior(target, posterior, findings.scale, explored)
+
+
+def by_bridge(
+    target: Target,
+    runs: list[Run],
+    findings: Findings,
+    guide: np.ndarray,
+    earlier: np.ndarray,
+    request: Request,
+) -> Estimate:
+    """`runs` are half of the explorations, and `earlier` the draws of earlier attempts."""
+    rng, x = request.rng, np.concatenate([run.particles.x for run in runs])
+    bijector = choose_bijector(target, earlier[-len(x) :] if request.effort else x, rng)
+    # Particles that never entered a funnel would be a biased start, so those runs are redone.
+    runs = [] if bijector.steps else runs
+    runs = runs + explore(transformed(target, bijector), Tempering.RUNS - len(runs), request)
+    found = [bijector.inverse(run.particles.x)[0] for run in runs]
+    beyond = _beyond_the_prior(target, np.concatenate(found), findings, request)
+
+    stride = 1 + len(runs[0].particles.x) // (Tempering.CHAINS_PER_RUN * 2**request.effort)
+    groups, known = [run.particles.x[::stride] for run in runs], np.concatenate([guide, earlier])
+    chains = sum(map(len, groups))
+
+    def measure_from(x: np.ndarray, request: Request) -> Region:
+        x = x[np.isfinite(target.at(x).log_likelihood)]
+        x = x[np.linspace(0, len(x) - 1, chains).round().astype(int)]
+        own = choose_bijector(target, x, rng)
+        return measure_region(target, own, np.split(own.forward(x), len(runs)), x[:0], request)
+
+    rough = request._replace(draws=Limits.DRAWS, tolerance=Limits.TOLERANCE)
+    region = measure_region(target, bijector, groups, known, request)
+    for remaining in reversed(range(Limits.PASSES)):
+        clouds = [known, beyond]
+        missed = missed_mass(region, findings.peaks, clouds, lambda x: measure_from(x, rough), rng)
+        if not missed or not remaining:
+            break
+        region = measure_from(_with_missed(region.draws(rng), missed, rng), request)
+
+    peaks = region.mapped(findings.peaks)
+    lowest = np.quantile(region.measurement.log_density, Checks.LOWEST_PEAK)
+    peaks = peaks[region.target.at(peaks).log_density() > lowest]
+    # These count twice: what only they found is no sign of a search that was cut short.
+    vouched = [region.mapped(x) for x in (guide, beyond) if len(x)] * 2
+    searches = [*map(region.mapped, found), *np.array_split(peaks, 3), *vouched]
+    by_finders = diagnostics.mass_by_finders(region.measurement, searches)
+    problems = (
+        *findings.problems,
+        "the proposal does not reach a mode that the search found" if missed else None,
+        diagnostics.rare_modes(by_finders),
+    )
+    result = _checked(region, tuple(run.stages for run in runs), problems, rng)
+    is_hard_to_find = by_finders[: Tempering.RUNS].sum() > Checks.DOUBTFUL_MASS
+    return replace(result, is_doubtful=bool(is_hard_to_find and not request.effort))
+
+
+def _with_missed(x: np.ndarray, missed: Missed, rng: np.random.Generator) -> np.ndarray:
+    """The draws `x`, with the missed mode's share of them replaced by its own."""
+    # The share need not be right: once the proposal covers both modes, the chains correct it.
+    share = np.clip(1 / (1 + np.exp(-missed.log_mass)), Limits.LEAST_SHARE, 1 - Limits.LEAST_SHARE)
+    share = 1.0 if missed.log_mass > Limits.OVERWHELMING else share
+    new = missed.draws[rng.integers(len(missed.draws), size=max(len(x), Limits.DRAWS))]
+    return np.where(rng.random((len(new), 1)) < share, new, np.resize(x, new.shape))
+
+
+def by_bridge_near(target: Target, starts: list[np.ndarray], request: Request) -> Estimate:
+    """From a few groups of points that already lie about the posterior."""
+    region = measure_region(target, Composed(()), starts, starts[0][:0], request)
+    return _checked(region, (_UNTEMPERED,) * len(starts), (), request.rng)
+
+
+def _explored(stages: tuple[tuple[Stage, ...], ...]) -> np.ndarray:
+    return np.array([sum(stage.log_increment for stage in run) for run in stages])
+
+
+def _checked(
+    region: Region,
+    stages: tuple[tuple[Stage, ...], ...],
+    problems: tuple[str | None, ...],
+    rng: np.random.Generator,
+) -> Estimate:
+    log_evidence, mcse = float(region.log_evidence), region.measurement.bridge.mcse
+    problems += (
+        diagnostics.contradiction(log_evidence, mcse, _explored(stages)),
+        diagnostics.still_rising(region.rise, mcse),
+        diagnostics.heavy_weights(region.measurement),
+        diagnostics.unsettled(region.measurement, len(stages)),
+    )
+    found = tuple(filter(None, problems))
+    return Estimate(log_evidence, mcse, region.draws(rng), stages, found, rise=region.rise)
+
+
+def by_importance(
+    target: Target,
+    pool: Pool,
+    posterior: np.ndarray,
+    stages: tuple[tuple[Stage, ...], ...],
+    findings: Findings,
+    guide: np.ndarray,
+    request: Request,
+) -> Estimate:
+    """`posterior` holds the points that tempering found, and `pool` what it evaluated."""
+    rng = request.rng
+    beyond = _beyond_the_prior(target, posterior, findings, request)
+    others = [x[rng.integers(len(x), size=len(posterior))] for x in (guide, beyond) if len(x)]
+    result = by_importance_near(
+        target, pool, np.concatenate([posterior, *others]), findings, request
+    )
+    contradiction = diagnostics.contradiction(result.log_evidence, result.mcse, _explored(stages))
+    problems = (*findings.problems, *result.problems, contradiction)
+    return replace(result, stages=stages, problems=tuple(filter(None, problems)))
+
+
+def by_importance_near(
+    target: Target, pool: Pool, posterior: np.ndarray, findings: Findings | None, request: Request
+) -> Estimate:
+    """From points that already lie about the posterior, and any peaks that a search found."""
+    request.context.report("importance sampling", 0.5)
+    rng, fold = request.rng, fit_fold(target, posterior, request.rng)
+    posterior, folded = fold.fold(posterior), fold.of(target)
+    peaks, most_variance = None, Importance.VARIANCE
+    if findings:
+        peaks = peak_proposal(target, fold.fold(findings.peaks), findings.scale, fold.centres)
+        most_variance = Importance.RUGGED_VARIANCE if findings.is_rugged else most_variance
+    pool = pool if folded is target else Pool.empty(target)
+    sample = sample_by_importance(folded, pool, posterior, peaks, most_variance, request)
+
+    some = posterior[:: 1 + len(posterior) // Checks.STRAY_POINTS]
+    excess = folded.at(some).log_density() - sample.proposal.log_density(some)
+    is_short = sample.shortfall(request.draws, max(request.tolerance, Work.USUAL_TOLERANCE)) > 1
+    is_narrow = np.mean(excess > sample.log_weights.max() + Limits.BEYOND) > Checks.STRAY_SHARE
+    problems = (
+        "the importance weights are too uneven" if is_short else None,
+        "the proposal does not reach points that the search found" if is_narrow else None,
+    )
+    draws = fold.unfold(sample.draws(request.draws, rng), rng)
+    found = tuple(filter(None, problems))
+    return Estimate(sample.log_evidence, sample.mcse, draws, (_UNTEMPERED,), found)

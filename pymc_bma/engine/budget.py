@@ -1,0 +1,55 @@
+"""Counted work, which limits a fit where a clock would keep a seed from repeating.
+
+The unit is a rough nanosecond of one core.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from threading import Lock
+
+import numpy as np
+
+from pymc_bma.engine.settings import Work
+from pymc_bma.engine.target import Target
+
+
+class Budget:
+    """Charges are whole numbers, so their sum does not depend on the order of threads."""
+
+    def __init__(self, total: float) -> None:
+        self.total, self.spent, self._lock = total, 0, Lock()
+
+    def charge(self, work: float) -> None:
+        with self._lock:
+            self.spent += int(work)
+
+    @property
+    def left(self) -> float:
+        return max(self.total - self.spent, 0.0)
+
+
+def metered(target: Target, total: float) -> tuple[Target, Budget]:
+    """A new budget, and the target with its work charged to that as well as to earlier ones."""
+    budget = Budget(total)
+
+    def counted(
+        function: Callable[..., Sequence[np.ndarray]], factor: float
+    ) -> Callable[..., Sequence[np.ndarray]]:
+        def evaluate(x: np.ndarray, *beta: float) -> Sequence[np.ndarray]:
+            budget.charge(factor * (len(x) * target.work + target.overhead) + Work.PER_CALL)
+            return function(x, *beta)
+
+        return evaluate
+
+    def charge(work: float) -> None:
+        budget.charge(work)
+        target.charge(work)
+
+    gradient = target.gradient and counted(target.gradient, Work.PER_GRADIENT)
+    return replace(target, terms=counted(target.terms, 1), gradient=gradient, charge=charge), budget
+
+
+def total_budget(target: Target, tolerance: float) -> float:
+    """For one model, all attempts together."""
+    usual = max(Work.BUDGET, Work.LEAST_EVALUATIONS * target.cost)
+    return usual * np.clip((Work.USUAL_TOLERANCE / tolerance) ** 2, 1, Work.LARGEST_RAISE)

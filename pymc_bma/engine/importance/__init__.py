@@ -1,0 +1,1 @@
+"""Adaptive importance sampling, for densities that are costly or have many separate peaks."""

@@ -1,0 +1,149 @@
+"""The evidence by importance sampling from an adapted proposal.
+
+The proposal blends three parts: a close fit to the pool, a wide and heavy-tailed fit that keeps
+the weights bounded (Hesterberg 1995) and probes beyond the known mass, and Laplace's approximation
+at every peak. It is refitted while that costs less than it saves. The estimate uses only the draws
+made since the last refit, so it is unbiased and its error is that of a mean.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pymc_bma.engine.bridge.proposal import fit_proposal
+from pymc_bma.engine.bridge.region import Request
+from pymc_bma.engine.budget import metered
+from pymc_bma.engine.importance.pool import Blend, Pool, Sampler, resampled
+from pymc_bma.engine.importance.tempering import least_size
+from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
+from pymc_bma.engine.settings import Importance, Work
+from pymc_bma.engine.smc.resampling import systematic
+from pymc_bma.engine.target import Particles, Target
+
+
+class Sample(NamedTuple):
+    """Independent draws from one proposal. `x` keeps only the first of very many."""
+
+    proposal: Blend
+    x: np.ndarray
+    log_weights: np.ndarray
+
+    @property
+    def log_evidence(self) -> float:
+        return float(log_sum_exp(self.log_weights) - np.log(len(self.log_weights)))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Scaled to a mean of one."""
+        return np.nan_to_num(np.exp(self.log_weights - self.log_evidence))
+
+    @property
+    def mcse(self) -> float:
+        return (
+            float(np.sqrt(self.weights.var() / len(self.log_weights)))
+            if self.weights.any()
+            else np.inf
+        )
+
+    def shortfall(self, draws: int, tolerance: float) -> float:
+        """By what factor it must grow: for the error, for the draws, and for its largest weight."""
+        weights = self.weights
+        needed = (
+            weights.var() / tolerance**2,
+            Importance.ESS_PER_DRAW * draws * (1 + weights.var()),
+            weights.max() / (Importance.LARGEST_WEIGHT * tolerance),
+        )
+        return max(needed) / len(weights) if weights.any() else np.inf
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Repeats are adjacent, as in a Markov chain, so that ArviZ's ESS counts them."""
+        return self.x[systematic(self.weights[: len(self.x)], count, rng)]
+
+
+def sample_by_importance(
+    target: Target,
+    pool: Pool,
+    posterior: np.ndarray,
+    peaks: Mixture | None,
+    most_variance: float,
+    request: Request,
+) -> Sample:
+    """Go on from rough `posterior` points until the sample suffices, or plainly never will."""
+    rng, least = request.rng, least_size(target.dim)
+    target, budget = metered(target, request.allowance(Work.MEASURING_SHARE))
+    rough = fit_mixture(posterior, target.discrete, Importance.components(target.dim), rng)
+    peaks = peaks or rough
+    blend = Blend([rough, _heavy_tailed(rough), peaks], np.array(Importance.FIRST_SHARES))
+    sample = Sample(blend, posterior[:0], np.empty(0))
+    count, spent, variances = int(Importance.BATCH * least) + 10 * len(peaks.means), 0, []
+    while True:
+        request.context.stop_if_cancelled()
+        new, log_weights = _batch(target, sample.proposal, count, request)
+        kept = new.x[: max(Importance.KEPT_PER_DRAW * request.draws - len(sample.x), 0)]
+        sample = Sample(
+            sample.proposal, np.r_[sample.x, kept], np.r_[sample.log_weights, log_weights]
+        )
+        size, variance, spent = len(sample.log_weights), sample.weights.var(), spent + count
+        missing = (sample.shortfall(request.draws, request.tolerance) - 1) * size
+        has_stalled = len(variances) > 2 and min(
+            variance, variances[-1]
+        ) > Importance.STALLED * min(variances[:-1])
+        is_hopeless = (
+            variance > most_variance and spent > Importance.PATIENCE * least * most_variance
+        )
+        if (missing <= 0 and variances) or is_hopeless or not budget.left:
+            return sample
+        if can_refit := len(pool) < Importance.POOL:
+            pool = pool.extended(sample.proposal, new)
+        # A refit discards the sample, and at best saves what the weights' variance costs.
+        saving = missing - Importance.ESS_PER_DRAW * request.draws
+        if can_refit and (not variances or saving > spent * (4 if has_stalled else 1)):
+            variances.append(variance)
+            sample = Sample(_refitted(target, pool, peaks, rng), posterior[:0], np.empty(0))
+            count = max(spent // 2, int(Importance.FIRST_SAMPLE * least))
+        else:
+            count = int(
+                np.clip(min(Importance.MARGIN * missing, 2 * spent), least, Importance.POOL)
+            )
+
+
+def _batch(
+    target: Target, proposal: Blend, count: int, request: Request
+) -> tuple[Particles, np.ndarray]:
+    x, lanes = proposal.draw(request.rng, count), target.lanes(count)
+    parts = request.context.over(target.at, np.array_split(x, lanes), threaded=lanes > 1)
+    new = Particles.joined(parts)
+    components = sum(len(getattr(part, "mixture", part).means) for part in proposal.parts)
+    target.charge(Importance.DENSITIES_PER_DRAW * count * Work.of_mixture(components, target.dim))
+    logs = new.log_density() - proposal.log_density(x)
+    return new, np.where(np.isfinite(logs), logs, -np.inf)
+
+
+def _heavy_tailed(mixture: Mixture) -> Mixture:
+    return replace(mixture, freedom=Importance.WIDE_FREEDOM + mixture.means.shape[1] / 2)
+
+
+def _refitted(target: Target, pool: Pool, peaks: Mixture, rng: np.random.Generator) -> Blend:
+    x, heights, least = pool.particles.x, pool.particles.log_density(), least_size(target.dim)
+    weights, is_test = pool.weights(heights), rng.random(len(pool)) < Importance.TEST_SHARE
+    train, test = (
+        resampled(weights * side, size, Importance.FITTED_POINTS, rng)
+        for side, size in ((~is_test, least), (is_test, least // 2))
+    )
+    close = fit_proposal(target, x[train], x[test], heights[test], rng, evaluating=False).proposal
+
+    # A flattened posterior reaches further along every ridge and into every tail.
+    flattened = pool.weights(heights / (1 + Importance.FLATTENING / np.sqrt(target.dim)))
+    wider = x[resampled(flattened, least, Importance.FITTED_POINTS, rng)]
+    components = max(len(close.mixture.means), Importance.components(target.dim))
+    wide = fit_mixture(wider, target.discrete, min(components, 1 + len(wider) // least), rng)
+    parts: list[Sampler] = [close, _heavy_tailed(wide), peaks]
+
+    shares = np.ones(len(parts))
+    logs = Blend(parts, shares).log_parts(x[test])
+    for _ in range(Importance.SHARE_STEPS):
+        memberships = special.softmax(logs + np.log(shares)[:, None], axis=0)
+        shares = np.maximum(np.nan_to_num(memberships).mean(axis=1), Importance.LEAST_SHARES)
+    return Blend(parts, shares)

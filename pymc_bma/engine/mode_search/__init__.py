@@ -1,0 +1,1 @@
+"""Searches for modes that tempering misses."""

@@ -1,0 +1,186 @@
+"""Local maxima from many starts at once.
+
+Continuous coordinates climb by limited-memory BFGS (Nocedal 1980), on the diagonal of Gilbert and
+Lemaréchal (1989), which learns each coordinate's scale. Where the target has no gradient,
+differences stand in. Between climbs one coordinate at a time hops to a new value, which moves
+integers and change points, where a gradient says nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.engine.budget import Budget
+from pymc_bma.engine.settings import Climbing
+from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.target import Target
+
+
+class Ends(NamedTuple):
+    """Where climbs ended, the log density there, and whether that is a maximum."""
+
+    x: np.ndarray
+    height: np.ndarray
+    converged: np.ndarray
+
+    @classmethod
+    def joined(cls, *parts: "Ends") -> "Ends":
+        return cls(*map(np.concatenate, zip(*parts)))
+
+
+def climb_and_hop(
+    target: Target,
+    x: np.ndarray,
+    scale: np.ndarray,
+    prior_draws: np.ndarray,
+    rng: np.random.Generator,
+    budget: Budget,
+    prior_power: float = 1.0,
+) -> Ends:
+    """Alternate the two until no hop gains."""
+    ends = climb(target, x, scale, budget, prior_power)
+    moved = np.arange(len(x))
+    for _ in range(Climbing.ALTERNATIONS):
+        hopped, height = _hop(target, ends.x[moved], prior_draws, prior_power, rng)
+        gained = height > ends.height[moved] + Climbing.HOP_GAIN
+        if not len(moved := moved[gained]):
+            break
+        for whole, part in zip(ends, climb(target, hopped[gained], scale, budget, prior_power)):
+            whole[moved] = part
+    return ends
+
+
+def _heights(target: Target, x: np.ndarray, prior_power: float) -> np.ndarray:
+    return target.at(x).log_density(1 / prior_power) * prior_power
+
+
+def _hop(
+    target: Target,
+    x: np.ndarray,
+    prior_draws: np.ndarray,
+    prior_power: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best of some changes to one coordinate, repeated for each integer."""
+    columns = np.union1d(target.discrete, target.conditioners[: Climbing.HOPPERS])
+    height = np.full(len(x), -np.inf)
+    for _ in range(min(1 + 2 * len(target.discrete), Climbing.HOPS) if len(columns) else 0):
+        tried = np.repeat(x, Climbing.HOP_TRIES, axis=0)
+        rows, column = np.arange(len(tried)), rng.choice(columns, len(tried))
+        redrawn = prior_draws[rng.integers(len(prior_draws), size=len(tried)), column]
+        neighbour = tried[rows, column] + rng.choice([-1, 1], len(tried))
+        is_step = np.isin(column, target.discrete) & (rng.random(len(tried)) < 0.5)
+        tried[rows, column] = np.where(is_step, neighbour, redrawn)
+        heights = _heights(target, tried, prior_power).reshape(len(x), -1)
+        best = heights.argmax(axis=1) + Climbing.HOP_TRIES * np.arange(len(x))
+        better = heights.flat[best] > height
+        x, height = np.where(better[:, None], tried[best], x), np.fmax(height, heights.flat[best])
+    return x, height
+
+
+def differences(
+    target: Target, x: np.ndarray, height: np.ndarray, steps: np.ndarray, prior_power: float = 1.0
+) -> np.ndarray:
+    """The gradient of the continuous coordinates by forward differences, or zero at a wall."""
+    columns = np.arange(target.dim)[target.continuous]
+    nudged = np.repeat(x[:, None], len(columns), axis=1)
+    nudged[:, np.arange(len(columns)), columns] += steps
+    heights = _heights(target, nudged.reshape(-1, target.dim), prior_power)
+    slopes = (heights.reshape(steps.shape) - height[:, None]) / steps
+    return np.where(np.isfinite(slopes), slopes, 0.0)
+
+
+def _probe(
+    target: Target, x: np.ndarray, scale: np.ndarray, prior_power: float, floor: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Heights and gradients. Differences are only paid for at points above `floor`."""
+    if target.has_gradient:
+        particles, gradient = gradient_at(target, x, 1 / prior_power)
+        height = particles.log_density(1 / prior_power) * prior_power
+        return np.where(np.isfinite(height), height, -np.inf), gradient * prior_power
+    height, gradient = _heights(target, x, prior_power), np.zeros(scale.shape)
+    if (above := height > floor).any() and scale.size:
+        sizes = np.minimum(scale, 1 + np.abs(x[:, target.continuous]))[above]
+        steps = Climbing.DIFFERENCE_STEP * sizes
+        gradient[above] = differences(target, x[above], height[above], steps, prior_power)
+    return height, gradient
+
+
+class _Memory(NamedTuple):
+    """For each climb, its latest steps and falls in gradient, newest first, and a diagonal."""
+
+    steps: np.ndarray  # (climbs, pairs, dim)
+    falls: np.ndarray
+    weights: np.ndarray  # (climbs, pairs): one over their product, or zero for no pair yet
+    diagonal: np.ndarray  # (climbs, dim)
+
+    def newton_step(self, gradient: np.ndarray) -> np.ndarray:
+        used, step, shares = range(self.weights.any(axis=0).sum()), gradient.copy(), []
+        for i in used:
+            shares.append(self.weights[:, i] * np.vecdot(self.steps[:, i], step))
+            step -= shares[i][:, None] * self.falls[:, i]
+        step *= self.diagonal
+        for i in reversed(used):
+            share = shares[i] - self.weights[:, i] * np.vecdot(self.falls[:, i], step)
+            step += share[:, None] * self.steps[:, i]
+        return step
+
+    def remember(self, rows: np.ndarray, step: np.ndarray, fall: np.ndarray) -> None:
+        product, old = np.vecdot(step, fall), self.diagonal[rows]
+        for history, new in zip(self, (step, fall, 1 / product)):
+            history[rows] = np.concatenate([new[:, None], history[rows, :-1]], axis=1)
+        stretch = (np.vecdot(fall**2, old) / product)[:, None]
+        along = step**2 / old / np.vecdot(step**2, 1 / old)[:, None]
+        new = 1 / (stretch * (1 - along) / old + fall**2 / product[:, None])
+        self.diagonal[rows] = np.where((new > 0) & (new < np.inf), new, old)
+
+
+def climb(
+    target: Target, x: np.ndarray, scale: np.ndarray, budget: Budget, prior_power: float = 1.0
+) -> Ends:
+    """Maximise `prior ** prior_power * likelihood`. `scale` is the length of a long first step."""
+    x, scale = x.copy(), np.broadcast_to(scale, x.shape)[:, target.continuous]
+    height, gradient = _probe(target, x, scale, prior_power, np.full(len(x), -np.inf))
+    ends = Ends(x.copy(), height.copy(), np.isfinite(height) & (not scale.size))
+    pairs = np.clip(2 * scale.shape[1], *Climbing.MEMORY)
+    first = Climbing.FIRST_STEP / (np.linalg.norm(gradient * scale, axis=1)[:, None] + 1)
+    history = np.zeros((2, len(x), pairs, scale.shape[1]))
+    memory = _Memory(*history, np.zeros((len(x), pairs)), first * scale**2)
+    active, fraction, calm = np.arange(len(x)), np.ones(len(x)), np.zeros(len(x), int)
+    radius = np.full(len(x), Climbing.RADIUS)
+    for iteration in range(Climbing.ITERATIONS if scale.size else 0):
+        step = memory.newton_step(gradient)
+        gain = np.vecdot(step, gradient)
+        calm = np.where(fraction * gain > Climbing.CONVERGED, 0, calm + 1)
+        going = calm < Climbing.PATIENCE
+        # A climb also ends at a wall, or where rounding stops it on its way up a funnel.
+        ends.converged[active] = ~going & (gain < Climbing.HOP_GAIN) & np.isfinite(height)
+        if iteration == Climbing.USUAL_ITERATIONS:
+            going[np.argsort(np.where(going, -height, np.inf))[Climbing.FINISHERS :]] = False
+        if not going.all():
+            x, scale, height, gradient, step, active, fraction, calm, radius = (
+                array[going]
+                for array in (x, scale, height, gradient, step, active, fraction, calm, radius)
+            )
+            memory = _Memory(*(array[going] for array in memory))
+        if not len(active) or (iteration >= Climbing.USUAL_ITERATIONS and not budget.left):
+            break
+        reach = radius / np.abs(step / scale).max(axis=1)
+        taken = np.minimum(fraction, reach)
+        step, tried = np.nan_to_num(step * taken[:, None]), x.copy()
+        tried[:, target.continuous] += step
+        new_height, new_gradient = _probe(target, tried, scale, prior_power, height)
+        target.charge(Climbing.WORK_PER_PAIR * pairs * (step.size + 3000))
+
+        better, fall = new_height > height, gradient - new_gradient
+        bend = np.vecdot(step, fall) / np.vecdot(step, gradient)
+        curved = np.flatnonzero(better & (bend > 1e-8))
+        memory.remember(curved, step[curved], fall[curved])
+        # A step that hardly flattened the slope was too short, and one that failed too long.
+        longer = np.where(bend < Climbing.FLATTENING, 3 * taken, np.minimum(3 * fraction, 1))
+        radius = np.where(better & (reach <= fraction), 2 * radius, radius)
+        fraction = np.where(better, longer, np.minimum(taken, 1) / 5)
+        x[better], gradient[better] = tried[better], new_gradient[better]
+        height = np.maximum(height, new_height)
+        ends.x[active], ends.height[active] = x, height
+    return ends

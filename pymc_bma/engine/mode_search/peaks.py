@@ -1,0 +1,116 @@
+"""Laplace's approximation about each of many peaks (Tierney and Kadane 1986)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_bma.engine.mixture import Mixture, log_sum_exp
+from pymc_bma.engine.mode_search.climbing import differences
+from pymc_bma.engine.moments import safe_cholesky
+from pymc_bma.engine.settings import Peaks
+from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.target import Target
+
+
+def _along_axes(x: np.ndarray, steps: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each point moved to both sides along each column, of shape (2, n, columns, dim)."""
+    moved = np.tile(x[:, None], (2, 1, len(columns), 1))
+    moved[:, :, np.arange(len(columns)), columns] += np.array([-steps, steps])
+    return moved
+
+
+def widths_at(target: Target, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """How far each coordinate can go alone before the density falls by about half a nat.
+
+    The search starts from a tiny part of `scale`, so that it does not step over to another peak.
+    """
+    columns, widths = np.arange(target.dim)[target.continuous], np.full(x.shape, Peaks.INTEGER_SD)
+    heights = target.at(x).log_density()[:, None]
+    steps = np.tile(Peaks.FIRST_WIDTH * scale[columns], (len(x), 1))
+    for _ in range(Peaks.WIDTH_ROUNDS if len(columns) else 0):
+        sides = target.at(_along_axes(x, steps, columns).reshape(-1, target.dim)).log_density()
+        falls = heights - sides.reshape(2, *steps.shape)
+        # Beside a wall only the open side can tell.
+        fall = np.abs(np.where(np.isinf(falls), falls[::-1], falls).sum(axis=0))
+        change = np.clip(np.nan_to_num(fall**-0.5), 1 / Peaks.WIDTH_CHANGE, Peaks.WIDTH_CHANGE)
+        steps = np.minimum(steps * change, scale[columns])
+    widths[:, columns] = steps
+    return widths
+
+
+def _curvatures(target: Target, x: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Minus the Hessians in units of the widths. An integer gets a curvature of one."""
+    columns = np.arange(target.dim)[target.continuous]
+    curvatures, units = np.tile(np.eye(target.dim), (len(x), 1, 1)), widths[:, columns]
+    if not len(columns):
+        return curvatures
+    sides = _along_axes(x, Peaks.HESSIAN_STEP * units, columns)
+    points, shape = sides.reshape(-1, target.dim), (*sides.shape[:-1], len(columns))
+    if target.has_gradient:
+        gradients = gradient_at(target, points, 1.0)[1]
+    else:
+        steps = np.broadcast_to(Peaks.HESSIAN_STEP * units[:, None], shape).reshape(len(points), -1)
+        gradients = differences(target, points, target.at(points).log_density(), steps)
+    falls = np.subtract(*gradients.reshape(shape)) * units[:, None] / (2 * Peaks.HESSIAN_STEP)
+    curvatures[:, columns[:, None], columns] = np.clip(falls + falls.mT, -1e6, 1e6) / 2
+    return curvatures
+
+
+def laplace_mixture(
+    target: Target, x: np.ndarray, scale: np.ndarray, most: int
+) -> tuple[Mixture, float]:
+    """Student-t components at the `most` highest distinct peaks among `x`, and their log mass.
+
+    No component is wider than `scale`, and each is weighted by its peak's mass.
+    """
+    heights = target.at(x).log_density()
+    order = np.argsort(-heights, kind="stable")
+    x, heights = x[order], heights[order]
+    x[:, target.discrete] = np.rint(x[:, target.discrete])
+    means, roots, tops = [], [], []
+    # The highest peak of all often stands for most of the points, so the batches start small.
+    while len(x) and (count := min(4 * len(means) + 1, most - len(means))):
+        widths = widths_at(target, x[:count], scale)
+        values, axes = np.linalg.eigh(_curvatures(target, x[:count], widths))
+        precision = axes * np.abs(values)[:, None] @ axes.mT
+        precision += np.eye(target.dim) * np.maximum(widths / scale, 1e-7)[:, None] ** 2
+        whitening = safe_cholesky(precision).mT / widths[:, None]
+        target.charge(len(widths) * (target.dim**3 + len(x) * target.dim**2))
+        distinct = np.ones(len(x), bool)
+        for index, whiten in enumerate(whitening):
+            if distinct[index]:
+                means.append(x[index])
+                roots.append(np.linalg.inv(whiten))
+                tops.append(heights[index])
+                distances = np.square((x - x[index]) @ whiten.T).sum(axis=1)
+                distinct &= distances > Peaks.SAME_PEAK + target.dim
+        x, heights = x[distinct], heights[distinct]
+    masses = tops + np.linalg.slogdet(roots)[1] + target.dim / 2 * np.log(2 * np.pi)
+    mixture = Mixture.of(np.array(means), np.array(roots), Peaks.FREEDOM + target.dim)
+    total = float(log_sum_exp(masses))
+    return replace(mixture, log_weights=masses - total), total
+
+
+def peak_proposal(target: Target, x: np.ndarray, scale: np.ndarray, centres: np.ndarray) -> Mixture:
+    """A proposal for the peaks among `x` that have mass. `centres` are the periodic windows'."""
+    heights = target.at(x).log_density()
+    x = x[heights > heights.max() - Peaks.DEPTH - 2 * target.dim]
+    each = target.dim * (2 * Peaks.WIDTH_ROUNDS + 2 * target.dim) * target.work
+    most = int(np.clip(Peaks.WORK / each, *Peaks.COMPONENTS))
+    mixture = laplace_mixture(target, x, scale, most)[0]
+    kept = mixture.log_weights > np.log(Peaks.LEAST_MASS)
+    means, roots = mixture.means[kept], mixture.roots[kept]
+    # Laplace's masses are rough, so the lesser peaks get more than their share.
+    logs = Peaks.EVENING * mixture.log_weights[kept]
+    # A peak near the end of a periodic coordinate's window goes on at the other end.
+    for column, centre in zip(target.periodic, centres):
+        offsets = means[:, column] - centre
+        near = np.abs(offsets) + 3 * np.linalg.norm(roots[:, column], axis=1) > np.pi
+        copies = means[near]
+        copies[:, column] -= 2 * np.pi * np.sign(offsets[near])
+        means, roots, logs = (
+            np.r_[means, copies],
+            np.r_[roots, roots[near]],
+            np.r_[logs, logs[near]],
+        )
+    return replace(Mixture.of(means, roots, mixture.freedom), log_weights=logs - log_sum_exp(logs))

@@ -1,0 +1,114 @@
+"""Scans along single coordinates, for likelihoods with many peaks, such as period searches.
+
+A coarse scan shows which coordinates are rugged. There the grid is halved wherever the
+likelihood still turns at nearly every point, until each wiggle is resolved. The grid is laid on the
+log odds of the prior's quantiles, so that it reaches into the tails whatever their shape.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pymc_bma.engine.budget import Budget
+from pymc_bma.engine.settings import Scan
+from pymc_bma.engine.target import Particles, Target
+
+
+class Grid(NamedTuple):
+    """Values of one coordinate, and the share of the prior where they are too far apart."""
+
+    column: int
+    values: np.ndarray
+    peaks: int
+    unresolved: float
+
+    @property
+    def is_rugged(self) -> bool:
+        return self.peaks >= Scan.RUGGED_PEAKS
+
+
+def _along(target: Target, point: np.ndarray, column: np.ndarray, values: np.ndarray) -> Particles:
+    x = np.tile(point, (len(values), 1))
+    x[np.arange(len(x)), column] = values
+    return target.at(x)
+
+
+def _quantiles(draws: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """From sorted draws, continued in a straight line past the outermost."""
+    ranks = special.logit((np.arange(len(draws)) + 0.5) / len(draws))
+    inner = 1 + len(draws) // 100
+    below, above = (
+        (draws[i] - draws[j]) / (ranks[i] - ranks[j]) for i, j in ((0, inner), (-1, -1 - inner))
+    )
+    beyond = log_odds - np.clip(log_odds, ranks[0], ranks[-1])
+    return np.interp(log_odds, ranks, draws) + beyond * np.where(beyond < 0, below, above)
+
+
+def _turns(log_likelihood: np.ndarray) -> np.ndarray:
+    """Which points are higher or lower than both neighbours, by more than rounding."""
+    rises = np.diff(log_likelihood)
+    real = np.abs(rises) > Scan.LEAST_WIGGLE + Scan.ROUNDING * np.abs(log_likelihood[1:])
+    signs = np.where(real & np.isfinite(rises), np.sign(rises), 0)
+    return np.concatenate([[False], signs[1:] * signs[:-1] < 0, [False]])
+
+
+def resolving_grids(
+    target: Target,
+    point: np.ndarray,
+    prior_draws: np.ndarray,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> list[Grid]:
+    """A grid for each coordinate along which the likelihood through `point` has several peaks."""
+    others = rng.permutation(np.setdiff1d(np.arange(target.dim), target.conditioners))
+    columns = np.concatenate([target.conditioners, others])[: Scan.COLUMNS]
+    steps = np.arange(Scan.COARSE_POINTS) + rng.uniform(0.2, 0.8, Scan.COARSE_POINTS)
+    log_odds = Scan.REACH * (2 * steps / Scan.COARSE_POINTS - 1)
+    draws = np.sort(prior_draws[:, columns], axis=0).T
+    values = np.concatenate([_quantiles(own, log_odds) for own in draws])
+    coarse = _along(target, point, columns.repeat(len(log_odds)), values).log_likelihood
+    return [
+        _refined(target, point, column, own, log_odds, seen, rng, budget)
+        for column, own, seen in zip(columns, draws, coarse.reshape(len(columns), -1))
+        if _turns(seen).sum() >= Scan.CROWDED_TURNS
+    ]
+
+
+def _refined(
+    target: Target,
+    point: np.ndarray,
+    column: np.ndarray,
+    draws: np.ndarray,
+    log_odds: np.ndarray,
+    seen: np.ndarray,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Grid:
+    while True:
+        turns, values = _turns(seen), _quantiles(draws, log_odds)
+        crowded = np.convolve(turns, np.ones(Scan.WINDOW), "same")[1:] >= Scan.CROWDED_TURNS
+        crowded &= np.diff(values) > (column in target.discrete)
+        unresolved = float(np.diff(special.expit(log_odds))[crowded].sum())
+        gaps = np.flatnonzero(crowded)
+        size = len(seen) + len(gaps)
+        affordable = size <= Scan.MOST_POINTS and size * target.work * Scan.BASES < budget.left
+        # Peaks may crowd without end in a tail, as when a period's prior reaches down to zero.
+        matters = unresolved > Scan.NEGLIGIBLE_SHARE or size * target.work < Scan.TAIL_WORK
+        if not (len(gaps) and affordable and matters):
+            return Grid(int(column), values, int(turns.sum()) // 2, unresolved)
+        # An even grid could keep in step with a periodic likelihood.
+        middles = log_odds[gaps] + np.diff(log_odds)[gaps] * rng.uniform(0.4, 0.6, len(gaps))
+        new = _along(target, point, column, _quantiles(draws, middles)).log_likelihood
+        log_odds, seen = np.insert(log_odds, gaps + 1, middles), np.insert(seen, gaps + 1, new)
+
+
+def maxima(
+    target: Target, point: np.ndarray, grid: Grid, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The highest local maxima on the grid through `point`, and the grid's spacing at each."""
+    scanned = _along(target, point, np.array(grid.column), grid.values)
+    heights = np.concatenate([[-np.inf], scanned.log_density(), [-np.inf]])
+    tops = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
+    tops = tops[np.argsort(-heights[1:][tops], kind="stable")[:most]]
+    return scanned.x[tops], np.gradient(grid.values)[tops]

@@ -1,0 +1,171 @@
+"""The search for modes that tempering misses.
+
+Tempering finds a mode by its mass at middling temperatures, which may be next to nothing. These
+searches fail in other ways:
+
+- Climbs from prior draws and from the user's initial values find a mode by the size of its basin.
+- Climbs under a weakened prior, which is then restored, come from the side of the data. They find
+  the mode that a conflict between prior and data hides behind a first-order phase transition.
+- Scans resolve every peak along a rugged coordinate.
+
+Rounds go on until the highest peak has been reached twice and a whole round has found none higher:
+a peak that was seen only once speaks of others not yet seen (Good 1953).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.engine.budget import Budget, metered
+from pymc_bma.engine.mode_search.climbing import Ends, climb, climb_and_hop
+from pymc_bma.engine.mode_search.scan import Grid, maxima, resolving_grids
+from pymc_bma.engine.moments import robust_scale
+from pymc_bma.engine.reparam.bijector import transformed
+from pymc_bma.engine.reparam.hierarchy import non_centring
+from pymc_bma.engine.settings import Climbing, Scan, Search
+from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.target import Particles, Target
+
+
+class Findings(NamedTuple):
+    """`peaks` has one row for each climb, in random order. `scale` is the prior's."""
+
+    peaks: np.ndarray
+    scale: np.ndarray
+    is_rugged: bool
+    problems: tuple[str, ...]
+
+
+def search_modes(
+    target: Target, posterior: np.ndarray, effort: int, allowance: float, rng: np.random.Generator
+) -> Findings:
+    """`posterior` holds the points that tempering found."""
+    target, budget = metered(target, allowance)
+    draws = target.draw(rng, int(np.clip(Search.DRAWN_ENTRIES / target.dim, *Search.PRIOR_DRAWS)))
+    draws = np.concatenate(
+        [draws[np.isfinite(draws).all(axis=1)], posterior[: Search.KNOWN_STARTS]]
+    )
+    # In a funnel's neck the density has no upper limit, and every climb would end there.
+    if not (bijector := non_centring(target, posterior, rng)):
+        return _search(target, posterior, draws, effort, rng, budget)
+    points = map(bijector.forward, (posterior, draws))
+    found = _search(transformed(target, bijector), *points, effort, rng, budget)
+    return found._replace(peaks=bijector.inverse(found.peaks)[0], scale=robust_scale(draws)[1])
+
+
+def _search(
+    target: Target,
+    posterior: np.ndarray,
+    draws: np.ndarray,
+    effort: int,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Findings:
+    scale = robust_scale(np.nan_to_num(draws))[1]
+    ends, best = _climbs(target, posterior, draws, scale, effort, rng, budget), -np.inf
+    grids: list[Grid] = []
+    for round_ in range(Search.ROUNDS):
+        if round_ and not any(grid.is_rugged for grid in grids):
+            more = _climbs(target, posterior, draws, scale, effort + round_ / 2, rng, budget)
+            ends = Ends.joined(ends, more)
+        top = ends.x[ends.height.argmax()]
+        grids = resolving_grids(target, top, draws, rng, budget)
+        is_rugged = any(grid.is_rugged for grid in grids)
+        scanned = [_scanned(target, top, grid, scale, rng, budget) for grid in grids]
+        ends = Ends.joined(ends, *scanned)
+
+        heights = ends.height[ends.converged]
+        previous, best = best, heights.max(initial=-np.inf)
+        is_rising = best > previous + Search.SAME_HEIGHT and (round_ or is_rugged)
+        # With integers, each of their values has a peak of its own.
+        is_alone = np.sum(heights > best - Search.SAME_HEIGHT) == 1 and not len(target.discrete)
+        may_go_on = budget.left and (is_rising or budget.spent < Search.PATIENT_WORK * 4**effort)
+        if not ((is_rising or is_alone) and may_go_on):
+            break
+
+    problems = []
+    if is_rising and (is_alone or is_rugged):
+        problems.append("the search was still finding higher peaks when its budget ended")
+    if (share := max((grid.unresolved for grid in grids), default=0.0)) > Scan.NEGLIGIBLE_SHARE:
+        problems.append(
+            f"on {share:.0%} of one parameter's prior the likelihood has more peaks than the "
+            "budget could scan. If it is a period or a frequency, narrow its prior"
+        )
+    peaks = rng.permutation(ends.x[np.isfinite(ends.height)])
+    return Findings(peaks, scale, is_rugged, tuple(problems))
+
+
+def _affordable_climbs(target: Target, effort: float, most: int) -> int:
+    evaluations = 2 if target.has_gradient else 1 + target.dim
+    each = Climbing.USUAL_ITERATIONS * evaluations * target.work * (1 + target.dim / 10)
+    return int(np.clip(Search.WORK / each, Search.LEAST_CLIMBS, most) * 4**effort)
+
+
+def _climbs(
+    target: Target,
+    posterior: np.ndarray,
+    draws: np.ndarray,
+    scale: np.ndarray,
+    effort: float,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Ends:
+    count = _affordable_climbs(target, effort, Search.MOST_CLIMBS)
+    screened = _screened(target, scale, count, effort, rng)
+    known = posterior[rng.integers(len(posterior), size=min(count, Search.KNOWN_STARTS))]
+    starts = np.concatenate([known, screened[: len(known) // 2]])
+    from_data = climb_and_hop(target, starts, scale, draws, rng, budget, Search.WEAK_PRIOR).x
+    initial = [] if target.initial is None else [target.initial]
+    starts = np.concatenate([screened, from_data, known[:1], *initial])
+    return climb_and_hop(target, starts, scale, draws, rng, budget)
+
+
+def _screened(
+    target: Target, scale: np.ndarray, count: int, effort: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Prior draws to start from: `count` of any kind, of the highest, and of the steepest.
+
+    A narrow mode shows from nearby as a high density, and from afar as a steep slope.
+    """
+    size = np.clip(Search.WORK / (2 * target.work), *Search.SCREENED) * 4**effort
+    x = target.draw(
+        rng, int(size * (Search.MIXTURE_SCREENING / 2**effort if target.may_hide_modes else 1))
+    )
+    if target.has_gradient:
+        particles, gradient = gradient_at(target, x, 1.0)
+        keys = [Particles.checked(*particles).log_likelihood]
+        keys.append(np.abs(gradient * scale[target.continuous]).max(axis=1))
+    else:
+        keys = [target.at(x).log_likelihood]
+    usable = np.flatnonzero(np.isfinite(keys[0]))
+    orders = [usable, *(usable[np.argsort(-key[usable])] for key in keys)]
+    return x[rng.permutation(np.unique([order[:count] for order in orders]))]
+
+
+def _scanned(
+    target: Target,
+    top: np.ndarray,
+    grid: Grid,
+    scale: np.ndarray,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Ends:
+    """Climbs from the maxima along a grid.
+
+    A peak only shows if the other coordinates suit it, as a wave's phase must. So a rugged grid is
+    also laid through some of its lesser peaks, where those coordinates have other values.
+    """
+
+    def climbed(x: np.ndarray, spacing: np.ndarray) -> Ends:
+        scales = np.tile(scale, (len(x), 1))
+        scales[:, grid.column] = np.clip(Scan.FIRST_STEP * spacing, 1e-300, scale[grid.column])
+        return climb(target, x, scales, budget)
+
+    if not grid.is_rugged:
+        return climbed(*maxima(target, top, grid, Search.LEAST_CLIMBS))
+    most = _affordable_climbs(target, 1, Scan.MAXIMA // 4)
+    x, spacing = maxima(target, top, grid, len(grid.values))
+    lesser = rng.integers(len(x), size=Scan.BASES - 1)
+    bases = climbed(x[lesser], spacing[lesser]).x
+    found = [(x[:most], spacing[:most]), *(maxima(target, base, grid, most) for base in bases)]
+    return climbed(*map(np.concatenate, zip(*found)))

@@ -1,0 +1,65 @@
+"""The Markov moves that follow each resampling, and part the copies of a particle."""
+
+import numpy as np
+
+from pymc_bma.engine.mixture import fit_mixture
+from pymc_bma.engine.moments import covariance_root
+from pymc_bma.engine.settings import Moves, Tempering, Work
+from pymc_bma.engine.smc import moves
+from pymc_bma.engine.target import Particles, Target
+
+
+def rejuvenate(
+    target: Target,
+    particles: Particles,
+    beta: float,
+    step: float,
+    effort: int,
+    rng: np.random.Generator,
+) -> tuple[Particles, float, float]:
+    """Move the particles until the order of their densities has changed.
+
+    Returns them, the next Hamiltonian step size and the acceptance rate.
+    """
+    count, pool, before = len(particles.x), particles.x, _ranks(particles)
+    has_gradient, is_small = target.has_gradient, target.dim <= Tempering.FEW_DIMENSIONS
+    # Each half moves by what the other has seen. Tuning on itself would inflate the evidence.
+    halves = [slice(count // 2), slice(count // 2, None)]
+    mixtures = []
+    if effort or not has_gradient or len(target.discrete):
+        components = min(1 + 3 * effort, 1 + count // (Tempering.POINTS_PER_COMPONENT * target.dim))
+        mixtures = [fit_mixture(pool[h], target.discrete, components, rng) for h in halves[::-1]]
+        target.charge(2 * Work.of_fitting(count // 2, components, target.dim))
+    spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
+    metric, gradient, rates = None, None, []
+    # In many dimensions the particles lag whatever is done, and the bridge's chains catch up.
+    limits = [Tempering.PRIOR_MEMORY if effort or is_small else np.inf, Tempering.LIKELIHOOD_MEMORY]
+    fewest, most = Tempering.HAMILTONIAN_SWEEPS if has_gradient else Tempering.RANDOM_WALK_SWEEPS
+    for sweep in range(most * (1 + effort)):
+        if not has_gradient or (not sweep and is_small):
+            particles, rate = moves.differential(target, particles, beta, pool, rng)
+        if mixtures:
+            particles, rate = moves.independent(target, particles, beta, mixtures, rng)
+        for _ in range(min(len(target.discrete), Moves.INTEGER_MOVES)):
+            particles = moves.one_integer(target, particles, beta, spans, rng).particles
+        if has_gradient:
+            if gradient is None or mixtures:
+                gradient = moves.gradient_at(target, particles.x, beta)[1]
+            if metric is None:
+                x = particles.x[:, target.continuous]
+                roots = [covariance_root(x[half], gradient[half]) for half in halves[::-1]]
+                metric = moves.Metric(halves, roots)
+            (particles, rate), gradient = moves.hamiltonian(
+                target, particles, gradient, beta, metric, step, rng
+            )
+            step = moves.adapted(step, rate)
+        rates.append(rate)
+        memory = np.vecdot(before, _ranks(particles)) / np.vecdot(before, before)
+        if len(rates) >= fewest + effort and np.all(memory < limits):
+            break
+    return particles, step, float(np.mean(rates))
+
+
+def _ranks(particles: Particles) -> np.ndarray:
+    values = np.array([particles.log_prior, particles.log_likelihood])
+    return values.argsort(kind="stable").argsort() - (len(particles.x) - 1) / 2
