@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.draws import group_of
 from pymc_bma.core.errors import EvidenceError, Interrupted
 from pymc_bma.core.evidence import Evidence
-from pymc_bma.engine import NoSupport, estimate_evidence
+from pymc_bma.core.storage import FilePath
+from pymc_bma.engine import NoSupport
 from pymc_bma.model.declarations import Scale
+from pymc_bma.prepare.attaching import prior_of
 from pymc_bma.prepare.guiding import guide_points
 from pymc_bma.prepare.problem import Problem, prepare
 from pymc_bma.prepare.recording import data_groups, record
@@ -40,6 +42,7 @@ def fit(
     guide: Mapping[str, Any] | None = None,
     cores: int | None = None,
     executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> ModelAverage:
@@ -73,13 +76,23 @@ def fit(
         For any of the models, posterior draws that you have, from `pm.sample`, nutpie or Bambi.
         They add to what the sampler finds for itself, so draws that miss a mode do no harm.
     cores
-        Threads to use: all cores by default, or one for each task on an executor.
+        How many cores to use. By default all, once the fit has run long enough for that to pay.
+        With an executor, the threads of each task: one by default.
     executor
-        Any `concurrent.futures.Executor`. Each model is one task.
+        Any `concurrent.futures.Executor`. Each model is one task, unless its evaluations are
+        costly enough to be spread over the workers.
+    checkpoint
+        A folder. If the process is killed, the same call goes on from what is there, and gives
+        the numbers of an unbroken run. Without a `random_seed`, the stored one is used.
     random_seed
         Gives the same numbers whatever `cores` and `executor` are.
     progressbar
         Whether to show progress.
+
+    Returns
+    -------
+    ModelAverage
+        The fits, with the models' posterior probabilities as weights.
 
     Raises
     ------
@@ -90,12 +103,18 @@ def fit(
 
     Examples
     --------
-    >>> result = fit({"line": line, "curve": curve}, random_seed=1)  # doctest: +SKIP
-    >>> result.summary(reference="line")  # doctest: +SKIP
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model() as null:
+    ...     y = pm.Normal("y", 0, observed=[0.2, 0.4, 0.6])
+    >>> with pm.Model() as effect:
+    ...     y = pm.Normal("y", pm.Normal("mean"), observed=[0.2, 0.4, 0.6])
+    >>> result = bma.fit({"null": null, "effect": effect}, random_seed=1, progressbar=False)
+    >>> result.weights.values.round(1)
+    array([0.6, 0.4])
     """
     named = options.named(models)
     log_model_prior(list(named), model_prior)
-    settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar)
+    settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar, checkpoint)
     candidates = options.candidates(named, potentials, explains, normalized, transformed, guide)
     evidences = measure_models(candidates, settings, random_seed)
     return ModelAverage.from_evidences(evidences, model_prior)
@@ -112,16 +131,30 @@ def add_models(
 
     Parameters
     ----------
+    result
+        A result that keeps every model's fit.
     models
         The new models, by name.
     model_prior
         For all the models, old and new. It may be left out if the result's is equal.
-    fit_options
+    **fit_options
         As in `fit`.
+
+    Returns
+    -------
+    ModelAverage
+        The old and the new models, with their posterior probabilities as weights.
 
     Examples
     --------
-    >>> result = add_models(result, {"cubic": cubic})  # doctest: +SKIP
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model() as null:
+    ...     y = pm.Normal("y", 0, observed=[0.2, 0.4, 0.6])
+    >>> with pm.Model() as effect:
+    ...     y = pm.Normal("y", pm.Normal("mean"), observed=[0.2, 0.4, 0.6])
+    >>> result = bma.fit({"null": null}, progressbar=False)
+    >>> bma.add_models(result, {"effect": effect}, progressbar=False).names
+    ['null', 'effect']
     """
     result = as_model_average(result)
     if not isinstance(models, Mapping):
@@ -148,16 +181,39 @@ def sample_evidence(
     guide: Any = None,
     cores: int | None = None,
     executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Evidence:
-    """Estimate the evidence of one model, by default that of the enclosing `with` block.
+    """Estimate the evidence of one model.
 
-    The options are those of `fit`, but `transformed` and `guide` are this model's own. A failed
-    check does not raise: see the result's `reliable` and `problems`.
+    Parameters
+    ----------
+    model
+        A PyMC or Bambi model; by default that of the enclosing `with` block.
+    transformed, guide
+        As in `fit`, but this model's own, with no mapping by model name.
+    draws, chains, tolerance, potentials, explains, normalized
+        As in `fit`.
+    cores, executor, checkpoint, random_seed, progressbar
+        As in `fit`.
+
+    Returns
+    -------
+    Evidence
+        A failed check does not raise: see its `reliable` and `problems`.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model():
+    ...     y = pm.Binomial("y", 9, pm.Beta("rate", 1, 1), observed=6)
+    ...     fit = bma.sample_evidence(random_seed=1, progressbar=False)
+    >>> round(fit.log_evidence, 1)
+    -2.3
     """
     model = pm.modelcontext(model)
-    settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar)
+    settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar, checkpoint)
     name = getattr(model, "name", "") or "model"
     own = ({name: transformed}, {name: guide})
     candidates = options.candidates({name: model}, potentials, explains, normalized, *own)
@@ -165,12 +221,16 @@ def sample_evidence(
 
 
 def measure_models(
-    models: Mapping[str, options.Candidate | Evidence], settings: options.Settings, seed: Seed
+    models: Mapping[str, options.Candidate | Evidence],
+    settings: options.Settings,
+    seed: Seed,
+    *,
+    same_data: bool = True,
 ) -> dict[str, Evidence]:
     """Check all the models that are not fitted yet, and then fit them."""
     finished = {name: model for name, model in models.items() if isinstance(model, Evidence)}
     waiting = {name: model for name, model in models.items() if not isinstance(model, Evidence)}
-    entropy = np.random.default_rng(seed).integers(2**63)
+    entropy = np.random.default_rng(execution.seed_for(settings.checkpoint, seed)).integers(2**63)
     streams = dict(zip(models, np.random.default_rng(entropy).spawn(len(models))))
 
     with (
@@ -184,18 +244,18 @@ def measure_models(
                     problems[name] = prepare(
                         one.model, one.declared, settings.tolerance, streams[name], context
                     )
-                    jobs[name] = _job(problems[name], one.guide, settings, streams[name])
-            _check_same_data(models, problems, finished)
-            if settings.executor is None:
-                results = execution.run_here(jobs, context, report)
-            else:
-                results = execution.run_on(settings.executor, jobs, settings.cores, report)
+                    job = _job(problems[name], one.guide, settings, streams[name])
+                    jobs[name] = job.checked(name, settings.checkpoint)
+            if same_data:
+                _check_same_data(models, problems, finished)
+            results = execution.run_jobs(jobs, settings.cores, settings.executor, context, report)
             with closing(results):
                 for name, result in results:
                     with _blaming(name, finished):
-                        finished[name] = record(
-                            problems[name], result(), settings.chains, streams[name]
-                        )
+                        problem = problems[name]
+                        found = record(problem, result(), settings.chains, streams[name])
+                        prior = prior_of(problem.model, problem.declared)
+                        finished[name] = replace(found, prior=prior)
         except KeyboardInterrupt:
             raise Interrupted(finished) from None
     return {name: finished[name] for name in models}
@@ -208,10 +268,8 @@ def _job(
     spent = min(problem.mass.mcse, settings.tolerance / 2) if problem.mass else 0.0
     tolerance = np.sqrt(settings.tolerance**2 - spent**2)
     points = None if guide is None else guide_points(problem, guide)
-    draws = settings.draws * settings.chains
-    return partial(
-        estimate_evidence, problem.target, draws, tolerance, rng.spawn(1)[0], guide=points
-    )
+    draws, stream = settings.draws * settings.chains, rng.spawn(1)[0]
+    return execution.Job(problem.estimator, problem.searched, draws, tolerance, stream, points)
 
 
 def _check_same_data(

@@ -149,7 +149,7 @@ class Result(display.Shown):
         coords
             Labels for the dimensions that change.
         var_names
-            Observed variables or deterministics. By default, the observed variables.
+            Observed variables, deterministics or free variables. By default, the observed ones.
         new_groups
             For groups that were not fitted: "draw" takes their effects from the prior, given
             each posterior draw, and "typical" puts them at the prior's location. By default
@@ -210,6 +210,15 @@ class Result(display.Shown):
         -------
         xarray.DataTree
             With the group `predictions`.
+
+        Examples
+        --------
+        >>> import pymc as pm, pymc_bma as bma
+        >>> with pm.Model() as model:
+        ...     rho, start = pm.Uniform("rho", -1, 1), pm.Normal.dist()
+        ...     y = pm.AR("y", [rho], init_dist=start, observed=[0.9, 0.6, 0.7, 0.2])
+        >>> bma.fit({"ar": model}, progressbar=False).forecast(3)["predictions"]["y"].shape
+        (4, 1000, 3)
         """
         check_counts(steps=steps)
         given, names = as_data({} if data is None else data), as_names(var_names)

@@ -13,6 +13,7 @@ import xarray as xr
 
 from pymc_bma.core.errors import check_counts
 from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.storage import FilePath
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.weights.prior import check_names
@@ -33,12 +34,15 @@ def check_draws(draws: int, chains: int) -> None:
 
 @dataclass(frozen=True)
 class Settings:
+    """The options that every fitting function shares. `fit` describes them."""
+
     draws: int
     chains: int
     tolerance: float
     cores: int | None
     executor: Executor | None
     progressbar: bool
+    checkpoint: FilePath | None = None
 
     def __post_init__(self) -> None:
         check_draws(self.draws, self.chains)

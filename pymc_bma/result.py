@@ -62,6 +62,17 @@ def _match(evidences: Mapping[str, Evidence]) -> Matching:
         raise EvidenceError(str(error), evidences) from None
 
 
+def _check_comparable(evidences: Mapping[str, Evidence]) -> None:
+    improper = [name for name, fit in evidences.items() if fit.stored.attrs.get("improper_prior")]
+    if 0 < len(improper) < len(evidences):
+        raise EvidenceError(
+            f"The models {improper[:5]} of `fit_subsets` share an improper prior, whose arbitrary "
+            "constant cancels only among themselves. To compare them with other models, write "
+            "them in PyMC or Bambi with proper priors.",
+            evidences,
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelAverage(Result):
     """Models fitted to the same data, with a weight for each. `fit` makes one.
@@ -78,6 +89,19 @@ class ModelAverage(Result):
         How the models' observed variables correspond.
     saved_average
         The average that was in the file, for a result that was loaded.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model() as null:
+    ...     y = pm.Normal("y", 0, observed=[0.2, 0.4, 0.6])
+    >>> with pm.Model() as effect:
+    ...     y = pm.Normal("y", pm.Normal("mean"), observed=[0.2, 0.4, 0.6])
+    >>> result = bma.fit({"null": null, "effect": effect}, random_seed=1, progressbar=False)
+    >>> result.with_prior({"null": 1, "effect": 4}).summary()["probability"].round(1).tolist()
+    [0.3, 0.7]
+    >>> result.with_weights([1, 3]).weights.values
+    array([0.25, 0.75])
     """
 
     evidences: Mapping[str, Evidence]
@@ -96,6 +120,18 @@ class ModelAverage(Result):
     ) -> "ModelAverage":
         """Weigh finished fits by their posterior probabilities.
 
+        Parameters
+        ----------
+        evidences
+            The fits, by name.
+        model_prior
+            As in `fit`.
+
+        Returns
+        -------
+        ModelAverage
+            As `fit` returns it.
+
         Raises
         ------
         EvidenceError
@@ -112,6 +148,7 @@ class ModelAverage(Result):
         return result._weighed(log_prior)
 
     def _weighed(self, log_prior: np.ndarray) -> "ModelAverage":
+        _check_comparable(self.evidences)
         check_reliable(self.evidences, log_prior)
         log_weights = log_posterior(self.names, self.log_evidence, log_prior)
         return ModelAverage(self.evidences, log_prior, log_weights, EVIDENCE, self.matching)
@@ -140,7 +177,7 @@ class ModelAverage(Result):
 
     @property
     def fits(self) -> Mapping[str, xr.DataTree]:
-        """Each model's own DataTree. Deterministics and log likelihood are computed on lookup."""
+        """Each model's own DataTree, made anew on each lookup: see `Evidence.idata`."""
         return Lookup(self.evidences, attrgetter("idata"))
 
     @property
@@ -151,7 +188,18 @@ class ModelAverage(Result):
         return table.set_index(["model", "parameter"])
 
     def reference_model(self, reference: str | None = None) -> str:
-        """The model that Bayes factors are against: by default, that of highest evidence."""
+        """The model that Bayes factors are against.
+
+        Parameters
+        ----------
+        reference
+            A name to check. By default, the model of highest evidence is taken.
+
+        Returns
+        -------
+        str
+            Its name.
+        """
         if reference is None:
             return self.names[np.argmax(self.log_evidence)]
         check_names([reference], self.names, "reference")
@@ -160,8 +208,17 @@ class ModelAverage(Result):
     def summary(self, reference: str | None = None) -> pd.DataFrame:
         """One unrounded row per model, in the order given.
 
-        Bayes factors are against `reference`, by default the model of highest evidence. With
-        weights that are not probabilities, `weight` replaces the last three columns.
+        Parameters
+        ----------
+        reference
+            The model that Bayes factors are against; by default that of highest evidence.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `log_evidence`, `log_evidence_mcse`, `log_bayes_factor`, `prior`, `probability` and
+            `probability_mcse`. With weights that are not probabilities, `weight` replaces the
+            last three.
         """
         baseline = self.evidences[self.reference_model(reference)].log_evidence
         weights = np.exp(self.log_weights)
@@ -179,13 +236,34 @@ class ModelAverage(Result):
         return pd.DataFrame(columns, index=pd.Index(self.names, name="model"))
 
     def with_prior(self, model_prior: PerModel | None) -> "ModelAverage":
-        """The posterior probabilities under another model prior. Nothing is refitted."""
+        """The posterior probabilities under another model prior. Nothing is refitted.
+
+        Parameters
+        ----------
+        model_prior
+            By name or in order. It need not sum to one. None makes it equal.
+
+        Returns
+        -------
+        ModelAverage
+            The same fits.
+        """
         return self._weighed(log_model_prior(self.names, model_prior))
 
     def with_weights(self, weights: PerModel, *, kind: str | None = None) -> "ModelAverage":
-        """The same fits under other weights, which need not sum to one.
+        """The same fits under other weights.
 
-        `kind` names them; by default it is their attribute `weight_kind`, or "custom".
+        Parameters
+        ----------
+        weights
+            By name or in order. They need not sum to one.
+        kind
+            Their name; by default their attribute `weight_kind`, or "custom".
+
+        Returns
+        -------
+        ModelAverage
+            The same fits.
         """
         kind = kind_of(weights, kind)
         log_weights = log_shares(self.names, weights, "weights")

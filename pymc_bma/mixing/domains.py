@@ -1,6 +1,9 @@
 """Average models that cover different observations."""
 
 from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,8 @@ from pymc_bma import options
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.draws import group_of
 from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.storage import FilePath
+from pymc_bma.execution import seed_for
 from pymc_bma.fitting import measure_models
 from pymc_bma.mixing.coverage import all_rows, as_labels, check_shared_values, covering
 from pymc_bma.mixing.domain_average import DomainAverage
@@ -29,12 +34,17 @@ def fit_domains(
     chains: int = 4,
     tolerance: float = 0.01,
     potentials: Mapping[str, str] | None = None,
+    explains: Mapping[str, Any] | None = None,
     normalized: str | Collection[str] | None = None,
     transformed: Mapping[str, Any] | None = None,
+    guide: Mapping[str, Any] | None = None,
     cores: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
 ) -> DomainAverage:
-    """Fit and weigh models that cover different observations. Other options are as in `fit`.
+    """Fit and weigh models that cover different observations.
 
     Parameters
     ----------
@@ -43,34 +53,58 @@ def fit_domains(
     domains
         For each model that does not cover everything, the labels at which it is defined: those
         that are observed and those that are to be predicted.
+    model_prior, draws, chains, tolerance, potentials, explains, normalized, transformed, guide
+        As in `fit`.
+    cores, executor, checkpoint, random_seed, progressbar
+        As in `fit`.
+
+    Returns
+    -------
+    DomainAverage
+        The fits, with weights that allow for the data that each model lacks.
+
+    References
+    ----------
+    Kejzlar, Neufcourt, Maiti and Nazarewicz (2019).
 
     Examples
     --------
-    >>> fit_domains({"drop": drop, "shell": shell}, {"shell": heavy_nuclei})  # doctest: +SKIP
+    >>> import pymc as pm, pymc_bma as bma
+    >>> def level(rows):
+    ...     with pm.Model(coords={"row": list(rows)}) as model:
+    ...         pm.Normal("y", pm.Normal("level"), observed=list(rows.values()), dims="row")
+    ...     return model
+    >>> models = {"all": level({"a": 0.1, "b": 0.5}), "part": level({"b": 0.5})}
+    >>> result = bma.fit_domains(models, {"part": ["b"]}, progressbar=False)
+    >>> result.weights_at(["a", "b"]).values.round(1)
+    array([[1. , 0. ],
+           [0.5, 0.5]])
     """
-    named, rng = options.named(models), np.random.default_rng(random_seed)
+    named = options.named(models)
     log_model_prior(list(named), model_prior)
-    settings = options.Settings(draws, chains, tolerance, cores, None, False)
+    settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar, checkpoint)
     given = options.per_model(domains, named, "domains")
     declared = {m: as_labels(labels, f"The domain of {m!r}") for m, labels in given.items()}
-    candidates = options.candidates(named, potentials, None, normalized, transformed, None)
+    candidates = options.candidates(named, potentials, explains, normalized, transformed, guide)
     rows = all_rows({model: _observed(one) for model, one in candidates.items()}, declared)
-    fits = {m: measure_models({m: one}, settings, rng)[m] for m, one in candidates.items()}
+    rng = np.random.default_rng(seed_for(checkpoint, random_seed))
+    fits = measure_models(candidates, settings, rng, same_data=False)
     check_shared_values(fits, rows.name)
 
     covers, cell = find_cells(covering(fits, declared, rows))
-    refitter = Refitter.of(tolerance, cores, rng)
+    refits = replace(settings, draws=100, chains=1, progressbar=False)
 
-    def evidence_of(part: Part) -> tuple[float, float]:
+    def evidence_of(part: Part, number: int) -> tuple[float, float]:
         model, fit = list(fits.items())[part[0]]
         observed = group_of(fit, "observed_data")
         mask = ~np.isin(cell[rows.get_indexer(observed.get_index(rows.name))], list(part[1]))
         dropped = {str(name): mask for name in observed if mask.any()}
         if dropped:
             check_separable(fit, model, dropped)
-        return refitter.without(fit, model, dropped)
+        folder = None if checkpoint is None else Path(checkpoint, f"part-{number}")
+        return Refitter(replace(refits, checkpoint=folder), rng).without(fit, model, dropped)
 
-    parts = {part: evidence_of(part) for part in needed_parts(covers)}
+    parts = {part: evidence_of(part, i) for i, part in enumerate(needed_parts(covers))}
     return DomainAverage(Lookup(fits), Lookup(declared), rows, {}, parts).with_prior(model_prior)
 
 

@@ -1,6 +1,7 @@
 """Stacking with weights that vary with the inputs (Yao, Pirš, Vehtari and Gelman 2022)."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,11 +20,13 @@ from pymc_bma.core import display
 from pymc_bma.core.draws import as_names, group_of
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.labels import layout_of, own_dims
-from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
+from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences
+from pymc_bma.execution import seed_for
 from pymc_bma.fitting import sample_evidence
 from pymc_bma.interface import Supplied
 from pymc_bma.mixing.by_row import ByRow, Rows
 from pymc_bma.mixing.terms import Term, design
+from pymc_bma.options import Settings
 from pymc_bma.result import ModelAverage, alone, as_model_average
 from pymc_bma.stacking import rows
 from pymc_bma.stacking.loo import MAX_REFITS, leave_one_out, observables
@@ -199,12 +202,17 @@ def hierarchical_stacking(
     draws: int = 250,
     chains: int = 4,
     cores: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     random_seed: Seed = None,
+    progressbar: bool = False,
 ) -> HierarchicalStacking:
     """Fit weights w(x), a softmax of terms in the inputs, to the leave-one-out densities.
 
     Parameters
     ----------
+    result
+        A result that keeps every model's fit.
     linear, groups, smooth
         The inputs that move the logits in a line, by partially pooled levels, or in a curve.
     inputs
@@ -216,10 +224,30 @@ def hierarchical_stacking(
         The prior standard deviation of each term of the logits.
     max_refits
         As in `stacking_weights`.
+    draws, chains, cores, executor, checkpoint, random_seed, progressbar
+        As in `fit`, for the posterior of the weights.
+
+    Returns
+    -------
+    HierarchicalStacking
+        The fits, with the posterior of the weights.
+
+    References
+    ----------
+    Yao, Pirš, Vehtari and Gelman (2022), Bayesian hierarchical stacking: some models are
+    (somewhere) useful. Bayesian Analysis 17(4).
 
     Examples
     --------
-    >>> hierarchical_stacking(result, smooth="x").predict({"x": grid})  # doctest: +SKIP
+    >>> import numpy as np, pymc as pm, pymc_bma as bma
+    >>> x, models = np.linspace(-2, 2, 20), {}
+    >>> for name, sign in {"left": -1, "right": 1}.items():
+    ...     with pm.Model() as models[name]:
+    ...         mean = pm.Normal("slope", sign, 0.02) * pm.Data("x", x, dims="row")
+    ...         y = pm.Normal("y", mean, 0.5, observed=abs(x), dims="row")
+    >>> mix = bma.hierarchical_stacking(bma.fit(models, progressbar=False), linear="x")
+    >>> bool(mix.weights_at({"x": [2.0]}).sel(model="right").mean() > 0.9)
+    True
     """
     result = as_model_average(result)
     name, *others = observables(result, var_name)
@@ -239,7 +267,8 @@ def hierarchical_stacking(
         raise ValueError(f"The inputs have {len(frame)} rows, but {name!r} has shape {shape}.")
     terms = tuple(Term.of(kind, key, frame[key]) for kind, key in wanted)
 
-    rng = np.random.default_rng(random_seed)
+    Settings(draws, chains, _TOLERANCE, cores, executor, progressbar)
+    rng = np.random.default_rng(seed_for(checkpoint, random_seed))
     logs = leave_one_out(result, name, max_refits, cores, rng)[name].log_density
     # A row with several entries gives each of them its weights.
     points = frame.loc[frame.index.repeat(logs.shape[1] // len(frame))]
@@ -252,8 +281,10 @@ def hierarchical_stacking(
         tolerance=_TOLERANCE,
         potentials={"score": "likelihood"},
         cores=cores,
+        executor=executor,
+        checkpoint=checkpoint,
         random_seed=rng,
-        progressbar=False,
+        progressbar=progressbar,
     )
     if not fit.reliable or fit.source is None:
         raise EvidenceError(

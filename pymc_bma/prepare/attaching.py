@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from pymc_bma.arrays.program import Program
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
+from pymc_bma.engine.context import Context
 from pymc_bma.model.declarations import Declarations, Scale
 from pymc_bma.model.observations import read_data, rescaled
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.options import per_model
 from pymc_bma.predictive.bambi_source import source_for
-from pymc_bma.prepare.problem import Reading
+from pymc_bma.predictive.prior import Constrained, ModelPrior
+from pymc_bma.prepare.problem import Reading, _prior_mass
 from pymc_bma.weights.prior import check_names
 
 
@@ -106,4 +109,17 @@ def attach(
     (log_density,) = Program([joint.x], [joint.total])(points)
     if not np.allclose(log_density, fingerprint["log_density"].values, rtol=1e-9, atol=1e-6):
         raise refusal("its priors, likelihood or inputs differ")
-    return replace(evidence, source=source_for(snapshot, seen, declared))
+    source = source_for(snapshot, seen, declared)
+    return replace(evidence, source=source, prior=prior_of(snapshot, declared))
+
+
+def prior_of(model: Snapshot, declared: Declarations) -> ModelPrior:
+    """What computes a fit's groups `prior` and `log_prior`. It does no work until it is asked."""
+    roles = declared.potentials
+    return ModelPrior(model, roles, partial(_sample_constrained, model, roles))
+
+
+def _sample_constrained(model: Snapshot, roles: Mapping[str, str]) -> Constrained:
+    reading, rough = Reading.of(model, roles), 0.05
+    constrained, mass = _prior_mass(reading, rough, np.random.default_rng(0), Context())
+    return reading.parameters, constrained, mass.draws if mass else np.zeros((1, 0))

@@ -42,9 +42,15 @@ def model_probabilities(
     model_prior
         Need not sum to one. Equal by default.
 
+    Returns
+    -------
+    xarray.DataArray
+        The probabilities over `model`.
+
     Examples
     --------
-    >>> model_probabilities({"a": -10.0, "b": -10.0}, model_prior={"a": 3, "b": 1}).values
+    >>> import pymc_bma as bma
+    >>> bma.model_probabilities({"a": -10.0, "b": -10.0}, model_prior={"a": 3, "b": 1}).values
     array([0.75, 0.25])
     """
     names, values = _named(log_evidence, "log_evidence")
@@ -64,6 +70,17 @@ def probabilities_from_bayes_factors(
         reference is a candidate only if it is listed, with the value 0.
     prior_odds
         Each candidate's prior odds a_i against the reference. Equal by default.
+
+    Returns
+    -------
+    xarray.DataArray
+        The probabilities over `model`.
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> bma.probabilities_from_bayes_factors({"a": 0.0, "b": 0.0}, prior_odds=[1, 3]).values
+    array([0.25, 0.75])
     """
     names, values = _named(log_bayes_factors, "log_bayes_factors")
     odds = np.ones(len(names)) if prior_odds is None else prior_odds

@@ -66,3 +66,15 @@ def test_positions_are_not_labels():
 def test_bad_requests(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         result_of(candidates()).average(**options)
+
+
+def test_a_model_of_no_weight_need_not_have_the_variable():
+    posteriors = {"null": xr.Dataset({"a": 0.0}), "few": vector(x=1), "many": vector(x=2, z=3)}
+    fits = {name: fit_of(p.expand_dims(["chain", "draw"])) for name, p in posteriors.items()}
+    result = ModelAverage.from_evidences(fits, [0, 1, 0])
+    slots = Slots(result.names, np.ones((1, 1), int), np.zeros((1, 1), int))
+    for absent, expected in (({}, [1]), ({"beta": 0}, [1, 0])):
+        group = mix_posterior(fits, result.weights, result.matching, slots, ["beta"], absent)
+        assert group["beta"].values.ravel().tolist() == expected
+    with pytest.raises(ValueError, match="lack 'a'"):
+        mix_posterior(fits, result.weights, result.matching, slots, ["a"], {})

@@ -124,3 +124,27 @@ def test_format_one_stays_readable():
     assert_allclose(loaded.weights, [0.25, 0.75])
     assert (loaded.average().sample_stats["source_model"] == "flat").sum() == 2
     assert list(bma.inclusion_summary(loaded).index) == ["beta[x]"]
+
+
+@pytest.mark.parametrize("count", [2, 17], ids=["in groups", "packed"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.datetime64("1500-01-01", "s") + np.arange(ROWS) * 86_400,
+        pd.date_range("2020", periods=ROWS, freq="7ns"),
+        pd.timedelta_range("1D", periods=ROWS),
+        pd.Index([f'é/"{i}' for i in range(ROWS)]),
+    ],
+    ids=["early", "fine", "spans", "text"],
+)
+def test_few_and_many_fits_come_back_as_they_were(count, labels, tmp_path):
+    models = {f"m/{i}": Regression(("x", "z")[: i % 3], row_labels=labels) for i in range(count)}
+    fits = {name: one.fit(i, shape=(2, 5)) for i, (name, one) in enumerate(models.items())}
+    result = bma.ModelAverage.from_evidences(fits)
+    result.save(tmp_path / "many.nc", random_seed=1)
+    loaded = bma.load(tmp_path / "many.nc")
+    assert loaded.summary().equals(result.summary())
+    xr.testing.assert_identical(loaded.average(), result.average(random_seed=1))
+    for name, fit in fits.items():
+        for group, node in fit.stored.children.items():
+            xr.testing.assert_identical(loaded.evidences[name].stored[group].dataset, node.dataset)

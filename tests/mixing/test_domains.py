@@ -100,3 +100,38 @@ def test_data_in_containers_may_set_a_shape_but_not_a_mean():
     assert_allclose(same.weights, 0.5, atol=0.01)
     with pytest.raises(bma.EvidenceError, match="depends on the observed"):
         bma.fit_domains({"a": built(few, 0), "b": built(every, 0.5)}, {"a": few}, **QUIET)
+
+
+def test_another_prior_needs_no_refit(result, tmp_path):
+    result.save(tmp_path / "domains.nc")
+    for found in (result, bma.load(tmp_path / "domains.nc")):
+        old, new = found.weights.values, found.with_prior({"flat": 3, "line": 1}).weights.values
+        assert_allclose(new[1] / new[0], old[1] / old[0] / 6)
+
+
+def test_other_weights_are_renormalised_at_each_row(result, tmp_path):
+    result.with_weights({"line": 1, "flat": 3}).save(tmp_path / "domains.nc")
+    other = bma.load(tmp_path / "domains.nc", models())
+    found = other.predict(NEW, random_seed=1)
+    assert_allclose(found["weights/weight"], [[1, 0], [0.75, 0.25], [0, 1]])
+    assert found.attrs["weight_kind"] == "custom" and "weight_mcse" not in other.summary()
+    assert "custom" in repr(other) and other.with_prior([1, 2]).summary().equals(result.summary())
+
+
+def test_joint_draws_come_from_the_models_that_cover_every_row(result):
+    found = result.predict(NEW[1:], var_names="mu", joint=True, random_seed=1)
+    assert (found["sample_stats/source_model"] == "line").all()
+    rise = found["predictions/mu"].diff("obs").values.ravel()
+    slope = result.fits["line"]["posterior/beta"].values[..., 1].ravel()
+    assert_allclose(np.sort(rise), np.sort(3 * slope))
+    with pytest.raises(ValueError, match="covers all the rows"):
+        result.predict(NEW, joint=True)
+
+
+def test_a_what_if_reaches_each_model_in_its_own_order_of_rows(result):
+    rows = pd.DataFrame({"x": X + 1}, pd.Index(LABELS, name="obs"))
+    same, new = (
+        result.predict(rows, var_names="mu", same_rows=flag, random_seed=1)["predictions/mu"]
+        for flag in (True, False)
+    )
+    xr.testing.assert_allclose(same, new)

@@ -6,6 +6,8 @@ import signal
 import threading
 import time
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import nbformat
 import numpy as np
@@ -45,17 +47,19 @@ def assert_same(result, expected):
         xr.testing.assert_identical(result.evidences[name].stored, expected.evidences[name].stored)
 
 
-def second_job(monkeypatch, action):
-    """Run `action` as the second model starts."""
-    estimate, calls = fitting.estimate_evidence, []
+def with_estimator(monkeypatch, wrapped):
+    """Have `wrapped(estimator, target, ...)` run in the engine's place."""
+    job = fitting._job
 
-    def wrapped(*args, **kwargs):
-        calls.append(None)
-        if len(calls) == 2:
-            action()
-        return estimate(*args, **kwargs)
+    def changed(*args):
+        made = job(*args)
+        return replace(made, estimator=partial(wrapped, made.estimator))
 
-    monkeypatch.setattr(fitting, "estimate_evidence", wrapped)
+    monkeypatch.setattr(fitting, "_job", changed)
+
+
+def failing_on_three(estimator, target, *args):
+    return estimator(target, *args) if target.dim == 2 else 1 / 0
 
 
 def test_two_cores(expected, monkeypatch):
@@ -87,7 +91,7 @@ class Fragile(Executor):
 
 
 def test_dask_with_a_killed_worker(expected, tmp_path):
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with (
         LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster,
         Client(cluster) as client,
@@ -99,51 +103,40 @@ def test_dask_with_a_killed_worker(expected, tmp_path):
 
 
 def test_a_failure_names_its_model_and_carries_the_rest(expected, monkeypatch):
-    second_job(monkeypatch, lambda: 1 / 0)
+    with_estimator(monkeypatch, failing_on_three)
     with pytest.raises(bma.EvidenceError, match="'three' failed with ZeroDivision") as caught:
-        bma.fit(MODELS, **OPTIONS)
+        bma.fit(MODELS, cores=1, **OPTIONS)
     assert list(caught.value.fits) == ["two"]
+    monkeypatch.undo()
     assert_same(bma.fit(MODELS | caught.value.fits, **OPTIONS), expected)
 
 
 def test_a_failure_on_an_executor_names_its_model(monkeypatch):
-    estimate = fitting.estimate_evidence
-    monkeypatch.setattr(
-        fitting,
-        "estimate_evidence",
-        lambda t, *a, **k: estimate(t, *a, **k) if t.dim == 2 else 1 / 0,
-    )
+    with_estimator(monkeypatch, failing_on_three)
     with ThreadPoolExecutor(1) as pool, pytest.raises(bma.EvidenceError, match="'three'") as caught:
         bma.fit(MODELS, executor=pool, **OPTIONS)
     assert list(caught.value.fits) == ["two"]
 
 
-def test_ctrl_c_stops_promptly_and_carries_the_finished_fits(expected, monkeypatch):
-    pressed, threads = [], set(threading.enumerate())
+@pytest.mark.parametrize("on_executor", [False, True])
+def test_ctrl_c_stops_the_work_and_carries_the_finished_fits(expected, monkeypatch, on_executor):
+    def endless(estimator, target, draws, tolerance, rng, context, guide):
+        os.kill(os.getpid(), signal.SIGINT)
+        while True:
+            context.stop_if_cancelled()
+            time.sleep(0.01)
 
-    def press():
-        pressed.append(time.monotonic())
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    timer = threading.Timer(1, press)
-    second_job(monkeypatch, timer.start)
-    models = {"two": expected.evidences["two"], "quick": logistic(1), "slow": MODELS["three"]}
-    # So fine a tolerance keeps the last model busy for minutes.
-    job = fitting._job
-    slow = fitting.options.Settings(100, 4, 1e-4, 2, None, False)
-    monkeypatch.setattr(
-        fitting, "_job", lambda p, g, s, rng: job(p, g, slow if p.target.dim == 3 else s, rng)
-    )
+    with_estimator(monkeypatch, endless)
+    models, threads = MODELS | {"two": expected.evidences["two"]}, set(threading.enumerate())
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt) as caught:
-            bma.fit(models, cores=2, **OPTIONS)
+        # Leaving the pool waits for its task, which ends only if it is told to.
+        with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt) as caught:
+            bma.fit(models, executor=pool if on_executor else None, cores=2, **OPTIONS)
     finally:
-        timer.cancel()
         signal.signal(signal.SIGINT, handler)
-    assert time.monotonic() - pressed[0] < 3
-    assert list(caught.value.fits) == ["two", "quick"]
-    assert set(threading.enumerate()) <= threads | {timer}
+    assert list(caught.value.fits) == ["two"]
+    assert set(threading.enumerate()) <= threads
 
 
 def test_progress_in_a_terminal(monkeypatch, capsys):

@@ -1,0 +1,228 @@
+"""A folder from which a killed fit goes on.
+
+Each model has a subfolder, named by digests of its name and its options, with up to three files:
+
+- `probe.npz`: the density at a few prior draws, by which the model is recognised;
+- `evaluations.log`: the batches that were slow to compute. The engine is simply run again, and
+  meets the same batches, whose values are then looked up;
+- `estimate.npz`: the finished estimate, which replaces the log.
+
+They hold arrays and JSON only. Work that does not match is left alone, never overwritten.
+"""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from hashlib import blake2b
+from io import BytesIO
+from itertools import count
+from numbers import Integral
+from pathlib import Path
+from threading import Lock
+from time import perf_counter
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from pymc_bma.core.storage import FilePath, write_whole
+from pymc_bma.engine import Estimate, Target
+from pymc_bma.engine.smc.tempering import Stage
+from pymc_bma.execution.evaluations import (
+    PROBE_POINTS,
+    Evaluate,
+    Sample,
+    Values,
+    all_hold,
+    best_point,
+    probe_points,
+)
+
+LEAST_SECONDS = 2e-3
+SECONDS_PER_BYTE = 1e-6
+"""A batch is logged if it took over `LEAST_SECONDS`, and over a second for each megabyte."""
+
+RECHECKED = 8
+"""Logged points that are computed again on resuming, to notice a changed external code."""
+
+SAME_BATCH = 1e-11
+"""The relative tolerance for a batch that is computed again as it was, and so rounds alike."""
+
+_LENGTH_BYTES = 8
+
+type Record = Mapping[str, np.ndarray]
+
+
+def seed_for[S](folder: FilePath | None, random_seed: S) -> S | int:
+    """The seed of a fit. Without one, that of the folder's first fit, so that it can go on."""
+    if folder is None:
+        return random_seed
+    root = Path(folder).expanduser()
+    if root.exists() and not root.is_dir():
+        raise NotADirectoryError(f"checkpoint must be a folder, but {root} is a file.")
+    root.mkdir(parents=True, exist_ok=True)
+    record = _read(root / "seed.npz")
+    if record is None and (random_seed is None or isinstance(random_seed, Integral)):
+        seed = np.random.default_rng().integers(2**63) if random_seed is None else random_seed
+        record = {"seed": np.array(str(seed))}
+        write_whole(root / "seed.npz", _encoded(record))
+    return int(record["seed"].item()) if random_seed is None and record else random_seed
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One model's subfolder."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, root: FilePath, name: str, options: str, target: Target) -> "Checkpoint":
+        """The subfolder that holds this very fit, or else a new one."""
+        root, model = Path(root).expanduser().resolve(), _digest(name.encode(errors="replace"))
+        layout = [field.name for field in fields(Estimate)]
+        stem = f"{model}-{_digest(f'{options}{layout}'.encode())}"
+        for number in count():
+            candidate = cls(root / f"{stem}-{number}")
+            if not candidate.folder.exists():
+                break
+            if candidate._matches(target):
+                return candidate
+        if any(root.glob(f"{model}-*/probe.npz")):
+            warnings.warn(
+                f"The checkpoint holds {name!r} with another model, data, code, seed or options, "
+                "so this fit of it starts afresh. The earlier work is kept.",
+                skip_file_prefixes=(str(Path(__file__).parents[1]),),
+                stacklevel=2,
+            )
+        candidate.folder.mkdir(parents=True, exist_ok=True)
+        probe = Sample.of(target, probe_points(target))
+        write_whole(candidate.folder / "probe.npz", _encoded(_as_record(probe)))
+        return candidate
+
+    def _matches(self, target: Target) -> bool:
+        probe, finished = (_read(self.folder / name) for name in ("probe.npz", "estimate.npz"))
+        if probe is None:
+            return False
+        if not all(_as_sample(r).holds(target, SAME_BATCH) for r in (probe, finished) if r):
+            return False
+        if finished and len(finished["audit_x"]):
+            return Sample(finished["audit_x"], (), finished["audit_terms"]).holds(target)
+        logged = [record for record, _ in self._log()]
+        picks = np.linspace(0, len(logged) - 1, min(RECHECKED, len(logged))).astype(int)
+        return all_hold((_as_sample(logged[i]) for i in picks), target)
+
+    def estimate(self) -> Estimate | None:
+        """The finished estimate, if there is one."""
+        if (record := _read(self.folder / "estimate.npz")) is None:
+            return None
+        plain = json.loads(record["fields"].item())
+        stages = tuple(tuple(Stage(*stage) for stage in run) for run in plain.pop("stages"))
+        found: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in plain.items()
+        }
+        found |= {k.removeprefix("field_"): v for k, v in record.items() if k.startswith("field_")}
+        return Estimate(stages=stages, **found)
+
+    def finish(self, estimate: Estimate, target: Target, unaudited: Sequence[Sample] = ()) -> None:
+        """Keep an estimate, with the density at a few of its draws and any samples to audit."""
+        if not self.folder.is_dir() or self.estimate() is not None:
+            return
+        values = {field.name: getattr(estimate, field.name) for field in fields(estimate)}
+        arrays = {f"field_{k}": v for k, v in values.items() if isinstance(v, np.ndarray)}
+        plain = {k: v for k, v in values.items() if not isinstance(v, np.ndarray)}
+        text = np.array(json.dumps(plain, default=lambda value: value.tolist()))
+        # An estimator may return more coordinates than the target has.
+        fits = estimate.draws.shape[1] == target.dim
+        check = Sample.of(target, estimate.draws[:PROBE_POINTS] if fits else probe_points(target))
+        # The process may be killed before the audit, which resuming then makes up for.
+        arrays["audit_x"] = np.concatenate([check.x[:0], *(s.x for s in unaudited)])
+        arrays["audit_terms"] = np.hstack([check.terms[:, :0], *(s.terms for s in unaudited)])
+        try:
+            content = _encoded({**_as_record(check), **arrays, "fields": text})
+            write_whole(self.folder / "estimate.npz", content)
+            (self.folder / "evaluations.log").unlink(missing_ok=True)
+        except OSError as error:
+            _warn_unwritten(error)
+
+    def forget(self) -> None:
+        """Drop work that cannot be trusted."""
+        for name in ("estimate.npz", "evaluations.log"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def replaying(self, evaluate: Evaluate) -> Evaluate:
+        """`evaluate`, which looks up the batches in the log and adds the slow ones to it."""
+        if not self.folder.is_dir():  # On a worker that does not share the user's files.
+            return evaluate
+        path, lock, known, end = self.folder / "evaluations.log", Lock(), {}, 0
+        for record, end in self._log():  # noqa: B007
+            known[record["key"].item()] = [record[k] for k in sorted(record) if k[:6] == "value_"]
+        with path.open("ab") as file:
+            file.truncate(end)
+
+        def replayed(x: np.ndarray, *beta: float) -> Values:
+            key = _digest(np.array(beta).tobytes() + x.tobytes(), 16)
+            if key in known:
+                return [array.copy() for array in known[key]]
+            start = perf_counter()
+            values = evaluate(x, *beta)
+            worth = max(LEAST_SECONDS, SECONDS_PER_BYTE * sum(array.nbytes for array in values))
+            if len(x) and perf_counter() - start > worth:
+                at = [best_point(values)[0]]
+                record = _as_record(Sample(x[at], beta, np.array(values[:2])[:, at]))
+                arrays = {f"value_{i}": array for i, array in enumerate(values)}
+                content = _encoded({**record, **arrays, "key": np.array(key)})
+                try:
+                    with lock, path.open("ab") as file:
+                        file.write(len(content).to_bytes(_LENGTH_BYTES) + content)
+                except OSError as error:
+                    _warn_unwritten(error)
+            return values
+
+        return replayed
+
+    def _log(self) -> Iterator[tuple[Record, int]]:
+        """Each record and where it ends, up to the first that a crash has cut short."""
+        path = self.folder / "evaluations.log"
+        content, end = path.read_bytes() if path.exists() else b"", 0
+        while True:
+            start = end + _LENGTH_BYTES
+            end = start + int.from_bytes(content[end:start])
+            if end > len(content) or (record := _decoded(content[start:end])) is None:
+                return
+            yield record, end
+
+
+def _warn_unwritten(error: OSError) -> None:
+    warnings.warn(f"The fit goes on, but its checkpoint was not written: {error}", stacklevel=2)
+
+
+def _digest(content: bytes, size: int = 6) -> str:
+    return blake2b(content, digest_size=size).hexdigest()
+
+
+def _as_record(sample: Sample) -> Record:
+    return {name: np.asarray(value) for name, value in sample._asdict().items()}
+
+
+def _as_sample(record: Record) -> Sample:
+    return Sample(record["x"], tuple(record["beta"].tolist()), record["terms"])
+
+
+def _encoded(record: Record) -> bytes:
+    buffer = BytesIO()
+    np.savez(buffer, allow_pickle=False, **record)
+    return buffer.getvalue()
+
+
+def _decoded(content: bytes) -> Record | None:
+    """None for damaged content, which the archive's own checksums reveal."""
+    try:
+        with np.lib.npyio.NpzFile(BytesIO(content), allow_pickle=False) as archive:
+            return dict(archive)
+    except (BadZipFile, ValueError, EOFError, OSError, NotImplementedError, RuntimeError):
+        return None
+
+
+def _read(path: Path) -> Record | None:
+    return _decoded(path.read_bytes()) if path.is_file() else None
