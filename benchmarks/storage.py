@@ -20,7 +20,9 @@ import pymc_bma as bma
 def timed(what):
     wall, cpu = time.perf_counter(), time.process_time()
     yield
-    print(f"{what:<28}{time.perf_counter() - wall:7.2f} s, {time.process_time() - cpu:7.2f} s of CPU")
+    print(
+        f"{what:<28}{time.perf_counter() - wall:7.2f} s, {time.process_time() - cpu:7.2f} s of CPU"
+    )
 
 
 def line(x, y, width):
