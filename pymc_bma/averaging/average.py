@@ -1,6 +1,7 @@
 """The averaged fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
@@ -36,8 +37,9 @@ def average_fits(
     slots = draw_slots(evidences, weights, rng)
     sources = {m: source_of(evidences[m], m, "a new average") for m in slots.kept}
 
-    def draws(at: Slots) -> Iterator[tuple[str, xr.Dataset]]:
-        return ((model, evidences[model].take(index)) for model, index in at.kept.items())
+    @lru_cache(1)
+    def draws(at: Slots) -> list[tuple[str, xr.Dataset]]:
+        return [(model, evidences[model].take(index)) for model, index in at.kept.items()]
 
     def predictive(at: Slots, rng: np.random.Generator) -> xr.Dataset:
         pieces = {m: sources[m].posterior_predictive(own, stream(rng)) for m, own in draws(at)}

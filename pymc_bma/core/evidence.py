@@ -191,13 +191,16 @@ class Evidence:
         xarray.Dataset
             The draws as one chain.
         """
+        variables, labels = self._posterior
+        picked = {name: (v.dims, at_positions(v, index)) for name, v in variables.items()}
+        return xr.Dataset(picked, {**labels, "chain": [0], "draw": np.arange(len(index))})
+
+    @cached_property
+    def _posterior(self) -> tuple[Mapping[Any, xr.Variable], Mapping[Any, xr.Variable]]:
+        """The stored variables and their labels. Looking them up in the tree takes a millisecond."""
         posterior = self.stored["posterior"].to_dataset()
-        picked = {
-            name: (variable.dims, at_positions(variable, index))
-            for name, variable in posterior.data_vars.variables.items()
-        }
-        labels = {"chain": [0], "draw": np.arange(len(index))}
-        return xr.Dataset(picked, {**posterior.drop_vars(SAMPLE_DIMS).coords, **labels})
+        labels = {n: v for n, v in posterior.coords.variables.items() if n not in SAMPLE_DIMS}
+        return posterior.data_vars.variables, labels
 
     def __repr__(self) -> str:
         verdict = "" if self.reliable else f", unreliable: {'; '.join(self.problems)}"
