@@ -37,12 +37,14 @@ from pymc_bma.plots import (
 from pymc_bma.result import ModelAverage
 from pymc_bma.selection import BetaBinomial, ChoiceAverage, SubsetAverage, fit_choices, fit_subsets
 from pymc_bma.stacking.check import AveragingCheck, check_averaging
+from pymc_bma.stacking.holdout import holdout_weights
 from pymc_bma.stacking.observables import (
     average_by_observable,
     observable_summary,
     observable_weights,
 )
 from pymc_bma.stacking.scores import loo_score, stacking_weights
+from pymc_bma.stacking.sequential import sequential_probabilities
 from pymc_bma.weights.probabilities import model_probabilities, probabilities_from_bayes_factors
 
 __all__ = [
@@ -68,6 +70,7 @@ __all__ = [
     "fit_domains",
     "fit_subsets",
     "hierarchical_stacking",
+    "holdout_weights",
     "inclusion_summary",
     "load",
     "load_dataset",
@@ -91,5 +94,6 @@ __all__ = [
     "prior_width_sensitivity",
     "probabilities_from_bayes_factors",
     "sample_evidence",
+    "sequential_probabilities",
     "stacking_weights",
 ]

@@ -12,18 +12,28 @@ from scipy.special import softmax
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core import display
 from pymc_bma.core.draws import group_of
-from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.result import ModelAverage, as_mixture, leading_models
 from pymc_bma.stacking import censoring
-from pymc_bma.stacking.loo import MAX_REFITS, all_points, leave_one_out, observables
+from pymc_bma.stacking.leaving import LeaveOut, Scores
+from pymc_bma.stacking.loo import MAX_REFITS
 from pymc_bma.stacking.rows import fitted_columns
 from pymc_bma.weights import stacking
 
 LEVEL = 0.02
-"""Of each of the two tests of calibration."""
+"""Of each of the two tests of the PIT, so that the whole check errs in about one case of twenty."""
 
 LEAST_GAIN = 4.0
+"""Nats. Smaller differences of a score have unreliable errors, and matter little."""
+
 CONFIDENT, STABLE = 0.95, 0.8
-_BINS, _LEAST_POINTS = 5, 10
+"""A model this probable should stay the best in this share of resampled data sets."""
+
+_BINS = 5
+"""Of an input, for the test of drift: enough to see a bend, and still many points in each."""
+
+_LEAST_POINTS = 2 * _BINS
+_LEADING_MODELS = 20
+_NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,16 +42,18 @@ class AveragingCheck(display.Shown):
 
     Attributes
     ----------
-    pit
+    pit : dict of str to numpy.ndarray
         By observed variable, the average's probability of a smaller value at each left-out point.
-    calibration_p
+        Variables that hold the seen and the censored rows of one response are pooled.
+    calibration_p : float
         The p-value that these are uniform. NaN if there are none.
-    drift_p, drift
-        The p-value that they move with no input; and the variable and input that come closest,
-        with that input's values.
-    gain, gain_se
-        The leave-one-out score of stacking less that of averaging, and its standard error.
-    probabilities, resampled
+    drift_p : float
+        The p-value that they change with no input. NaN if there is none to test.
+    drift : tuple or None
+        The variable and the input with the smallest such p-value, and that input's values.
+    gain, gain_se : float
+        The score of stacking less that of averaging, and its standard error.
+    probabilities, resampled : xarray.DataArray
         The model probabilities, and the same over `resample` for bootstrapped data.
     """
 
@@ -115,51 +127,68 @@ class AveragingCheck(display.Shown):
 def check_averaging(
     result: ModelAverage,
     *,
+    leave_out: LeaveOut = "point",
     max_refits: int = MAX_REFITS,
     cores: int | None = None,
     random_seed: Seed = None,
 ) -> AveragingCheck:
     """Check the assumption behind model probabilities, that one of the models is true.
 
-    The options are those of `stacking_weights`. `plot_check` draws the result.
+    Parameters
+    ----------
+    result : ModelAverage, SubsetAverage or ChoiceAverage
+        With its models. Its evidence weights are checked, whichever it carries. Of a large space,
+        the 20 most probable models are stacked and resampled.
+    leave_out : {"point", "future"} or array-like
+        "point" scores each point given all the others. "future" scores each row after the first
+        tenth given the rows before it, as a time series needs. With a group label for each row,
+        each group is scored as a whole, given the other groups.
+    max_refits : int
+        A point or group with a high Pareto k is scored by refitting the model without it. More
+        of them than this, in one variable of one model, are an error.
+    cores : int, optional
+        Threads for refits. By default, all cores.
+    random_seed : int or numpy.random.Generator, optional
+        Gives the same numbers whatever `cores` is.
+
+    Returns
+    -------
+    AveragingCheck
+        Its `advice` says what to do next, and `plot_check` draws it.
+
+    References
+    ----------
+    Dawid (1984). Statistical theory: the prequential approach. Journal of the Royal Statistical
+    Society A 147, 278-292.
 
     Examples
     --------
-    >>> print(check_averaging(result).advice)  # doctest: +SKIP
+    >>> import numpy as np, pymc as pm, pymc_bma as bma
+    >>> y, models = np.random.default_rng(0).normal(size=50), {}
+    >>> for name, sigma in {"narrow": 1, "wide": 4}.items():
+    ...     with pm.Model() as models[name]:
+    ...         _ = pm.Normal("y", pm.Normal("mu"), sigma, observed=y)
+    >>> result = bma.fit(models, random_seed=1, progressbar=False)
+    >>> bma.check_averaging(result, random_seed=1).advice
+    'Nothing speaks against the model probabilities, so use `result.average()`.'
     """
-    result = as_model_average(result)
-    names, rng = observables(result), np.random.default_rng(random_seed)
-    result = result.with_prior(np.exp(result.log_prior))
-    left_out = leave_one_out(result, names, max_refits, cores, rng, pit=True)
-    logs = all_points(left_out.values())
-    if logs.shape[1] < _LEAST_POINTS:
-        raise ValueError(f"The check needs {_LEAST_POINTS} points, and there are {logs.shape[1]}.")
-    pit = {
-        name: (stacking.left_out_probabilities(log_density, result.log_weights) * own).sum(axis=0)
-        for name, (log_density, own) in left_out.items()
-        if not np.isnan(own).any()
-    }
-    drifts = []
-    if not (sides := censoring.censored_sides(result, rng)):
-        drifts = [
-            (_drift(levels, column), (name, key, column))
-            for name, levels in pit.items()
-            for key, column in _predictors(result, name).items()
-            if len(column) == len(levels) >= _LEAST_POINTS
-        ]
-    elif censoring.UNKNOWN in sides.values():
-        pit = {}
-    else:
-        scores = {
-            name: stacking.averaging_score(left_out[name].log_density, result.log_weights)
-            for name in sides
-        }
-        # The variables may be unrelated after all, so the models get the benefit of the doubt.
-        pit = max(censoring.pooled_pit(pit, scores, sides, rng), pit, key=_calibration)
-    gain = stacking.stacking_score(logs, rng) - stacking.averaging_score(logs, result.log_weights)
+    rng = np.random.default_rng(random_seed)
+    if isinstance(result, ModelAverage):
+        result = result.with_prior(np.exp(result.log_prior))
+    whole, leading = as_mixture(result, rng), leading_models(result, _LEADING_MODELS, rng)
+    scores = own_scores = Scores.of(whole, None, leave_out, max_refits, cores, rng, pit=True)
+    if (count := scores.log_density.shape[1]) < _LEAST_POINTS:
+        raise ValueError(f"The check needs {_LEAST_POINTS} points, and there are {count}.")
+    if leading is not whole:
+        own_scores = Scores.of(leading, None, leave_out, max_refits, cores, rng)
+    pit, drifts = _pit_and_drifts(whole, scores, rng)
+    logs = own_scores.log_density
+    gain = stacking.stacking_score(logs, rng) - scores.averaged(
+        scores.log_density, whole.log_weights
+    )
     # To first order, a point's weight moves a log evidence by the point's log density.
     shifts = stacking.resampled_totals(logs, rng) - logs.sum(axis=1)
-    resampled = softmax(result.log_weights + shifts, axis=1)
+    resampled = softmax(leading.log_weights + shifts, axis=1)
     return AveragingCheck(
         pit,
         _calibration(pit),
@@ -167,9 +196,36 @@ def check_averaging(
         min(drifts, key=lambda one: one[0])[1] if drifts else None,
         float(gain.sum()),
         stacking.total_error(gain),
-        result.weights,
-        xr.DataArray(resampled, {"model": result.names}, ("resample", "model")),
+        leading.weights,
+        xr.DataArray(resampled, {"model": leading.names}, ("resample", "model")),
     )
+
+
+def _pit_and_drifts(
+    result: ModelAverage, scores: Scores, rng: np.random.Generator
+) -> tuple[dict[str, np.ndarray], list[tuple[float, tuple[str, str, np.ndarray]]]]:
+    """The average's PIT by variable, and the p-value of each input that it might change with."""
+    pit = {}
+    for name, part in scores.parts.items():
+        weights = np.exp(scores.log_probabilities(part.log_density, result.log_weights))
+        # A model of next to no weight does not matter, and may have no PIT.
+        levels = np.sum(weights * np.where(weights > _NEGLIGIBLE, part.pit, 0), axis=0)
+        if not np.isnan(levels).any():
+            pit[name] = levels
+    sides = censoring.censored_sides(result, rng) if len(scores.parts) > 1 else {}
+    if censoring.UNKNOWN in sides.values():
+        return {}, []
+    if sides:
+        logs = {n: scores.averaged(scores.parts[n].log_density, result.log_weights) for n in sides}
+        # The variables may be unrelated after all, so the models get the benefit of the doubt.
+        return max(censoring.pooled_pit(pit, logs, sides, rng), pit, key=_calibration), []
+    columns = [
+        (name, key, column[scores.parts[name].entries])
+        for name, levels in pit.items()
+        for key, column in _predictors(result, name).items()
+        if len(levels) >= _LEAST_POINTS
+    ]
+    return pit, [(_drift(pit[one[0]], one[2]), one) for one in columns]
 
 
 def _predictors(result: ModelAverage, name: str) -> dict[str, np.ndarray]:
@@ -192,7 +248,7 @@ def _calibration(pit: Mapping[str, np.ndarray]) -> float:
 
 
 def _smallest(p_values: list[float]) -> float:
-    """With Bonferroni's correction."""
+    """The smallest p-value, with Bonferroni's correction for their number."""
     return float(min(1, len(p_values) * min(p_values))) if p_values else np.nan
 
 

@@ -1,59 +1,61 @@
-"""Each model's leave-one-out densities, from ArviZ's PSIS or, where that fails, from refits."""
+"""Each model's density of data that are left out: by importance sampling, or else by refits."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
-from arviz_stats.base import array_stats
-from scipy.special import log_softmax, logsumexp
 
 from pymc_bma.averaging.matching import Pairing
-from pymc_bma.averaging.responses import in_blocks
-from pymc_bma.core.draws import as_names, group_of, source_of
-from pymc_bma.core.evidence import Evidence
+from pymc_bma.core.draws import group_of, source_of
+from pymc_bma.core.evidence import Evidence, Source
+from pymc_bma.predictive.source import ModelSource
+from pymc_bma.prepare.steps import is_serial
 from pymc_bma.result import ModelAverage
 from pymc_bma.stacking.censoring import vouched
+from pymc_bma.stacking.folds import Folds, conditional_terms, in_own_order, observables, point_folds
+from pymc_bma.stacking.importance import BATCHES, Smoothed, smoothed
 from pymc_bma.stacking.refitting import Refitter
 
 MAX_REFITS = 20
+
 _REFIT_TOLERANCE = 0.03
-_LEAST_DRAWS = 100
-_BATCH = 500
+"""Nats: about the error of importance sampling at a point that only just passes."""
+
+_MOST_DOUBTFUL_PITS = 0.1
+"""A refit gives no PIT. If more than this share of the points needs one, the PIT is not known."""
 
 
 class LeftOut(NamedTuple):
-    """(model, point) arrays for one observed variable.
+    """What the models say of each point, or group, when it is left out.
 
-    `pit` is the predictive probability of a smaller value. It is NaN unless it was asked for,
-    the variable can be simulated and each point is one number.
+    Attributes
+    ----------
+    log_density
+        Of shape (model, point).
+    noise
+        Of shape (batch, model, point). The changes that the batches make to any smooth function of
+        `log_density`, squared and summed, are that function's Monte Carlo variance.
+    pit
+        The predictive probability of a smaller value, of shape (model, point). It is NaN unless it
+        was asked for and the variable can be simulated.
+    entries
+        For each point, the position of the entry that its PIT is of.
     """
 
     log_density: np.ndarray
+    noise: np.ndarray
     pit: np.ndarray
+    entries: np.ndarray
 
 
-class _Smoothed(NamedTuple):
-    """Each point's log density and PIT, and whether its Pareto k is too high."""
-
-    log_density: np.ndarray
-    levels: np.ndarray
-    doubtful: np.ndarray
-
-
-# Each fit's `log_density` and `doubtful`, for as long as it lives. They are slow to find and use no
-# random numbers, so a seed gives the same results whether or not they are here.
-_remembered: WeakKeyDictionary[Evidence, dict[Hashable, tuple[np.ndarray, np.ndarray]]]
-_remembered = WeakKeyDictionary()
-
-
-def observables(result: ModelAverage, var_names: str | Iterable[str] | None = None) -> list[str]:
-    """The observed variables that were asked for, or all."""
-    known, names = [str(name) for name in result.matching.observed], as_names(var_names)
-    if names is not None and (not names or not set(names) <= set(known)):
-        raise ValueError(f"Expected some of the observed variables {known}, not {names}.")
-    return names or known
+# Each fit's smoothed densities, for as long as it lives. They are slow to find and use no random
+# numbers, so a seed gives the same results whether or not they are here.
+_remembered: WeakKeyDictionary[Evidence, dict[Hashable, Smoothed]] = WeakKeyDictionary()
 
 
 def leave_one_out(
@@ -66,124 +68,172 @@ def leave_one_out(
     pit: bool = False,
 ) -> dict[str, LeftOut]:
     """By observed variable. If one model scores entries jointly, a point is such a block."""
-    names, refitter = observables(result, var_names), Refitter.of(_REFIT_TOLERANCE, cores, rng)
-    blocks = _common_blocks(result, names)
-    found: dict[str, list[np.ndarray]] = {name: [] for name in names}
-    # All models break a tie alike. A mean of independent uniforms would not be uniform.
-    ties = {name: rng.random(count) for name, count in blocks.items()} if pit else {}
-    for model, fit in result.evidences.items():
-        known = _remembered.setdefault(fit, {})
-        pairs = {name: result.matching.pairings[model][name] for name in names}
-        keys = {name: _key(pair, blocks[name]) for name, pair in pairs.items()}
-        smoothed = {}
-        if pit or not known.keys() >= set(keys.values()):
-            smoothed = _smoothed(result, model, blocks, ties, rng)
-            known |= {keys[name]: (one.log_density, one.doubtful) for name, one in smoothed.items()}
-        for name, pair in pairs.items():
-            seen, (kept, doubtful) = result.matching.observed[name], known[keys[name]]
-            log_density = kept.copy()
-            levels = smoothed[name].levels if pit else np.full(len(kept), np.nan)
-            _check_refits(model, name, doubtful, max_refits)
-            for point in np.flatnonzero(doubtful):
-                entries = np.arange(seen.size).reshape(blocks[name], -1)[point]
-                mask = np.zeros(seen.size, bool)
-                mask[entries if pair.order is None else pair.order[entries]] = True
-                rest, _ = refitter.without(fit, model, {pair.name: mask})
-                log_density[point] = refitter.without(fit, model, {})[0] - rest
-            found[name].append(np.array([log_density, levels]))
-    return {name: LeftOut(*np.stack(arrays, axis=1)) for name, arrays in found.items()}
+    points = point_folds(result, observables(result, var_names))
+    sets = [{name: folds} for name, folds in points.items()]
+    has_pit = [pit and folds.max() + 1 == len(folds) for folds in points.values()]
+    return dict(zip(points, leave_folds_out(result, sets, has_pit, max_refits, cores, rng)))
 
 
-def _key(pair: Pairing, blocks: int) -> Hashable:
-    """One fit may be part of several results, which order or group its entries differently."""
-    return pair.name, blocks, None if pair.order is None else pair.order.tobytes()
-
-
-def _smoothed(
+def leave_folds_out(
     result: ModelAverage,
-    model: str,
-    blocks: Mapping[str, int],
-    ties: Mapping[str, np.ndarray],
+    sets: list[Folds],
+    has_pit: list[bool],
+    max_refits: int,
+    cores: int | None,
     rng: np.random.Generator,
-) -> dict[str, _Smoothed]:
-    """One model's importance sampling of each variable; with `ties`, for the PIT too."""
-    fit = result.evidences[model]
-    source, draws = source_of(fit, model, "leave-one-out"), group_of(fit, "posterior")
-    logs = source.log_likelihood(draws)
-    simulated = source.posterior_predictive(draws, rng) if ties else xr.Dataset()
-    smoothed = {}
-    for name, count in blocks.items():
-        pair, seen = result.matching.pairings[model][name], result.matching.observed[name]
-        terms = in_blocks(_by_draw(logs[pair.name]), pair, seen.size, count)
-        if terms is None:
+) -> list[LeftOut]:
+    """For each set of folds. A PIT is of one entry in each fold, of the set's first variable."""
+    refitter = Refitter.of(_REFIT_TOLERANCE, cores, rng)
+    entries = [_one_of_each(next(iter(folds.values())), rng) for folds in sets]
+    # All models break a tie alike. A mean of independent uniforms would not be uniform.
+    ties = [rng.random(len(at)) if wanted else None for at, wanted in zip(entries, has_pit)]
+    found = []
+    for model in result.names:
+        fit = _Fit(result, model, rng)
+        found.append([fit.left_out(*one, max_refits, refitter) for one in zip(sets, entries, ties)])
+    return [
+        LeftOut(
+            np.array([one.log_density for one in models]),
+            np.stack([one.noise for one in models], axis=1),
+            np.array([one.pit for one in models]),
+            at,
+        )
+        for models, at in zip(zip(*found), entries)
+    ]
+
+
+def _one_of_each(folds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The entries of a fold are dependent, so a test of uniformity takes one of them, by chance."""
+    shuffled = rng.permutation(len(folds))
+    return shuffled[np.unique(folds[shuffled], return_index=True)[1]]
+
+
+@dataclass
+class _Fit:
+    """One model of a result. Its large arrays are computed once, and only if they are needed."""
+
+    result: ModelAverage
+    model: str
+    rng: np.random.Generator
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.result.evidences[self.model]
+
+    @property
+    def pairs(self) -> Mapping[str, Pairing]:
+        return self.result.matching.pairings[self.model]
+
+    @property
+    def source(self) -> Source:
+        return source_of(self.evidence, self.model, "leave-one-out")
+
+    @cached_property
+    def draws(self) -> xr.Dataset:
+        return group_of(self.evidence, "posterior")
+
+    @cached_property
+    def log_likelihood(self) -> xr.Dataset:
+        return self.source.log_likelihood(self.draws)
+
+    @cached_property
+    def replicas(self) -> xr.Dataset:
+        return self.source.posterior_predictive(self.draws, self.rng)
+
+    def left_out(
+        self,
+        folds: Folds,
+        entries: np.ndarray,
+        ties: np.ndarray | None,
+        max_refits: int,
+        refitter: Refitter,
+    ) -> Smoothed:
+        own = {self.pairs[n].name: in_own_order(f, self.pairs[n]) for n, f in folds.items()}
+        known = _remembered.setdefault(self.evidence, {})
+        key = tuple((name, numbers.tobytes()) for name, numbers in own.items())
+        if ties is None and key in known:
+            found = known[key]
+        else:
+            found = self._smoothed(own, next(iter(folds)), entries, ties)
+            known[key] = found._replace(pit=np.full(len(entries), np.nan))
+        if found.doubtful.mean() > _MOST_DOUBTFUL_PITS:
+            found = found._replace(pit=np.full(len(entries), np.nan))
+        return self._refitted(found, own, max_refits, refitter)
+
+    def _smoothed(
+        self, own: Folds, first: str, entries: np.ndarray, ties: np.ndarray | None
+    ) -> Smoothed:
+        terms, cdfs = zip(*(self._terms(name, folds) for name, folds in own.items()))
+        below = None
+        if ties is not None:
+            below = self._below(first, entries, ties) if cdfs[0] is None else cdfs[0]
+        return smoothed(sum(terms[1:], terms[0]), below)
+
+    def _terms(self, name: str, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The (draw, fold) log likelihoods, and the CDFs if those have a closed form."""
+        if (exact := conditional_terms(self.source, self.draws, name, folds)) is not None:
+            return exact
+        terms = _by_draw(self.log_likelihood[name])
+        count = terms.shape[1]
+        if len(folds) % count or np.ptp(folds.reshape(count, -1), axis=1).any():
             raise ValueError(
-                f"The models score different blocks of {name!r} jointly, so there are no "
-                "common points to leave out."
+                f"Model {self.model!r} scores entries of {name!r} jointly that would not be left "
+                'out together. For a time series, pass leave_out="future".'
             )
-        replicas = None
-        if pair.name in simulated and count == seen.size and pair.name not in vouched(source):
-            replicas = pair.flatten(_by_draw(simulated[pair.name]))
-        smoothed[name] = _importance(terms, replicas, seen.values.ravel(), ties.get(name))
-    return smoothed
+        of_term = folds[:: len(folds) // count]
+        if np.array_equal(of_term, np.arange(count)):
+            return terms, None
+        order = np.argsort(of_term, kind="stable")
+        firsts = np.unique(of_term[order], return_index=True)[1]
+        return np.add.reduceat(terms[:, order], firsts, axis=1), None
+
+    def _below(self, name: str, entries: np.ndarray, ties: np.ndarray) -> np.ndarray | None:
+        """Whether each draw's replica is below each entry. Random ties make counts uniform too."""
+        pair, values = self.pairs[name], self.result.matching.observed[name].values.ravel()
+        if not can_replicate(self.source, pair.name) or pair.name not in self.replicas:
+            return None
+        if self.log_likelihood[pair.name][0, 0].size < len(values):
+            return None
+        replicas = pair.flatten(_by_draw(self.replicas[pair.name]))[:, entries]
+        return (replicas < values[entries]) + (replicas == values[entries]) * ties
+
+    def _refitted(self, found: Smoothed, own: Folds, limit: int, refitter: Refitter) -> Smoothed:
+        """A doubtful fold's density is the ratio of the evidences with and without it."""
+        if not (count := found.doubtful.sum()):
+            return found
+        fault = (
+            f"Model {self.model!r}: the Pareto k is too high at {count} of the "
+            f"{found.doubtful.size} points of {', '.join(map(repr, own))}"
+        )
+        if not isinstance(self.source, ModelSource):
+            message = f"{fault}, and it cannot be refitted, so their scores may be too high."
+            warnings.warn(message, stacklevel=2)
+            return found
+        if count > limit:
+            raise ValueError(
+                f"{fault}, and max_refits is {limit}. Pass max_refits={count} to refit the model "
+                "without each, or leave the model out."
+            )
+        log_density, noise = found.log_density.copy(), found.noise.copy()
+        whole, error = refitter.without(self.evidence, self.model, {})
+        for fold in np.flatnonzero(found.doubtful):
+            dropped = {name: folds == fold for name, folds in own.items()}
+            rest, rest_error = refitter.without(self.evidence, self.model, dropped)
+            log_density[fold] = whole - rest
+            # The error of the whole is shared by all the folds, and that of each refit is its own.
+            signs = self.rng.choice([-1, 1], BATCHES)
+            noise[:, fold] = (error + signs * rest_error) / np.sqrt(BATCHES)
+        return found._replace(log_density=log_density, noise=noise)
 
 
-def all_points(left_out: Iterable[LeftOut]) -> np.ndarray:
-    """The (model, point) log densities of several variables, side by side."""
-    return np.hstack([one.log_density for one in left_out])
+def can_replicate(source: Source, name: str) -> bool:
+    """Whether a simulation of the variable shows where each row should fall, given the others.
+
+    That of a time series ignores the observed past, and a hand-written one may ignore censoring.
+    """
+    is_series = isinstance(source, ModelSource) and is_serial(source.model, name)
+    return not is_series and name not in vouched(source)
 
 
 def _by_draw(array: xr.DataArray) -> np.ndarray:
     return array.values.reshape(array.sizes["chain"] * array.sizes["draw"], -1)
-
-
-def _common_blocks(result: ModelAverage, names: list[str]) -> dict[str, int]:
-    counts = []
-    for model, fit in result.evidences.items():
-        terms = source_of(fit, model, "leave-one-out").log_likelihood(fit.take(np.zeros(1, int)))
-        counts.append([terms[result.matching.pairings[model][name].name].size for name in names])
-    blocks = dict(zip(names, np.min(counts, axis=0).tolist()))
-    if sum(blocks.values()) < 2:
-        raise ValueError(
-            f"A model scores all of {names} as one term, as a marginal Gaussian process does, so "
-            "there are no points to leave out. Give each row a likelihood term of its own."
-        )
-    return blocks
-
-
-def _importance(
-    terms: np.ndarray,
-    replicas: np.ndarray | None,
-    values: np.ndarray,
-    ties: np.ndarray | None,
-) -> _Smoothed:
-    draws, count = terms.shape
-    if draws < _LEAST_DRAWS:
-        raise ValueError(f"Leave-one-out needs {_LEAST_DRAWS} draws of each model, not {draws}.")
-    log_density, levels, doubtful = np.empty(count), np.full(count, np.nan), np.zeros(count, bool)
-    for start in range(0, count, _BATCH):
-        at = slice(start, start + _BATCH)
-        logs = np.array(terms[:, at].T, float, order="C")
-        log_weights, k = log_softmax(-logs, axis=1), np.zeros(len(logs))
-        # Where the largest weight is reached again and again, there is no tail to fit.
-        tailed = (logs < logs.min(axis=1, keepdims=True) + 1e-9).mean(axis=1) < 1 / draws**0.5
-        if tailed.any():
-            with np.errstate(all="ignore"):
-                log_weights[tailed], k[tailed] = array_stats.psislw(logs[tailed])
-        log_density[at] = logsumexp(log_weights + logs, axis=1)
-        # Ties leave k undefined, and then the effective number of draws decides.
-        scarce = logsumexp(2 * log_weights, axis=1) > -np.log(_LEAST_DRAWS)
-        doubtful[at] = np.where(np.isnan(k), scarce, k > min(0.7, 1 - 1 / np.log10(draws)))
-        if replicas is not None and ties is not None:
-            # Breaking ties at random makes the PIT of counts uniform too.
-            below = (replicas[:, at] < values[at]) + (replicas[:, at] == values[at]) * ties[at]
-            levels[at] = np.einsum("ps,sp->p", np.exp(log_weights), below)
-    return _Smoothed(log_density, levels, doubtful)
-
-
-def _check_refits(model: str, name: str, doubtful: np.ndarray, max_refits: int) -> None:
-    if (count := doubtful.sum()) > max_refits:
-        raise ValueError(
-            f"Model {model!r}: the Pareto k is too high at {count} of the {doubtful.size} points "
-            f"of {name!r}, and max_refits is {max_refits}. Pass max_refits={count} to refit the "
-            "model without each, or leave the model out."
-        )

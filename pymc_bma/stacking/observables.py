@@ -11,7 +11,9 @@ from pymc_bma.averaging.inputs import merge_group
 from pymc_bma.averaging.slots import Seed, tree_of
 from pymc_bma.core.labels import gather
 from pymc_bma.result import ModelAverage, as_model_average
-from pymc_bma.stacking.loo import MAX_REFITS, leave_one_out, observables
+from pymc_bma.stacking.folds import observables
+from pymc_bma.stacking.leaving import Scores
+from pymc_bma.stacking.loo import MAX_REFITS, leave_one_out
 from pymc_bma.stacking.refitting import Refitter, check_separable
 from pymc_bma.stacking.scores import METHODS
 from pymc_bma.weights.probabilities import log_posterior
@@ -28,17 +30,48 @@ def observable_summary(
     cores: int | None = None,
     random_seed: Seed = None,
 ) -> pd.DataFrame:
-    """One row for each `observable` and `model`. Each model is refitted without each variable.
+    """How well each model explains each observed variable, given the other variables.
 
-    `log_evidence` is log p(this variable | the others), with its `log_evidence_mcse`. `elpd` is
-    the leave-one-out score, and `elpd_diff` its distance from the best model's, each with a
-    standard error.
+    Each model is refitted without each variable.
+
+    Parameters
+    ----------
+    result : ModelAverage
+        With its models.
+    tolerance : float
+        The Monte Carlo standard error, in nats, of each evidence without a variable.
+    max_refits : int
+        A point with a high Pareto k is scored by refitting the model without it. More
+        of them than this, in one variable of one model, are an error.
+    cores : int, optional
+        Threads for refits. By default, all cores.
+    random_seed : int or numpy.random.Generator, optional
+        Gives the same numbers whatever `cores` is.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each `observable` and `model`. `log_evidence` is log p(this variable | the
+        others), with its `log_evidence_mcse`. `elpd` is the leave-one-out score, and `elpd_diff`
+        its distance from the best model's, each with a standard error.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> models = {}
+    >>> for name, noise in {"narrow": 0.3, "wide": 3}.items():
+    ...     with pm.Model() as models[name]:
+    ...         _ = pm.Normal("mass", 0, noise, observed=[0.1, -0.2, 0.3, 0.0])
+    ...         _ = pm.Normal("radius", 0, noise, observed=[2.0, -3.0, 4.0])
+    >>> result = bma.fit(models, progressbar=False)
+    >>> bma.observable_summary(result).loc["mass", "log_evidence"].round(1).to_dict()
+    {'narrow': 0.4, 'wide': -8.1}
     """
     result = as_model_average(result)
     rng = np.random.default_rng(random_seed)
     evidences = _conditional_evidences(result, Refitter.of(tolerance, cores, rng))
     rows = {}
-    for name, (logs, _) in leave_one_out(result, None, max_refits, cores, rng).items():
+    for name, (logs, *_) in leave_one_out(result, None, max_refits, cores, rng).items():
         for model, evidence, own in zip(result.names, evidences[name], logs):
             behind = own - logs[logs.sum(axis=1).argmax()]
             scores = own.sum(), total_error(own), behind.sum(), total_error(behind)
@@ -57,13 +90,42 @@ def observable_weights(
     cores: int | None = None,
     random_seed: Seed = None,
 ) -> xr.DataArray:
-    """Weights over `observable` and `model`, for `average_by_observable`.
+    """Separate model weights for each observed variable.
 
     Parameters
     ----------
-    method
-        "conditional evidence" is the model prior times the evidence of a variable given the
-        others. "stacking" and "pseudo-BMA+" use that variable's leave-one-out densities.
+    result : ModelAverage
+        With its models.
+    method : {"conditional evidence", "stacking", "pseudo-BMA+"}
+        The first is the model prior times the evidence of a variable given the others. The other
+        two use that variable's leave-one-out densities, as in `stacking_weights`.
+    tolerance : float
+        The Monte Carlo standard error, in nats, of each evidence without a variable.
+    max_refits : int
+        A point with a high Pareto k is scored by refitting the model without it. More
+        of them than this, in one variable of one model, are an error.
+    cores : int, optional
+        Threads for refits. By default, all cores.
+    random_seed : int or numpy.random.Generator, optional
+        Gives the same numbers whatever `cores` is.
+
+    Returns
+    -------
+    xarray.DataArray
+        Weights over `observable` and `model`, for `average_by_observable`.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> models = {}
+    >>> for name, noise in {"narrow": 0.3, "wide": 3}.items():
+    ...     with pm.Model() as models[name]:
+    ...         _ = pm.Normal("mass", 0, noise, observed=[0.1, -0.2, 0.3, 0.0])
+    ...         _ = pm.Normal("radius", 0, noise, observed=[2.0, -3.0, 4.0])
+    >>> result = bma.fit(models, progressbar=False)
+    >>> bma.observable_weights(result).values.round(2)
+    array([[1., 0.],
+           [0., 1.]])
     """
     result = as_model_average(result)
     rng = np.random.default_rng(random_seed)
@@ -73,8 +135,8 @@ def observable_weights(
             np.exp(log_posterior(result.names, e[:, 0], result.log_prior)) for e in evidences
         ]
     elif method in METHODS:
-        left_out = leave_one_out(result, None, max_refits, cores, rng).values()
-        weights = [METHODS[method](one.log_density, rng) for one in left_out]
+        left_out = leave_one_out(result, None, max_refits, cores, rng).items()
+        weights = [METHODS[method](Scores({n: one}, False), rng)[0] for n, one in left_out]
     else:
         raise ValueError(f"method must be one of {[CONDITIONAL, *METHODS]}, not {method!r}.")
     coords = [("observable", observables(result)), ("model", result.names)]
@@ -108,14 +170,39 @@ def average_by_observable(
     coords: Mapping[str, Sequence[Any]] | None = None,
     random_seed: Seed = None,
 ) -> xr.DataTree:
-    """Predictions in which each observed variable has its own weights. There is no posterior.
+    """Predictions in which each observed variable has its own weights.
 
     Parameters
     ----------
-    weights
+    result : ModelAverage
+        With its models.
+    weights : xarray.DataArray or mapping
         From `observable_weights`, or a mapping from observed variables to their models' weights.
-    data, coords
-        New inputs, as for `predict`. Without them, the tree has `posterior_predictive`.
+    data : mapping or data frame, optional
+        New inputs, as for `ModelAverage.predict`.
+    coords : mapping, optional
+        Labels for the dimensions that change.
+    random_seed : int or numpy.random.Generator, optional
+        For the draws.
+
+    Returns
+    -------
+    xarray.DataTree
+        With `predictions` if `data` is given, and otherwise `posterior_predictive`. Each variable
+        is drawn on its own, so there is no `posterior`.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> models = {}
+    >>> for name, noise in {"narrow": 0.3, "wide": 3}.items():
+    ...     with pm.Model() as models[name]:
+    ...         _ = pm.Normal("mass", 0, noise, observed=[0.1, -0.2, 0.3, 0.0])
+    ...         _ = pm.Normal("radius", 0, noise, observed=[2.0, -3.0, 4.0])
+    >>> result = bma.fit(models, progressbar=False)
+    >>> tree = bma.average_by_observable(result, {"mass": [1, 0], "radius": [0, 1]})
+    >>> round(float(tree["posterior_predictive"]["radius"].std()))
+    3
     """
     result = as_model_average(result)
     kind = getattr(weights, "attrs", {}).get("weight_kind", "custom")

@@ -59,7 +59,7 @@ def test_refusals(result):
     with pytest.raises(ValueError, match=r"observed variables \['y'\]"):
         bma.stacking_weights(result, "z")
     with pm.Model() as joint:
-        pm.MvNormal("y", pm.Normal("a") * np.ones(40), np.eye(40), observed=Y)
+        pm.AR("y", [pm.Normal("a")], init_dist=pm.Normal.dist(), observed=Y)
     with pytest.raises(ValueError, match="as one term"):
         bma.stacking_weights(fit([joint]))
 

@@ -1,0 +1,1 @@
+"""The evidence after each row of the data."""

@@ -1,0 +1,110 @@
+"""Which entries of the data are left out together, and in what order they arrive."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_bma.averaging.matching import Pairing
+from pymc_bma.core.draws import as_names, source_of
+from pymc_bma.core.labels import explicit_labels
+from pymc_bma.core.tables import as_pandas
+from pymc_bma.predictive.source import model_source
+from pymc_bma.prepare.steps import time_axis
+from pymc_bma.result import ModelAverage
+
+type Folds = dict[str, np.ndarray]
+"""By observed variable, a number from zero for each flattened entry. Equal numbers go together."""
+
+
+def observables(result: ModelAverage, var_names: str | Iterable[str] | None = None) -> list[str]:
+    """The observed variables that were asked for, or all."""
+    known, names = [str(name) for name in result.matching.observed], as_names(var_names)
+    if names is not None and (not names or not set(names) <= set(known)):
+        raise ValueError(f"Expected some of the observed variables {known}, not {names}.")
+    return names or known
+
+
+def in_own_order(values: np.ndarray, pair: Pairing) -> np.ndarray:
+    """One value for each entry, from the common order to one model's."""
+    return values if pair.order is None else values[np.argsort(pair.order)]
+
+
+def point_folds(result: ModelAverage, names: list[str]) -> Folds:
+    """Single entries or, where some model scores entries jointly, such blocks."""
+    sizes = {name: result.matching.observed[name].size for name in names}
+    blocks = dict(sizes)
+    for model, fit in result.evidences.items():
+        source, draw = source_of(fit, model, "leave-one-out"), fit.take(np.zeros(1, int))
+        terms = source.log_likelihood(draw)
+        for name, size in sizes.items():
+            own = result.matching.pairings[model][name].name
+            if terms[own].size > 1 or conditional_terms(source, draw, own, np.arange(size)) is None:
+                blocks[name] = min(blocks[name], terms[own].size)
+    if sum(blocks.values()) < 2:
+        raise ValueError(
+            f"A model scores all of {names} as one term, as a time series does, so there are no "
+            'points to leave out. Pass leave_out="future" to score each row given the earlier ones.'
+        )
+    return {name: np.arange(size) * blocks[name] // size for name, size in sizes.items()}
+
+
+def conditional_terms(
+    source: Any, draws: xr.Dataset, name: str, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """Each fold's log density given the others and its CDF, if the source has a closed form."""
+    return source.left_out(draws, name, folds) if hasattr(source, "left_out") else None
+
+
+def group_folds(result: ModelAverage, names: list[str], labels: Any) -> Folds:
+    """The rows that share a label, in all the variables together."""
+    labels = as_pandas(labels)
+    if isinstance(labels, xr.DataArray) and labels.ndim == 1:
+        labels = labels.to_series()
+    if np.ndim(labels) != 1:
+        raise ValueError(
+            f'leave_out must be "point", "future" or one group label for each row, not {labels!r}.'
+        )
+    codes, groups = pd.factorize(pd.Series(labels))
+    if codes.size and codes.min() < 0:
+        raise ValueError(f"The group of row {codes.argmin()} is missing from leave_out.")
+    if len(groups) < 2:
+        raise ValueError("leave_out has only one group, so nothing would be left to fit.")
+    folds = {}
+    for name in names:
+        observed = result.matching.observed[name]
+        if observed.shape[:1] != codes.shape:
+            raise ValueError(
+                f"leave_out has {len(codes)} labels, but {name!r} has the shape {observed.shape}. "
+                "Give a label for each row, and choose variables with var_names."
+            )
+        rows, own = explicit_labels(observed, observed.dims[0]), codes
+        # A Series that is indexed by the rows' own labels is matched to them.
+        if isinstance(labels, pd.Series) and labels.index.is_unique and rows is not None:
+            places = labels.index.get_indexer(rows)
+            is_numbered = isinstance(labels.index, pd.RangeIndex)
+            own = codes[places] if places.min() >= 0 and not is_numbered else codes
+        folds[name] = np.repeat(own, observed.size // len(own))
+    return folds
+
+
+def time_folds(result: ModelAverage) -> Folds:
+    """Rows in their order: along the time axis of a time series, and otherwise along the first."""
+    folds = {}
+    for name in observables(result):
+        shape = result.matching.observed[name].shape
+        folds[name] = np.indices(shape or (1,))[0].ravel()
+        for model, fit in result.evidences.items():
+            source, pair = model_source(fit, model), result.matching.pairings[model][name]
+            if (axis := time_axis(source.model, pair.name)) is not None:
+                own = np.indices(source.observations[pair.name].values.shape)[axis]
+                folds[name] = pair.flatten(own[None])[0]
+    counts = {name: int(rows.max()) + 1 for name, rows in folds.items()}
+    if len(set(counts.values())) > 1:
+        raise ValueError(
+            f"The observed variables have different numbers of rows, {counts}, so the order in "
+            "which the data arrive is unknown. Observe them as one variable, in that order."
+        )
+    return folds
