@@ -50,11 +50,10 @@ class Batch:
                     self._loop(step)
         return self.lowering(variable)
 
-    def evaluate(self, outputs: Sequence[Expr], draws: slice = slice(None)) -> list[np.ndarray]:
-        """Expressions at all the draws, or at some."""
+    def evaluate(self, outputs: Sequence[Expr]) -> list[np.ndarray]:
+        """Expressions at all the draws."""
         program, arrays = self.program(outputs)
-        count = len(range(self.count)[draws])
-        return program(*(array[draws] for array in arrays), count=count, rng=self.rng)
+        return program(*arrays, count=self.count, rng=self.rng)
 
     def program(self, outputs: Sequence[Expr]) -> tuple[Program, list[np.ndarray]]:
         """What computes the expressions, and its arguments at all the draws."""

@@ -9,6 +9,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.random.type import RandomType
 
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.sums import entries
 from pymc_bma.lowering.comparing import confirm_values
 from pymc_bma.lowering.translations import READS
 from pymc_bma.model import structure
@@ -27,6 +29,9 @@ BY_HAND = (
 _RELATIVE = 1e-5
 """A change in a fitted value that is more than rounding. PyMC's kernels take the square root of
 a squared distance that has cancelled, which loses half the digits."""
+
+_MOST_COMPARED = 2**20
+"""PyTensor takes seconds over a larger covariance matrix, whose formula the fit has compared."""
 
 
 def lacks_groups(variable: Variable, given: int, wanted: int) -> ValueError:
@@ -240,10 +245,14 @@ def check_values(growth: Growth, grown: GrownGraph, wanted: Sequence[Variable]) 
     parts = [v for v in dict.fromkeys(parts) if v.owner and graph.axes.shapes.get(v) is not None]
     parts = [v for v in parts if not _is_random(grown[v], batch.lowering.given)]
     compared = [grown[v] for v in (*wanted, *parts)]
-    confirm_values(batch.lowering, compared, list(batch.arrays), list(batch.arrays.values()))
+    pairs = [v for v in parts if len(growth.axes(v, growth.appended)) > 1]
+    if all(np.prod(growth.shape(v)) <= _MOST_COMPARED for v in pairs):
+        confirm_values(batch.lowering, compared, list(batch.arrays), list(batch.arrays.values()))
     for v in parts:
         if graph.runs_over(v, growth.appended) and not _is_changed(growth, v):
-            old, new = graph.value(v), batch.values(grown[v])[0][growth.fitted_part(v)]
+            old, whole = graph.value(v), batch(grown[v])
+            places = sh.positions(whole.shape)[growth.fitted_part(v)]
+            new = batch.evaluate([entries(whole, places.ravel())])[0].reshape(old.shape)
             scale = np.abs(old[np.isfinite(old)], dtype=float).max(initial=0)
             if not np.allclose(new, old, rtol=0, atol=_RELATIVE * scale, equal_nan=True):
                 raise ValueError(

@@ -154,9 +154,6 @@ class _Stage:
         is_effect = rv in graph.model.free and graph.process_over(rv) is None and not is_step
         return query.new_groups == "typical" and is_effect
 
-    def _noise(self, rv: Variable, shape: tuple[int, ...]) -> np.ndarray:
-        return np.zeros(shape) if self._is_typical(rv) else self.batch.rng.standard_normal(shape)
-
     def _location(self, rv: Variable) -> Variable:
         new = self.grown[rv]
         if isinstance(new.owner.op, LogNormalRV):
@@ -169,15 +166,15 @@ class _Stage:
             raise ValueError(f"{rv.name!r} cannot get new groups and new rows at once. {BY_HAND}")
         mean, covariance = map(self.batch, self.grown[rv].owner.inputs[-2:])
         values, n = np.empty(shape), fitted.shape[-1]
-        noise = self._noise(rv, values[..., n:].shape)
-        values[..., n:] = normal.conditional_draws(self.batch, mean, covariance, fitted, noise)
+        new, spread = values[..., n:], float(not self._is_typical(rv))
+        new[:] = normal.conditional_draws(self.batch, mean, covariance, fitted, new.shape, spread)
         return values
 
     def _at_parent_scale(self, rv: Variable, shape: tuple[int, ...]) -> np.ndarray:
         """The fitted effects add up to zero already, so a new one cannot be forced to."""
         step = self.grown[rv].owner
         scale = self.batch.values(step.op.dist_params(step)[0])
-        values = self._noise(rv, shape)
+        values = np.zeros(shape) if self._is_typical(rv) else self.batch.rng.standard_normal(shape)
         values *= np.expand_dims(scale, tuple(range(1, 1 + len(shape) - scale.ndim)))
         for axis in range(rv.ndim - step.op.ndim_supp, rv.ndim):
             if axis not in self.growth.axes(rv, self.growth.appended):

@@ -4,60 +4,83 @@ The formulas are those of Rasmussen and Williams (2006), "Gaussian Processes for
 Learning", sections 2.2 and 5.4.2.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import linalg, special
+from scipy.linalg import blas, lapack
 
+from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.expr import Expr
 from pymc_bma.predictive.batch import Batch
+from pymc_bma.predictive.covariance import Covariance, covariances
 
-_BLOCK_ENTRIES = 2**18
-"""Covariance matrices are computed for as many draws at a time as have about this many entries."""
+_LARGE = 400
+"""From this many rows, a factor of low rank is worth looking for."""
 
+_MOST_RANK = 0.25
+"""As a share of the rows. Beyond it, such a factor costs about as much as Cholesky's."""
 
-def _covariances(batch: Batch, covariance: Expr) -> Iterator[tuple[slice, np.ndarray]]:
-    """Some of the draws with the matrix that they share: one draw, or all if it is constant."""
-    if covariance.is_constant:
-        yield slice(None), covariance.param.copy()
-        return
-    program, arrays = batch.program([covariance])
-    block = max(1, _BLOCK_ENTRIES // covariance.size)
-    for start in range(0, batch.count, block):
-        (matrices,) = program(*(array[start : start + block] for array in arrays))
-        for k, matrix in enumerate(matrices, start):
-            yield slice(k, k + 1), matrix
+_MOST_FAILURES = 3
+"""A kernel that has no factor of low rank at so many draws running is taken to be rough."""
 
 
 def conditional_draws(
-    batch: Batch, mean: Expr, covariance: Expr, first: np.ndarray, noise: np.ndarray
+    batch: Batch,
+    mean: Expr,
+    covariance: Expr,
+    first: np.ndarray,
+    shape: tuple[int, ...],
+    spread: float,
 ) -> np.ndarray:
-    """The entries that follow the `first` ones on the last axis, from standard normal `noise`."""
+    """Draws of this shape for the entries that follow the `first` ones on the last axis.
+
+    With a `spread` of zero rather than one, they are the conditional means.
+    """
     (means,), n = batch.evaluate([mean]), first.shape[-1]
-    means = means.reshape(batch.count, *[1] * (noise.ndim - means.ndim), *mean.shape)
-    residuals = np.broadcast_to(first - means[..., :n], (*noise.shape[:-1], n))
-    drawn = np.empty_like(noise)
-    stack = covariance.shape[:-2]
-    for draws, matrices in _covariances(batch, covariance):
-        for place in np.ndindex(stack):
-            own = [slice(None) if length == 1 else k for k, length in zip(place, stack)]
+    means = means.reshape(batch.count, *[1] * (len(shape) - means.ndim), *mean.shape)
+    residuals = np.broadcast_to(first - means[..., :n], (*shape[:-1], n))
+    drawn = spread * batch.rng.standard_normal(shape)
+    stack, size = covariance.shape[:-2], covariance.shape[-1]
+    for place in np.ndindex(stack):
+        matrix = sh.take(covariance, sh.positions(covariance.shape)[place]) if stack else covariance
+        own = [slice(None) if length == 1 else k for k, length in zip(place, stack)]
+        failures = 0 if size >= _LARGE else _MOST_FAILURES
+        for draws, one in covariances(batch, matrix):
             at = (draws, ..., *own, slice(None))
-            drawn[at] = _conditioned(matrices[place], residuals[at], noise[at])
+            old, noise = (x[at].reshape(-1, x.shape[-1]).T for x in (residuals, drawn))
+            if failures < _MOST_FAILURES and (parts := one.low_rank(int(_MOST_RANK * size))):
+                extra = spread * batch.rng.standard_normal((len(parts[0]), old.shape[1]))
+                new, failures = _conditioned_low_rank(*parts, old, noise, extra), 0
+            else:
+                new, failures = _conditioned(one, old, noise), failures + 1
+            drawn[at] = new.T.reshape(drawn[at].shape)
     return drawn + means[..., n:]
 
 
-def _conditioned(covariance: np.ndarray, residuals: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    n = residuals.shape[-1]
-    old, new = residuals.reshape(-1, n).T, noise.reshape(-1, noise.shape[-1]).T
-    # A symmetric matrix is its own transpose, which is in the order that LAPACK takes.
-    factor, failed = linalg.lapack.dpotrf(covariance.T, lower=True, clean=False)
+def _conditioned(covariance: Covariance, old: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Cholesky's factor turns noise into values row by row, so the old rows give theirs away."""
+    n, matrix = len(old), covariance.lower_triangle()
+    factor, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
     if 0 < failed <= n:
         return np.full(noise.shape, np.nan)
     if failed:
-        return _conditioned_singular(covariance, old, new).T.reshape(noise.shape)
-    white = linalg.lapack.dtrtrs(factor[:n, :n], old, lower=True)[0]
-    whole = linalg.blas.dtrmm(1.0, factor, np.vstack([white, new]), lower=True)
-    return whole[n:].T.reshape(noise.shape)
+        matrix = np.tril(covariance.lower_triangle())
+        return _conditioned_singular(matrix + np.tril(matrix, -1).T, old, noise)
+    white = np.concatenate([lapack.dtrtrs(factor[:, :n], old, lower=True)[0], noise])
+    if white.shape[1] == 1:
+        return blas.dtrmv(factor, white[:, 0], lower=True)[n:, None]
+    return blas.dtrmm(1.0, factor, white, lower=True)[n:]
+
+
+def _conditioned_low_rank(
+    factor: np.ndarray, variances: np.ndarray, old: np.ndarray, noise: np.ndarray, extra: np.ndarray
+) -> np.ndarray:
+    """The process is a regression on the factor's rows, with standard normal coefficients."""
+    n = len(old)
+    weighted = factor[:, :n] / variances[:n]
+    root = np.linalg.cholesky(np.eye(len(factor)) + weighted @ factor[:, :n].T)
+    white = linalg.solve_triangular(root, weighted @ old, lower=True, check_finite=False) + extra
+    coefficients = linalg.solve_triangular(root.T, white, check_finite=False)
+    return factor[:, n:].T @ coefficients + np.sqrt(variances[n:, None]) * noise
 
 
 def _conditioned_singular(covariance: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -80,10 +103,10 @@ def left_out(
     groups = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
     are_points = len(groups) == len(labels)
     logs, levels = np.empty((2, batch.count, len(groups)))
-    for draws, matrix in _covariances(batch, covariance):
-        factor = linalg.cholesky(matrix.T, lower=True, check_finite=False)
+    for draws, one in covariances(batch, covariance):
+        factor = linalg.cholesky(one.lower_triangle(), lower=True, check_finite=False)
         # The precision matrix is root.T @ root.
-        root = linalg.lapack.dtrtri(factor, lower=True)[0]
+        root = lapack.dtrtri(factor, lower=True)[0]
         scores = residuals[draws] @ root.T @ root
         if are_points:
             precision = np.einsum("ij,ij->j", root, root)

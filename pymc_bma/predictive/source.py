@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pymc import logp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import MvNormalRV
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add
@@ -56,7 +58,12 @@ class ModelSource:
 
     @cached_property
     def _pointwise(self) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
-        return pointwise_graphs(self.model)
+        observed = self.model.observed
+        if not all(isinstance(rv.owner.op, RandomVariable) for rv in observed):
+            return pointwise_graphs(self.model)
+        # A plain distribution needs no rewriting of the whole model, which takes 20 ms.
+        inputs = {rv: rv.type() for rv in observed}
+        return inputs, {rv: logp(rv, value, warn_rvs=False) for rv, value in inputs.items()}
 
     def log_likelihood(self, draws: xr.Dataset) -> xr.Dataset:
         inputs, graphs = self._pointwise

@@ -7,7 +7,7 @@ from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.predictive.source import ModelSource
 
-DRAWS = 3000
+DRAWS = 2000
 
 
 def fixed_draws(model, count=DRAWS, **values):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from tests.conjugate import assert_moments
-from tests.predictive.fixed import predict
+from tests.predictive.fixed import DRAWS, predict
 
 N = 6
 X, Y = np.linspace(-1, 2, N), np.array([0.0, 1, 0, 2, 3, 1])
@@ -78,7 +78,7 @@ def test_likelihoods(likelihood, style):
     for rows in (1, 2, N, 9):
         new = np.linspace(0.5, -0.5, rows)
         drawn = predict(model, {"x": new})["y"]
-        assert drawn.shape == (1, 3000, rows)
+        assert drawn.shape == (1, DRAWS, rows)
         assert_moments(drawn, *moments(2 * new))
 
 
@@ -88,7 +88,7 @@ def test_a_model_without_inputs_takes_its_rows_from_the_others(rows, dims):
     with pm.Model(coords={"obs": range(N)}) as model:
         pm.Censored("y", pm.Normal.dist(pm.Normal("a")), 0, None, observed=Y, dims=dims)
     drawn = predict(model, pd.DataFrame({"x": np.zeros(rows)}), a=0.0)["y"]
-    assert drawn.shape == (1, 3000, rows)
+    assert drawn.shape == (1, DRAWS, rows)
     assert_moments(drawn, *censored_moments(0))
 
 

@@ -12,6 +12,8 @@ from scipy import stats
 import pymc_bma as bma
 from pymc_bma.fitting import measure_models
 from pymc_bma.options import Candidate
+from pymc_bma.predictive.batch import Batch
+from pymc_bma.predictive.covariance import NEGLIGIBLE, covariances
 from pymc_bma.predictive.held_out import with_held_out
 from pymc_bma.stacking.refitting import Refitter
 from tests.predictive.fixed import assert_joint, conditional, fixed_draws, predict
@@ -47,6 +49,46 @@ def test_a_marginal_process(build):
     mean, covariance = conditional(2 * (ALL - X.mean()), NOISY, Y)
     assert_joint(predict(model, {"x": NEW})["y"], mean, covariance)
     assert_joint(predict(model, {"x": NEW[:1]})["y"], mean[:1], covariance[:1, :1])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "formula", "is_smooth"),
+    [
+        (pm.gp.cov.ExpQuad, lambda r: np.exp(-(r**2) / 2), True),
+        (pm.gp.cov.Matern32, lambda r: (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r), True),
+        (pm.gp.cov.Matern12, lambda r: np.exp(-r), False),
+    ],
+)
+def test_a_large_process(kernel, formula, is_smooth):
+    x = np.r_[X, np.linspace(-1, 7, 600)]
+    exact = formula(np.abs(x - x[:, None]) / 2) + (0.09 + 1e-6) * np.eye(len(x))
+    length, batch = pt.dscalar(), Batch({}, 1)
+    batch.bind(length, np.array([2.0]))
+    matrix = kernel(1, length)(x[:, None]) + (0.09 + 1e-6) * length / 2 * pt.eye(len(x))
+    ((_, covariance),) = covariances(batch, batch(matrix))
+    assert_allclose(np.tril(covariance.lower_triangle()), np.tril(exact), atol=2e-6)
+    parts = covariance.low_rank(153)
+    assert bool(parts) == is_smooth
+    if parts:
+        assert_allclose(parts[0].T @ parts[0] + np.diag(parts[1]), exact, atol=0.09 * NEGLIGIBLE)
+
+    with pm.Model() as model:
+        gp = pm.gp.Marginal(cov_func=kernel(1, 2.0))
+        gp.marginal_likelihood("y", pm.Data("x", X)[:, None], Y, sigma=0.3)
+        pm.Normal("unused")
+    mean, variance = conditional(np.zeros(len(x)), exact, Y)
+    drawn = predict(model, {"x": x[N:]})["y"][..., ::60]
+    assert_joint(drawn, mean[::60], variance[::60, ::60])
+
+
+def test_a_process_without_noise_repeats_itself():
+    with pm.Model() as model:
+        x = pm.Data("x", X)
+        pm.MvNormal("y", 0, pt.exp(-pt.abs(x - x[:, None]) / pm.HalfNormal("length")), observed=Y)
+    drawn = predict(model, {"x": [X[3], 8, 8]}, count=50)["y"].values[0]
+    assert_allclose(drawn[:, 0], Y[3], atol=1e-6)
+    assert_allclose(drawn[:, 1], drawn[:, 2], atol=1e-6)
+    assert drawn[:, 1].std() > 0.5
 
 
 def test_a_what_if_keeps_the_fitted_process():
