@@ -49,17 +49,6 @@ def fixed_length(variable: Variable, fitted: int) -> ValueError:
     )
 
 
-def joint_dimensions(graph: FittedGraph, rv: Variable) -> set[Dimension]:
-    """The dimensions along which a variable's entries are drawn together."""
-    dimensions = graph.axes.of(rv)
-    if rv in graph.bodies:
-        return graph.axes.ordered.intersection(dimensions)
-    steps = structure.distributions(rv, graph.model) or [rv.owner]
-    ops = [getattr(step.op, "core_op", step.op) for step in steps]
-    joint = max(getattr(op, "ndim_supp", 0) or 0 for op in ops)
-    return set(dimensions[max(len(dimensions) - joint, 0) :])
-
-
 def check_query(
     growth: Growth,
     wanted: Sequence[Variable],
@@ -179,7 +168,7 @@ def _check_drawable(growth: Growth, rv: Variable, dimension: Dimension) -> None:
     graph, op = growth.graph, rv.owner.op
     # With one more entry, a zero-sum prior would be another prior for the fitted ones.
     conditionable = (MvNormalRV,) if growth.query.responses else (MvNormalRV, ZeroSumNormalRV)
-    if dimension in joint_dimensions(graph, rv):
+    if dimension in graph.joint_dimensions(rv):
         if rv not in graph.bodies and not isinstance(op, conditionable):
             raise ValueError(
                 f"The entries of {rv.name!r} are drawn jointly, as on a simplex, so the fitted "

@@ -63,10 +63,11 @@ def draw(
         for rv in order
     }
     # A response that feeds back into its own mean is drawn one step at a time.
-    for step in range(max(growth.rows.values()) if growth.lags else 1):
+    steps = max(growth.rows.values()) if growth.lags else 1
+    for step in range(steps):
         stage = _Stage(growth, grown, Batch(grown.shared, count, rng))
         for array, lag in growth.lags.items():
-            stage.batch.bind(grown[array], lagged(growth, array, held[lag.response]))
+            stage.batch.bind(grown[array], lag.continued(held[lag.response], steps))
         for rv in order:
             if graph.runs_over(rv, growth.appended) and not _stands_alone(growth, rv, needed):
                 stage.hold(rv, held[rv])
@@ -78,15 +79,6 @@ def draw(
                 so_far[1 + axis] = slice(graph.axes.shapes[rv][axis] + step + 1)
             held[rv] = stage.batch.values(grown[rv])[tuple(so_far)]
     return stage.batch.evaluate([_new_rows(growth, v, stage.batch(grown[v])) for v in wanted])
-
-
-def lagged(growth: Growth, array: Variable, response: np.ndarray) -> np.ndarray:
-    """An array of lags, continued with the response's values so far, and padded after them."""
-    lag, fitted = growth.lags[array], growth.graph.value(array)
-    start = len(growth.graph.point[lag.response]) - lag.steps
-    places = np.arange(start, start + growth.shape(array)[0] - len(fitted))
-    earlier = np.broadcast_to(fitted, (len(response), *fitted.shape))
-    return np.concatenate([earlier, response.take(places, axis=1, mode="clip")], axis=1)
 
 
 def _stands_alone(growth: Growth, rv: Variable, needed: set[Variable]) -> bool:

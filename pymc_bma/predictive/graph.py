@@ -112,6 +112,16 @@ class FittedGraph:
     def runs_over(self, variable: Variable, dimensions: Collection[Dimension]) -> bool:
         return any(dimension in dimensions for dimension in self.axes.of(variable))
 
+    def joint_dimensions(self, rv: Variable) -> set[Dimension]:
+        """The dimensions along which a variable's entries are drawn together."""
+        dimensions = self.axes.of(rv)
+        if rv in self.bodies:
+            return self.axes.ordered.intersection(dimensions)
+        steps = structure.distributions(rv, self.model) or [rv.owner]
+        ops = [getattr(step.op, "core_op", step.op) for step in steps]
+        joint = max(getattr(op, "ndim_supp", 0) or 0 for op in ops)
+        return set(dimensions[max(len(dimensions) - joint, 0) :])
+
     @cached_property
     def processes(self) -> dict[Variable, Variable]:
         """The covariance matrix of each random variable that is, or drives, a Gaussian process.

@@ -23,14 +23,8 @@ from pymc_bma.lowering.translations import READS, WRITES
 from pymc_bma.predictive.axes import Dimension, indices_of, size_of
 from pymc_bma.predictive.graph import SERIES, FittedGraph, by_value
 from pymc_bma.predictive.inputs import Query
+from pymc_bma.predictive.lags import Lags
 from pymc_bma.predictive.statistics import Statistics
-
-
-class Lag(NamedTuple):
-    """An array that holds a response's own data, and ends so many steps before they do."""
-
-    response: Variable
-    steps: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +56,7 @@ class Growth:
     extra: Mapping[Dimension, int]
     rows: Mapping[Dimension, int]
     replaced: Collection[Dimension] = ()
-    lags: Mapping[Variable, Lag] = field(default_factory=dict)
+    lags: Mapping[Variable, Lags] = field(default_factory=dict)
 
     @cached_property
     def appended(self) -> set[Dimension]:
@@ -132,6 +126,8 @@ def fixed_to_rows(growth: Growth, name: str) -> ValueError:
     )
     if growth.replaced and not any(growth.extra[d] for d in growth.replaced):
         message += " If these are the fitted rows with some inputs changed, pass same_rows=True."
+    if any(rv.name.endswith("_unobserved") for rv in growth.graph.model.free):
+        message += " Imputed responses are such an array: leave their rows out of the fit."
     return ValueError(message)
 
 

@@ -14,7 +14,6 @@ from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.observations import Observation
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.predictive import checks
-from pymc_bma.predictive.conditioning import lagged
 from pymc_bma.predictive.graph import FittedGraph
 from pymc_bma.predictive.growth import constant_like
 from pymc_bma.predictive.inputs import Query
@@ -65,7 +64,8 @@ def with_held_out(
             value = value.type.clone(shape=(None,) * value.ndim)(name=value.name)
         values[grown[rv]] = value
     for array, lag in growth.lags.items():
-        shared[grown[array]] = constant(lagged(growth, array, growth.whole(lag.response)[None])[0])
+        response, steps = growth.whole(lag.response), len(growth.inputs[lag.response])
+        shared[grown[array]] = constant(lag.continued(response[None], steps)[0])
     unlabelled = {dim: None for dimension in growth.appended for dim in names_of(graph, dimension)}
     needed = growth.needed(wanted)
     both = replace(

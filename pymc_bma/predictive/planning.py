@@ -12,10 +12,10 @@ from pymc_bma.predictive.axes import Dimension
 from pymc_bma.predictive.graph import FittedGraph, by_value
 from pymc_bma.predictive.growth import GrownGraph, Growth, fixed_to_rows, grow, user_of
 from pymc_bma.predictive.inputs import Query, wrong_shape
+from pymc_bma.predictive.lags import find_lags
 from pymc_bma.predictive.rows import (
     Inputs,
     count_rows,
-    find_lag,
     given_inputs,
     lengths_along,
     names_of,
@@ -155,7 +155,7 @@ def _growth(
     lags = {}
     for v in growth.needed(wanted) if query.follows else ():
         is_open = v.owner is None and v not in inputs and growth.row_axes(v)
-        if is_open and (lag := find_lag(graph, v, responses)):
+        if is_open and (lag := find_lags(graph, v, responses)):
             lags[v] = lag
     return replace(growth, lags=lags)
 
@@ -171,7 +171,7 @@ def _ties(graph: FittedGraph, rv: Variable, dimension: Dimension) -> bool:
     """Whether a random variable makes new rows along this dimension depend on the fitted ones."""
     if rv in graph.model.free:
         return graph.runs_over(rv, [dimension])
-    return dimension in checks.joint_dimensions(graph, rv)
+    return dimension in graph.joint_dimensions(rv)
 
 
 def _groups_lacking(

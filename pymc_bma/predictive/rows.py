@@ -1,6 +1,7 @@
 """Which dimensions the new data move, and how far."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from pytensor.graph import Variable
 
 from pymc_bma.predictive.axes import Dimension
 from pymc_bma.predictive.graph import FittedGraph, by_value
-from pymc_bma.predictive.growth import Lag
 from pymc_bma.predictive.inputs import (
     Query,
     as_input,
@@ -18,11 +18,9 @@ from pymc_bma.predictive.inputs import (
     rows_in,
     wrong_shape,
 )
+from pymc_bma.predictive.lags import find_lags
 
 type Inputs = Mapping[Variable, np.ndarray]
-
-_LEAST_OVERLAP = 8
-"""An array that repeats so many values of a response in order is no coincidence."""
 
 
 def given_inputs(graph: FittedGraph, wanted: Sequence[Variable], query: Query) -> dict:
@@ -49,19 +47,19 @@ def row_dimensions(
     }
     found = {}
     for rv in (rv for rv in model.observed if rv.ndim):
-        scores = []
-        for dim, dimension in zip(model.dims_of(rv), axes.of(rv)):
-            is_time = query.follows and (dimension in axes.ordered or _are_dates(model, dim))
-            is_given = dimension in with_given
-            evidence = (dimension in resized and not query.steps, is_time, is_given)
-            scores.append(
-                (
-                    *evidence,
-                    dim in query.coords,
-                    is_given and dimension not in with_parameters,
-                    dimension in with_inputs,
-                )
+        # The signs that an axis holds the rows, from the surest down.
+        scores = [
+            (
+                dimension in resized and not query.steps,
+                rv.ndim > 1 and query.follows and _is_time(graph, rv, dim, dimension),
+                dimension in with_given,
+                dim in query.coords,
+                dimension in with_given - with_parameters,
+                dimension in with_inputs,
+                dimension not in graph.joint_dimensions(rv),
             )
+            for dim, dimension in zip(model.dims_of(rv), axes.of(rv))
+        ]
         if query.steps and scores.count(max(scores)) > 1:
             raise ValueError(
                 f"Nothing says which axis of {rv.name!r} is time. Give it `dims`, and label the "
@@ -75,9 +73,15 @@ def _shape(values: Any) -> tuple[int, ...]:
     return getattr(values, "shape", None) or np.asarray(values, object).shape
 
 
-def _are_dates(model: Any, dim: str | None) -> bool:
-    labels = model.coords.get(dim)
-    return bool(labels) and isinstance(labels[0], pd.Timestamp | pd.Period | np.datetime64)
+def _is_time(graph: FittedGraph, rv: Variable, dim: str | None, dimension: Dimension) -> bool:
+    """Whether a series runs along an axis, or dates label it, or lags of the response do."""
+    labels = graph.model.coords.get(dim or "")
+    arrays = (v for v in by_value([rv]) if v.owner is None)
+    return (
+        dimension in graph.axes.ordered
+        or (bool(labels) and isinstance(labels[0], date | pd.Period | np.datetime64))
+        or any(find_lags(graph, array, {rv: dimension}) for array in arrays)
+    )
 
 
 def read_inputs(
@@ -162,27 +166,6 @@ def names_of(graph: FittedGraph, dimension: Dimension) -> list[str]:
         for v in (*model.values, *model.data, *model.deterministics)
     )
     return list(dict.fromkeys(dim for pairs in named for dim, d in pairs if dim and d == dimension))
-
-
-def find_lag(
-    graph: FittedGraph, array: Variable, responses: Mapping[Variable, Dimension]
-) -> Lag | None:
-    """The response whose earlier values an array holds, as in `y[:-1]`, if there is one."""
-    values = graph.value(array)
-    for rv, dimension in responses.items():
-        is_alike = graph.axes.of(array)[:1] == graph.axes.of(rv)[:1] == [dimension]
-        data = graph.point[rv]
-        if not is_alike or values.shape[1:] != data.shape[1:] or np.all(values == values[0]):
-            continue
-        matches = []
-        for end in np.flatnonzero((data == values[-1]).reshape(len(data), -1).all(axis=1)) + 1:
-            overlap = min(end, len(values))
-            is_long = overlap >= max(_LEAST_OVERLAP, len(data) / 2)
-            if is_long and np.array_equal(values[-overlap:], data[end - overlap : end]):
-                matches.append(len(data) - end)
-        if len(matches) == 1:
-            return Lag(rv, matches[0])
-    return None
 
 
 def continued_labels(labels: Sequence[Any] | None, steps: int) -> Sequence[Any] | None:

@@ -112,6 +112,17 @@ def test_a_regression_on_its_own_lags(form):
     assert_joint(predict(model, {}, steps=H, rho=[0.5, 0.3])["y"], *autoregression(Y, [0.5, 0.3]))
 
 
+def test_a_matrix_of_lags_of_two_series():
+    series = np.c_[Y, np.sin(Y)]
+    with pm.Model() as model:
+        design = np.c_[np.ones(N - 2), series[1:-1], series[:-2]]
+        pm.Normal("y", pt.dot(design, pm.Normal("b", shape=(5, 2))), 2, observed=series[2:])
+    b = np.array([[1, 0], [0.5, 0], [0, 0.9], [0.3, 0], [0, -0.2]])
+    first, second = autoregression(Y, [0.5, 0.3], 1), autoregression(np.sin(Y), [0.9, -0.2])
+    drawn = predict(model, {}, steps=H, b=b)["y"].values.swapaxes(-1, -2)
+    assert_joint(drawn, [first[0], second[0]], linalg.block_diag(first[1], second[1]))
+
+
 def test_exponential_smoothing_of_the_data():
     with pm.Model() as model:
         level = pytensor.scan(
