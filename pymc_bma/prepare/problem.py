@@ -1,8 +1,8 @@
 """A model that has passed its checks, as the engine's target."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from pytensor.graph import Variable
@@ -13,6 +13,9 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence
 from pymc_bma.engine.context import Context
+from pymc_bma.engine.latent.estimate import Reduced, estimate_reduced
+from pymc_bma.engine.latent.graph import substitute
+from pymc_bma.engine.latent.planning import Plan
 from pymc_bma.model import structure
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.observations import Observation, observations, read_data
@@ -20,6 +23,7 @@ from pymc_bma.model.parameters import Parameter, completion, find_parameters
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare import validity
 from pymc_bma.prepare.densities import Density, Draw, density, log_density_graphs
+from pymc_bma.prepare.integrating import plan_for
 from pymc_bma.prepare.target import target
 
 
@@ -39,6 +43,8 @@ class Problem:
         The prior's integral, which the target is divided by, where that is not known to be one.
     failure_share
         The share of the prior on which a solver fails, and the likelihood counts as zero.
+    reduced
+        The target with its latent variables integrated out, where that is possible and pays.
     """
 
     model: Snapshot
@@ -51,16 +57,18 @@ class Problem:
     mass: Estimate | None
     observations: Mapping[str, Observation]
     failure_share: float
+    reduced: Reduced | None
+    tolerance: float
 
     @property
     def searched(self) -> Target:
         """The target to give to `estimator`."""
-        return self.target
+        return self.reduced.target if self.reduced else self.target
 
     @property
     def estimator(self) -> Callable[..., Estimate]:
         """Has the signature of `estimate_evidence`."""
-        return estimate_evidence
+        return partial(estimate_reduced, self.reduced) if self.reduced else estimate_evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +163,25 @@ def prepare(
     seen = observations(model, declared, data, plausible)
     as_written = Program([joint.x], [joint.total])
     parts = (reading.parameters, tuple(integrated), posterior, joint, as_written)
-    return Problem(model, declared, *parts, mass, seen, failure_share)
+    plan = plan_for(joint, reading.likelihoods, constrained, posterior)
+    reduced = _reduced(reading, plan, posterior, constrained, mass) if plan else None
+    return Problem(model, declared, *parts, mass, seen, failure_share, reduced, tolerance)
+
+
+def _reduced(
+    reading: Reading, plan: Plan, full: Target, constrained: list[Parameter], mass: Estimate | None
+) -> Reduced:
+    """The global parameters keep their own prior. All other terms count as the likelihood."""
+    integrated, log_mass = reading.integrated, mass.log_evidence if mass else 0.0
+    kept = [p for number, p in enumerate(integrated) if number not in plan.reduction.methods]
+    draw = reading.sampler(kept, constrained, mass.draws if mass else None)
+    prior = reading.density(kept, reading.priors, draw)
+    (log_likelihood,) = substitute([plan.likelihood], {plan.theta: prior.x})
+    explicit = target(reading.model, prior, add(prior.total, -log_mass), log_likelihood, draw)
+    if plan.reduction.states:
+        explicit = replace(explicit, may_hide_modes=True)
+    prior_given = completion(reading.model, kept, integrated)
+    return Reduced(full, explicit, plan.reduction, log_mass, prior_given)
 
 
 def _prior_mass(

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from pymc_bma.core.evidence import Evidence
-from pymc_bma.engine import Estimate
+from pymc_bma.engine import Estimate, with_usable_error
 from pymc_bma.engine.smc.tempering import Stage
-from pymc_bma.model.parameters import completion
 from pymc_bma.predictive.bambi_source import source_for
+from pymc_bma.prepare.posterior import posterior_of
 from pymc_bma.prepare.problem import Problem
 from pymc_bma.prepare.verifying import verify
 
@@ -27,18 +27,13 @@ def data_groups(problem: Problem) -> tuple[xr.Dataset, xr.Dataset]:
 
 def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Generator) -> Evidence:
     model, declared = problem.model, problem.declared
-    if doubts := verify(problem.density, problem.joint, estimate.draws):
+    posterior = posterior_of(problem, estimate, chains, rng)
+    if doubts := verify(problem.density, problem.joint, posterior.points):
         estimate = replace(estimate, problems=(*estimate.problems, *doubts), ceiling=np.inf)
-    complete = completion(model, problem.integrated, problem.parameters, constrained=True)
-    values = complete(estimate.draws, rng=rng)
-    lead = (chains, len(estimate.draws) // chains)
-    samples = {"chain": np.arange(lead[0]), "draw": np.arange(lead[1])}
-    posterior = {rv.name: v.reshape(lead + v.shape[1:]) for rv, v in zip(model.free, values)}
-    draws = model.dataset(posterior, samples)
     observed, point_mass = data_groups(problem)
 
     # A few values of the density, by which a model can later be recognised.
-    points = estimate.draws[:: max(1, len(estimate.draws) // 8)][:8]
+    points = posterior.points[:: max(1, len(posterior.points) // 8)][:8]
     (log_density,) = problem.joint(points)
     fingerprint = xr.Dataset(
         {"point": (("probe", "coordinate"), points), "log_density": ("probe", log_density)}
@@ -54,13 +49,17 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
     )
     log_jacobian = float(sum(one.log_jacobian.sum() for one in problem.observations.values()))
     groups = {
-        "posterior": model.bambi.centred(draws, -1) if model.bambi else draws,
+        "posterior": posterior.draws,
         "observed_data": observed,
         "constant_data": model.constant_data(),
         "point_mass": point_mass,
         "smc": _stage_table(estimate.stages, log_jacobian),
         "fingerprint": fingerprint,
     }
+    if posterior.methods:
+        groups["smc"].attrs["integrated_out"] = json.dumps(posterior.methods)
+    if failure := (estimate.setting or {}).get("failure"):
+        groups["smc"].attrs["not_integrated_because"] = failure
     if problem.failure_share:
         groups["smc"].attrs["solver_failure_share"] = problem.failure_share
     if mass := problem.mass:
@@ -72,6 +71,7 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
         estimate = replace(
             estimate, mcse=float(np.hypot(estimate.mcse, mass.mcse)), problems=problems
         )
+    estimate = with_usable_error(estimate, problem.tolerance)
     kept = {name: group for name, group in groups.items() if len(group) or name == "posterior"}
     stored = xr.DataTree.from_dict(kept)
     if model.bambi:

@@ -1,0 +1,149 @@
+"""The evidence of a reduced density, checked against the full one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_bma.arrays.program import Program
+from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence, estimate_from
+from pymc_bma.engine.context import Context
+from pymc_bma.engine.latent.graph import Unsuitable
+from pymc_bma.engine.latent.integral import Integral, chunks
+from pymc_bma.engine.latent.reduction import Reduction
+
+_STEERING_TOLERANCE, _STEERING_DRAWS = 0.1, 1000
+_FINER_POINTS = 12
+"""The posterior draws at which a finer rule is tried. Its gain is nearly the same at all."""
+
+_CHECK_WORK = 1e8
+"""The comparison with the full density gets about a tenth of a second, but at least 32 draws."""
+
+_MISMATCH = 1e-4
+"""The nats by which rounding may part the two densities."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """A target whose latent variables can be integrated out.
+
+    Attributes
+    ----------
+    explicit
+        The target over the global parameters, without the reduction's integral.
+    log_mass
+        What the targets' log priors were lowered by, to normalise them.
+    prior_given
+        From global parameters to full vectors, whose other coordinates are drawn from the prior.
+    """
+
+    full: Target
+    explicit: Target
+    reduction: Reduction
+    log_mass: float
+    prior_given: Program
+
+    @property
+    def target(self) -> Target:
+        """The target on which the search runs."""
+        return _with_integral(self.explicit, self.reduction.integral)
+
+
+def estimate_reduced(
+    reduced: Reduced,
+    target: Target,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+    context: Context | None = None,
+    guide: np.ndarray | None = None,
+) -> Estimate:
+    """Like `estimate_evidence`, with draws of the global parameters only.
+
+    `target` computes what `reduced.target` does, and `guide` has full vectors. If a check of the
+    integration fails, the full target is sampled. The result's `setting` then has the `failure`.
+    """
+    context = context or Context()
+    own_guide = None if guide is None else guide[:, reduced.reduction.kept]
+    try:
+        with np.errstate(all="ignore"):
+            return _integrated(reduced, target, draws, tolerance, rng, context, own_guide)
+    except (Unsuitable, NoSupport) as error:
+        failure = str(error) or "the reduced density was zero wherever it was tried"
+    result = estimate_evidence(reduced.full, draws, tolerance, rng, context, guide)
+    return replace(result, setting={"failure": failure})
+
+
+def _integrated(
+    reduced: Reduced,
+    target: Target,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+    context: Context,
+    guide: np.ndarray | None,
+) -> Estimate:
+    reduction, setting = reduced.reduction, {}
+    if reduction.integral is None or reduction.integral.is_exact:
+        result = estimate_evidence(target, draws, tolerance, rng, context, guide)
+    else:
+        rough = estimate_evidence(target, _STEERING_DRAWS, _STEERING_TOLERANCE, rng, context, guide)
+        points = _some(rough.draws, 12 + 2 * target.dim, rng)
+        starts = reduced.prior_given(points, rng=rng)[0][:, reduction.continuous]
+        rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
+        setting = {"rule": rule, "points": points.tolist()}
+        reduction = reduction.using(setting)
+        accurate = _with_integral(reduced.explicit, reduction.integral)
+        result = estimate_from(accurate, rough.draws, draws, tolerance, rng, context)
+        shortfall = reduction.integral.shortfall(_some(result.draws, _FINER_POINTS, rng))
+        if not np.abs(shortfall).max() < max(10 * tolerance, 0.1):
+            raise Unsuitable("a finer rule of quadrature gave another value")
+        result = replace(
+            result,
+            log_evidence=result.log_evidence + float(shortfall.mean()),
+            mcse=float(np.sqrt(result.mcse**2 + np.mean(shortfall**2))),
+            stages=rough.stages,
+            problems=tuple(dict.fromkeys([*rough.problems, *result.problems])),
+            ceiling=np.inf if rough.problems else result.ceiling,
+        )
+    _compare(reduced, reduction, result.draws, rng)
+    return replace(result, draws=_repeats_together(result.draws, rng), setting=setting)
+
+
+def _with_integral(explicit: Target, integral: Integral | None) -> Target:
+    if integral is None:
+        return explicit
+
+    def terms(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_prior, log_likelihood = explicit.terms(x)
+        possible, logs = np.isfinite(log_prior + log_likelihood), np.full(len(x), -np.inf)
+        with np.errstate(all="ignore"):
+            logs[possible] = log_likelihood[possible] + integral(x[possible])
+        return log_prior, logs
+
+    cost, overhead = explicit.cost + integral.cost, explicit.overhead + 1e5
+    return replace(explicit, terms=terms, gradient=None, cost=cost, overhead=overhead)
+
+
+def _compare(
+    reduced: Reduced, reduction: Reduction, draws: np.ndarray, rng: np.random.Generator
+) -> None:
+    """The reduced density times the conditional one must be the full density."""
+    cost = reduced.full.work + (reduction.integral.cost if reduction.integral else 0.0)
+    points = _some(draws, int(np.clip(_CHECK_WORK / cost, 32, 512)), rng)
+    for chunk in chunks(len(points), 32):
+        x, implied = reduction.complete(points[chunk], rng)
+        full = reduced.full.at(x).log_density() + reduced.log_mass
+        if not np.all(np.abs(full - implied) < _MISMATCH + 1e-10 * np.abs(implied)):
+            raise Unsuitable("the reduced density did not match the full one at posterior draws")
+
+
+def _some(draws: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    return draws[rng.integers(len(draws), size=count)]
+
+
+def _repeats_together(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """In random order, but with equal draws side by side, where they share their integral."""
+    if not draws.size:
+        return draws
+    _, group = np.unique(draws, axis=0, return_inverse=True)
+    return draws[np.argsort(rng.permutation(len(draws))[group], kind="stable")]

@@ -1,0 +1,101 @@
+"""The exact integral over variables in which the log density is quadratic.
+
+If it is c + b'u - u'Qu / 2, the log integral is c + b'Q⁻¹b / 2 - log|Q| / 2 + n log(2π) / 2, and
+the conditional distribution is normal with precision Q. See Rue and Held (2005), "Gaussian Markov
+Random Fields", chapter 2.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.arrays.expr import Expr
+from pymc_bma.arrays.program import Program
+from pymc_bma.engine.latent.cholesky import LEAST_PIVOT, Factor, Pattern
+from pymc_bma.engine.latent.forms import Forms
+from pymc_bma.engine.latent.integral import LOG_ROOT_TWO_PI, Integral, chunks, runs
+from pymc_bma.engine.latent.pieces import Piece, summed
+
+LARGEST_TERM = 1e10
+"""If a log density is the difference of larger numbers, rounding moves it by over 1e-5 nats."""
+
+SAFE_PIVOT = 100 * LEAST_PIVOT
+"""A posterior that has smaller pivots may go on where the factorisation fails."""
+
+
+class Coefficients(NamedTuple):
+    """c, b and the entries of Q. `magnitude` is the size of the terms that add up to c."""
+
+    constant: float
+    linear: np.ndarray
+    precision: np.ndarray
+    magnitude: float
+
+
+class Quadratic:
+    """Pieces of degree two at most. `rows` and `columns` place the upper triangle of Q."""
+
+    def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece], forms: Forms) -> None:
+        entries, self.size = forms.quadratic(pieces), latent.size
+        inner = entries.columns < self.size
+        last = entries.rows == self.size
+        self.rows, self.columns = entries.rows[inner], entries.columns[inner]
+        self._linear_rows = entries.rows[~inner & ~last]
+        self._weights = entries.weights[np.argsort(~inner, kind="stable")]
+        self._constant = -0.5 * entries.weights[last].sum(axis=0)
+        self._atoms = Program([theta], [entries.atoms])
+        self.cost = 1e4 + self._atoms.cost + 1.5 * self._weights.nnz
+
+    def at(self, theta: np.ndarray) -> Iterator[Coefficients]:
+        count, rows = len(self.rows), self._linear_rows
+        for chunk in chunks(len(theta), 1 + 2**18 // (1 + len(self._constant))):
+            (atoms,) = self._atoms(theta[chunk])
+            sizes = np.abs(atoms) @ np.abs(self._constant)
+            for one, constant, magnitude in zip(atoms, atoms @ self._constant, sizes):
+                values, linear = self._weights @ one, np.zeros((self.size, 1))
+                linear[rows, 0] = -values[count : count + len(rows)]
+                yield Coefficients(constant, linear, values[:count], magnitude)
+
+
+class Gaussian(Integral):
+    method = "exact Gaussian integral"
+    is_exact = True
+
+    def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece]) -> None:
+        self._quadratic = Quadratic(theta, latent, pieces, Forms(latent))
+        self._pattern = Pattern(latent.size, self._quadratic.rows, self._quadratic.columns)
+        self._by_rows = Program([theta, latent], [summed([piece.row_sum for piece in pieces])])
+        self._size = latent.size
+
+    @property
+    def cost(self) -> float:
+        return self._quadratic.cost + self._pattern.cost + self._pattern.solve_cost
+
+    def __call__(self, theta: np.ndarray) -> np.ndarray:
+        logs = np.full(len(theta), -np.inf)
+        for index, factor, _, height in self._peaks(theta):
+            logs[index] = height - factor.log_determinant + self._size * LOG_ROOT_TWO_PI
+        return logs
+
+    def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        draws, logs = rng.standard_normal((len(theta), self._size)), np.full(len(theta), np.nan)
+        stretches = runs(theta)
+        for index, factor, centre, height in self._peaks(theta[[s.start for s in stretches]]):
+            noise = draws[stretches[index]]
+            if factor.least_pivot > SAFE_PIVOT:
+                logs[stretches[index]] = height - 0.5 * np.vecdot(noise, noise)
+            noise[:] = factor.colour(centre + noise.T).T
+        return draws, logs
+
+    def _peaks(self, theta: np.ndarray) -> Iterator[tuple[int, Factor, np.ndarray, float]]:
+        """For each point that has a factor: that, the whitened mode, and the log density there."""
+        for index, terms in enumerate(self._quadratic.at(theta)):
+            if factor := self._pattern.factor(terms.precision):
+                centre = factor.whiten(terms.linear)
+                if terms.magnitude < LARGEST_TERM:
+                    height = terms.constant + 0.5 * np.vdot(centre, centre)
+                else:
+                    # Residuals do not cancel as sums of squares do, and are worth their cost here.
+                    height = self._by_rows(theta[index, None], factor.colour(centre).T)[0].item()
+                yield index, factor, centre, height

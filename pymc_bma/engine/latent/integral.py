@@ -1,0 +1,119 @@
+"""What the ways of integrating over continuous latent variables have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.expr import Expr, in_order
+from pymc_bma.arrays.gradient import gradient
+from pymc_bma.arrays.program import Program
+from pymc_bma.engine.latent import graph
+
+LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+
+type Setting = dict[str, Any]
+"""How an integral is to be computed, in values that JSON can hold."""
+
+
+class Integral(ABC):
+    """The integral over the latent variables, as a function of the global parameters.
+
+    Those come as `theta`, of shape (points, globals). An integral that is not exact starts as a
+    cheap approximation, fit only to steer the search. `choose_setting` then finds, at posterior
+    draws, how it must be computed to be accurate there.
+    """
+
+    method: str
+    is_exact = False
+
+    @property
+    @abstractmethod
+    def cost(self) -> float:
+        """Counted work per point, in rough nanoseconds."""
+
+    @property
+    def final_cost(self) -> float:
+        """A guess at the same for the accurate version."""
+        return self.cost
+
+    @abstractmethod
+    def __call__(self, theta: np.ndarray) -> np.ndarray:
+        """The logarithm of the integral at each point."""
+
+    @abstractmethod
+    def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """One conditional draw for each point, and the log integrand that is implied there."""
+
+    def choose_setting(
+        self, theta: np.ndarray, starts: np.ndarray, tolerance: float, rng: np.random.Generator
+    ) -> Setting:
+        """`starts` has a prior draw of the latent variables for each point, to find other peaks."""
+        return {}
+
+    def using(self, setting: Setting, theta: np.ndarray) -> Self:
+        """The accurate version, which is fastest near these points."""
+        return self
+
+    def shortfall(self, theta: np.ndarray) -> np.ndarray:
+        """What a finer rule adds at each point. Zero if the integral is exact or unbiased."""
+        return np.zeros(len(theta))
+
+
+class Derivatives:
+    """A sum of independent blocks, with its gradient and each block's Hessian.
+
+    The blocks' coordinates have shape (width, blocks). What depends on the global parameters alone
+    is computed once, by `given`, and passed to the other programs. All have the points last.
+    """
+
+    def __init__(self, theta: Expr, coordinates: Expr, value: Expr) -> None:
+        def slope_of(x: Expr) -> Expr:
+            try:
+                return gradient(sh.reduce(np.add, sh.ravel(x), [0]), coordinates)
+            except NotImplementedError:
+                raise graph.Unsuitable("the density has no derivatives") from None
+
+        slope = slope_of(value)
+        rows = [slope_of(sh.take(slope, row)) for row in sh.positions(slope.shape)]
+        hessian = sh.reshape(sh.join(rows), (len(rows), *slope.shape))
+        outputs = [value, slope, hessian]
+        active = graph.dependents(outputs, [coordinates])
+        met = in_order(outputs, lambda x: x not in active)
+        fixed = [x for x in met if x not in active and not x.is_constant]
+        self.given = Program([theta], fixed)
+        self.value, self.slope, self.curvature = (
+            Program([coordinates, *fixed], outputs[:count]) for count in (1, 2, 3)
+        )
+        self.largest = max(x.size for x in active)
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """The conditional mode as a linear function of the global parameters: a start for Newton."""
+
+    centre: np.ndarray
+    mode: np.ndarray
+    slopes: np.ndarray
+
+    @classmethod
+    def fit(cls, theta: np.ndarray, modes: np.ndarray) -> "Guess":
+        centre, mode = theta.mean(axis=0), modes.mean(axis=0)
+        return cls(centre, mode, np.linalg.pinv(theta - centre, rtol=1e-6) @ (modes - mode))
+
+    def __call__(self, theta: np.ndarray) -> np.ndarray:
+        return self.mode + (theta - self.centre) @ self.slopes
+
+
+def chunks(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def runs(theta: np.ndarray) -> list[slice]:
+    """Stretches of equal points, which resampling leaves. Each stretch shares one factorisation."""
+    starts = [0, *(1 + np.flatnonzero((theta[1:] != theta[:-1]).any(axis=1))), len(theta)]
+    return [slice(a, b) for a, b in pairwise(starts)]

@@ -1,0 +1,63 @@
+"""A density with some variables integrated out, and the way back to all of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_bma.arrays.program import Program
+from pymc_bma.engine.latent.integral import Integral, Setting
+from pymc_bma.engine.latent.sums import States
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """The reduced log density is the sum of `explicit` and `integral`.
+
+    Attributes
+    ----------
+    methods
+        How each latent variable is integrated out, by its number.
+    kept, continuous, summed
+        The coordinates of the full vector that are global, integrated, and summed over.
+    explicit
+        From the global parameters to the terms that need no integral.
+    restore
+        From those and the integral's coordinates to the model's own coordinates, the log Jacobian
+        of that change, and the table that `states` draws from.
+    """
+
+    methods: Mapping[int, str]
+    kept: np.ndarray
+    continuous: np.ndarray
+    summed: np.ndarray
+    explicit: Program
+    integral: Integral | None
+    states: States | None
+    restore: Program
+
+    @property
+    def size(self) -> int:
+        return len(self.kept) + len(self.continuous) + len(self.summed)
+
+    def using(self, setting: Setting) -> "Reduction":
+        """With the accurate integral. The setting also has the `points` at which it was chosen."""
+        if self.integral is None or self.integral.is_exact:
+            return self
+        return replace(
+            self, integral=self.integral.using(setting["rule"], np.array(setting["points"]))
+        )
+
+    def complete(
+        self, theta: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Full vectors with conditional draws, and the full log density that is implied there."""
+        x, (logs,) = np.empty((len(theta), self.size)), self.explicit(theta)
+        with np.errstate(all="ignore"):
+            latent, integrand = self.integral.draw(theta, rng) if self.integral else (x[:, :0], 0.0)
+            own, log_jacobian, *table = self.restore(theta, latent)
+            x[:, self.kept], x[:, self.continuous] = theta, own
+            if self.states:
+                x[:, self.summed], log_probability = self.states.draw(*table, rng)
+                logs += log_probability
+            return x, logs + integrand - log_jacobian
