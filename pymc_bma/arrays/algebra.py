@@ -301,5 +301,6 @@ _RULES: dict[Any, Callable[..., Expr | None]] = {
     np.log: _log,
     np.log1p: _log1p,
     np.where: _where,
+    np.minimum: lambda a, b: a if b.equals(np.inf) and a.dtype == b.dtype else None,
     **COMPARISON_RULES,
 }

@@ -1,7 +1,7 @@
 """The expression graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf, prod
 from typing import Any
@@ -65,6 +65,12 @@ class Routine(ABC):
     per_point = False
     """Whether it loops in Python, which is slow and may not be safe in threads."""
 
+    solver: str | None = None
+    """If it runs a solver or a user's function, which gives NaN where it fails: what to call it."""
+
+    overhead = 0.0
+    """Counted work per call, in rough nanoseconds."""
+
     @abstractmethod
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
         """Evaluate `count` points. Constant arguments have a first axis of length one."""
@@ -120,6 +126,18 @@ def placeholder(example: np.ndarray) -> Expr:
     """An input. The example gives its shape, and those of routines that cannot state theirs."""
     example = np.asarray(example, widest(example.dtype))
     return Expr("input", (), None, example.shape, example.dtype, example=example)
+
+
+def replaced(output: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """The same formula of other expressions, which must have the shapes of those they replace."""
+    new = dict(replacements)
+    for x in in_order([output], replacements.__contains__):
+        if x not in new and any(arg in new for arg in x.args):
+            args = [new.get(arg, arg) for arg in x.args]
+            new[x] = node(
+                x.op, args, x.param, x.shape, x.dtype, x.bounds, has_pole=x.reaches_infinity
+            )
+    return new.get(output, output)
 
 
 def in_order(outputs: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:

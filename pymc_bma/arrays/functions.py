@@ -10,7 +10,7 @@ from scipy import special
 from pymc_bma.arrays.expr import TINY, Bounds, Expr
 
 ALMOST_ONE = 1 - 2**-53
-_ATTAINED = {TINY: 0.0, ALMOST_ONE: 1.0, 2 * ALMOST_ONE: 2.0}
+_ATTAINED = {TINY: 0.0, ALMOST_ONE: 1.0, -ALMOST_ONE: -1.0, 2 * ALMOST_ONE: 2.0}
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -35,6 +35,12 @@ def log1mexp(x: np.ndarray) -> np.ndarray:
 
 def trigamma(x: np.ndarray) -> np.ndarray:
     return special.zeta(2, x)
+
+
+def integer_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """NumPy raises for a negative exponent, even at a point that the prior excludes."""
+    power = np.power(base, np.abs(exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
 
 
 def round_away(x: np.ndarray) -> np.ndarray:
@@ -85,6 +91,8 @@ _RANGES: dict[Any, Callable[..., Bounds]] = {
     special.ndtr: lambda a: (TINY, ALMOST_ONE),
     softplus: lambda a: (TINY, inf),
     special.erfc: lambda a: (TINY, 2 * ALMOST_ONE),
+    special.erf: lambda a: (TINY if a[0] > 0 else 0.0 if a[0] == 0 else -ALMOST_ONE, ALMOST_ONE),
+    np.expm1: lambda a: (min(a[0], TINY) if a[0] >= 0 else -ALMOST_ONE, inf if a[1] > 0 else 0.0),
     np.sin: lambda a: (-1.0, 1.0),
     np.cos: lambda a: (-1.0, 1.0),
     np.sqrt: lambda a: _positive(a) if a[0] >= 0 else (-inf, inf),

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bma.arrays import functions as fn
+from pymc_bma.arrays import log_functions as logs
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add, apply, cast, divide, exp, log, multiply, subtract, where
 from pymc_bma.arrays.expr import Expr, constant, in_order
@@ -136,6 +137,15 @@ def _through_map(y: Expr, g: Expr, index: int) -> Expr | None:
         return where(first, *((0.0, g) if index else (g, 0.0)))
     if y.param is np.logaddexp:
         return _times(g, exp(subtract(x, y)))
+    if y.param is logs.log_difference:
+        return _times(g, multiply(1 - 2 * index, exp(subtract(x, y))))
+    if y.param is logs.log_rising:
+        slope = (
+            apply(special.psi, add(*y.args)) if index else apply(logs.digamma_difference, *y.args)
+        )
+        return _times(g, slope)
+    if y.param is logs.log_beta:
+        return _times(g, multiply(-1.0, apply(logs.digamma_difference, x, y.args[1 - index])))
     if y.param is np.power and not index:
         return _times(g, multiply(y.args[1], apply(np.power, x, subtract(y.args[1], 1.0))))
     if y.param is np.power:

@@ -1,6 +1,7 @@
 """Cholesky factors and triangular systems for stacks of matrices."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,22 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pymc_bma.arrays.algebra import add, multiply
+from pymc_bma.arrays.covariances import kronecker, kronecker_factors, mirrored
 from pymc_bma.arrays.expr import Expr, Routine, constant, node
-from pymc_bma.arrays.shapes import matmul, swap_last, with_rank
+from pymc_bma.arrays.shapes import matmul, reshape, swap_last, with_rank
+
+_LARGE = 64
+"""From this many rows on, arithmetic outweighs a call to LAPACK for each matrix."""
 
 
 def cholesky(matrix: Expr) -> Expr:
     """The lower factor, or NaN where the matrix is not positive definite."""
     if matrix.is_constant:
         return constant(Cholesky()(None, 1, matrix.param[None])[0])
+    if factors := kronecker_factors(matrix):
+        return reshape(kronecker(*map(cholesky, factors)), matrix.shape)
+    if matrix.size == matrix.shape[-1] ** 2 >= _LARGE**2:
+        matrix = mirrored(matrix)
     return node("routine", [matrix], Cholesky(), matrix.shape, np.float64)
 
 
@@ -23,6 +32,12 @@ def solve_lower(factor: Expr, right: Expr, *, transposed: bool = False) -> Expr:
     """The solution of L x = right, or of L' x = right."""
     right = with_rank(right, factor.ndim)
     factor = with_rank(factor, right.ndim)
+    if (factors := kronecker_factors(factor)) and right.size == np.prod(right.shape[-2:]):
+        # One small system along each axis of the grid.
+        (m, _), (n, _) = (part.shape for part in factors)
+        x = solve_lower(factors[0], reshape(right, (m, right.size // m)), transposed=transposed)
+        x = solve_lower(factors[1], reshape(x, (m, n, right.shape[-1])), transposed=transposed)
+        return reshape(x, right.shape)
     solve = TriangularSolve(transposed)
     if factor.is_constant:
         identity = np.eye(factor.shape[-1])
@@ -39,15 +54,18 @@ class Cholesky(Routine):
         (matrices,) = arrays
         if self.jitter:
             matrices = matrices * (1 + self.jitter * np.eye(matrices.shape[-1]))
-        try:
-            return np.linalg.cholesky(matrices)
-        except np.linalg.LinAlgError:
-            factors = np.full(matrices.shape, np.nan)
-            for index in np.ndindex(matrices.shape[:-2]):
-                factor, failed = lapack.dpotrf(matrices[index], lower=True)
-                if not failed:
-                    factors[index] = factor
-            return factors
+        if matrices.shape[-1] < _LARGE:
+            with suppress(np.linalg.LinAlgError):
+                return np.linalg.cholesky(matrices)
+        # LAPACK sees a matrix transposed, and works on this copy in place.
+        factors = np.array(matrices, float, order="C")
+        for index in np.ndindex(matrices.shape[:-2]):
+            if lapack.dpotrf(factors[index].T, lower=False, overwrite_a=True)[1]:
+                factors[index] = np.nan
+        return factors
+
+    def cost(self, node: Expr) -> float:
+        return 100 + node.size * (3 + node.shape[-1] / 100)
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
         """Murray (2016), "Differentiation of the Cholesky decomposition", in symmetric form."""
@@ -71,7 +89,7 @@ class TriangularSolve(Routine):
         stack = np.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
         out = np.array(np.broadcast_to(right, stack + right.shape[-2:]), dtype=float, order="C")
         size = factor.shape[-1]
-        if size > 12 and right.shape[-1] > 4:
+        if size >= _LARGE or (size > 12 and right.shape[-1] > 4):
             factor = np.broadcast_to(factor, (*stack, size, size))
             for index in np.ndindex(stack):
                 solved, failed = lapack.dtrtrs(factor[index].T, out[index], 0, not self.transposed)
@@ -85,6 +103,9 @@ class TriangularSolve(Routine):
             out[..., row : row + 1, :] -= factor[..., row : row + 1, done] @ out[..., done, :]
             out[..., row, :] /= factor[..., row, row, None]
         return out
+
+    def cost(self, node: Expr) -> float:
+        return 10 * node.size + node.shape[-2] * (0.03 * node.size + 0.3 * node.shape[-2])
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
         right = solve_lower(node.args[0], cotangent, transposed=not self.transposed)

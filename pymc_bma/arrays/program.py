@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_bma.arrays import functions
+from pymc_bma.arrays import functions, log_functions
 from pymc_bma.arrays.expr import Expr, in_order
 from pymc_bma.arrays.kernels import Kernel, kernel
 
 _CACHE_ENTRIES = 2**17
 """Points are taken in blocks whose largest array has about this many entries."""
+
+_MOST_ENTRIES = 2**22
+"""Where calls are costly, blocks grow until their largest array has this many entries."""
 
 _VIEWS = ("reshape", "broadcast", "transpose", "take")
 
@@ -23,6 +26,11 @@ _ENTRY_COST: dict[Any, float] = {
     **dict.fromkeys((special.gammaln, special.psi, special.erfc, special.log_ndtr), 20.0),
     **dict.fromkeys((np.logaddexp, special.erf, special.erfcx, special.ndtr), 20.0),
     **dict.fromkeys((special.gammainc, special.gammaincc, special.betainc, special.ive), 150.0),
+    **dict.fromkeys((log_functions.log_rising, log_functions.digamma_difference), 25.0),
+    **dict.fromkeys((log_functions.log_erf, log_functions.log_difference), 25.0),
+    **dict.fromkeys((log_functions.log_gammainc, log_functions.log_gammaincc), 200.0),
+    log_functions.log_betainc: 200.0,
+    log_functions.log_beta: 60.0,
 }
 
 
@@ -96,13 +104,14 @@ class Program:
             self._steps.append(step)
 
         largest = max((x.size for x in computed if x.op not in _VIEWS[:3]), default=1)
-        self._block = _block_size(largest)
         # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it
         # returns each temporary to the system, and page faults triple the time.
         np.empty(31 * 2**20, np.uint8)
         self.cost = sum(map(_cost, computed))
-        self.overhead = 1000.0 * len(computed)
-        self.per_point = any(x.op == "routine" and x.param.per_point for x in computed)
+        routines = [x.param for x in computed if x.op == "routine"]
+        self.overhead = 1000.0 * len(computed) + sum(routine.overhead for routine in routines)
+        self._block = _block_size(largest, self.overhead / (self.cost + 1))
+        self.per_point = any(routine.per_point for routine in routines)
 
     def __call__(
         self, *arrays: np.ndarray, count: int | None = None, rng: np.random.Generator | None = None
@@ -152,8 +161,11 @@ def _may_be_view(x: Expr) -> bool:
     return x.op in (*_VIEWS, "routine") or x.applies(np.real) or x.applies(np.imag)
 
 
-def _block_size(largest: int) -> int:
-    return 1 if largest > 4 * _CACHE_ENTRIES else max(4, _CACHE_ENTRIES // max(largest, 1))
+def _block_size(largest: int, break_even: float) -> int:
+    """`break_even` points cost as much as a call's overhead, which is high for a loop."""
+    largest = max(largest, 1)
+    cached = 1 if largest > _CACHE_ENTRIES else max(4, _CACHE_ENTRIES // largest)
+    return max(cached, min(int(8 * break_even), _MOST_ENTRIES // largest))
 
 
 def _cost(x: Expr) -> float:

@@ -1,10 +1,14 @@
-"""PyTensor's classes of operations, looked up so that one that has moved costs only speed.
+"""What the translation assumes of PyTensor and PyMC beyond their stable interfaces.
 
-An operation whose class is not found has no translation, and runs by its own `perform`.
+Classes of operations are looked up, so that one that has moved costs only speed: it then has no
+translation, and runs by its own `perform`. `model/compat.py` does the same for reading models.
 """
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
+
+from pytensor.graph import Variable
 
 
 def find(name: str, *modules: str) -> Any:
@@ -14,7 +18,88 @@ def find(name: str, *modules: str) -> Any:
             return getattr(import_module(module), name)
         except (ImportError, AttributeError):
             continue
-    return type(name, (), {"is_missing": True})
+    return type(name, (), {})
 
 
+DeepCopyOp = find("DeepCopyOp", "pytensor.compile.ops")
+TypeCastingOp = find("TypeCastingOp", "pytensor.compile.ops")
+Alloc = find("Alloc", "pytensor.tensor.basic")
+AllocEmpty = find("AllocEmpty", "pytensor.tensor.basic")
+ARange = find("ARange", "pytensor.tensor.basic")
+ExtractDiag = find("ExtractDiag", "pytensor.tensor.basic")
+Eye = find("Eye", "pytensor.tensor.basic")
+Join = find("Join", "pytensor.tensor.basic")
+MakeVector = find("MakeVector", "pytensor.tensor.basic")
+Nonzero = find("Nonzero", "pytensor.tensor.basic")
+PermuteRowElements = find("PermuteRowElements", "pytensor.tensor.basic")
+ScalarFromTensor = find("ScalarFromTensor", "pytensor.tensor.basic")
+Split = find("Split", "pytensor.tensor.basic")
+TensorFromScalar = find("TensorFromScalar", "pytensor.tensor.basic")
+CumOp = find("CumOp", "pytensor.tensor.extra_ops")
+FillDiagonal = find("FillDiagonal", "pytensor.tensor.extra_ops")
+FillDiagonalOffset = find("FillDiagonalOffset", "pytensor.tensor.extra_ops")
+Repeat = find("Repeat", "pytensor.tensor.extra_ops")
+SearchsortedOp = find("SearchsortedOp", "pytensor.tensor.extra_ops")
+Unique = find("Unique", "pytensor.tensor.extra_ops")
+Argmax = find("Argmax", "pytensor.tensor.math")
+Dot = find("Dot", "pytensor.tensor.math")
+JoinDims = find("JoinDims", "pytensor.tensor.reshape")
+SplitDims = find("SplitDims", "pytensor.tensor.reshape")
+Reshape = find("Reshape", "pytensor.tensor.shape")
+Shape = find("Shape", "pytensor.tensor.shape")
+Shape_i = find("Shape_i", "pytensor.tensor.shape")
+SpecifyShape = find("SpecifyShape", "pytensor.tensor.shape")
+ArgSortOp = find("ArgSortOp", "pytensor.tensor.sort")
+SortOp = find("SortOp", "pytensor.tensor.sort")
+LogSoftmax = find("LogSoftmax", "pytensor.tensor.special")
+LogSumExp = find("LogSumExp", "pytensor.tensor.special")
+Softmax = find("Softmax", "pytensor.tensor.special")
+AdvancedIncSubtensor = find("AdvancedIncSubtensor", "pytensor.tensor.subtensor")
+AdvancedSubtensor = find("AdvancedSubtensor", "pytensor.tensor.subtensor")
+IncSubtensor = find("IncSubtensor", "pytensor.tensor.subtensor")
+Subtensor = find("Subtensor", "pytensor.tensor.subtensor")
+Convolve1d = find("Convolve1d", "pytensor.tensor.signal.conv")
+BlockDiagonal = find("BlockDiagonal", "pytensor.tensor.linalg.constructors")
+Cholesky = find("Cholesky", "pytensor.tensor.linalg.decomposition.cholesky")
+Eigh = find("Eigh", "pytensor.tensor.linalg.decomposition.eigen")
+MatrixInverse = find("MatrixInverse", "pytensor.tensor.linalg.inverse")
+Expm = find("Expm", "pytensor.tensor.linalg.products")
+Solve = find("Solve", "pytensor.tensor.linalg.solvers.general")
+CholeskySolve = find("CholeskySolve", "pytensor.tensor.linalg.solvers.psd")
+SolveTriangular = find("SolveTriangular", "pytensor.tensor.linalg.solvers.triangular")
+Det = find("Det", "pytensor.tensor.linalg.summary")
+SplineWrapper = find("SplineWrapper", "pymc.distributions.dist_math")
+SparseDot = find("Dot", "pytensor.sparse.math")
+StructuredDot = find("StructuredDot", "pytensor.sparse.math")
 IfElse = find("IfElse", "pytensor.conditional.op", "pytensor.ifelse")
+JAXOp = find("JAXOp", "pytensor.link.jax.ops")
+DifferentialEquation = find("DifferentialEquation", "pymc.ode")
+
+
+DISCRETE_UNIFORM, NORMAL = "discrete_uniform", "normal"
+
+
+def is_library_op(op: Any) -> bool:
+    """Whether it is one of PyTensor's or PyMC's own operations on arrays, and so no user's code."""
+    return type(op).__module__.startswith(
+        ("pytensor.tensor.", "pytensor.sparse.", "pymc.distributions.")
+    )
+
+
+def draws_in_batches(op: Any) -> bool:
+    """Whether a distribution's generator takes parameters with an extra first axis."""
+    return type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous"))
+
+
+def truncated_parts(inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Of a truncated distribution's inputs: those of the whole distribution, and the two bounds."""
+    return inputs[:-2], inputs[-2:]
+
+
+def recorded_rates(op: Any) -> tuple[list[Variable], Variable]:
+    """The state, the time, the start joined to the parameters, and the slopes of a `pm.ode`.
+
+    This is the graph that PyMC compiled when the equation was made, after its rewrites.
+    """
+    maker = op._augmented_func.maker
+    return [one.variable for one in maker.inputs[:3]], maker.outputs[0].variable

@@ -1,7 +1,7 @@
 """PyTensor's scalar operations as NumPy functions."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 
 import numpy as np
@@ -12,6 +12,7 @@ from pymc_bma.arrays import functions as fn
 from pymc_bma.arrays.algebra import apply, cast, where
 from pymc_bma.arrays.expr import Expr, widest
 from pymc_bma.arrays.shapes import broadcast
+from pymc_bma.arrays.tails import stable
 
 _OWN: dict[type, Callable[..., np.ndarray]] = {
     scalar_math.Sigmoid: fn.sigmoid,
@@ -59,5 +60,7 @@ def lower_scalar_op(op: ps.ScalarOp, args: Sequence[Expr], dtype: str) -> Expr |
     if isinstance(op, ps.Add | ps.Mul):
         # Small operands first, so that each large array is passed over once.
         ordered = sorted(args, key=lambda arg: (arg.size, not arg.is_constant))
-        return cast(reduce(lambda a, b: apply(function, a, b), ordered), dtype)
-    return cast(apply(function, *args), dtype)
+        return cast(reduce(partial(stable, function), ordered), dtype)
+    if function is np.power and wide.kind == "i":
+        function = fn.integer_power
+    return cast(stable(function, *args), dtype)

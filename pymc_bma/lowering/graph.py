@@ -33,12 +33,17 @@ from pymc_bma.arrays.algebra import apply, cast, where
 from pymc_bma.arrays.expr import Expr, constant, node, placeholder, widest
 from pymc_bma.arrays.program import Program
 from pymc_bma.lowering import indexing
+from pymc_bma.lowering.compat import DifferentialEquation, IfElse, draws_in_batches, truncated_parts
 from pymc_bma.lowering.elementwise import lower_scalar_op
 from pymc_bma.lowering.indexing import VaryingShape, fixed
-from pymc_bma.lowering.recurrence import unroll
-from pymc_bma.lowering.routines import Compiled, Draw, Perform, Rejection, call, performed
+from pymc_bma.lowering.log_gamma import is_sum, without_cancellation
+from pymc_bma.lowering.ode import solved
+from pymc_bma.lowering.opaque import opaque_results
+from pymc_bma.lowering.recurrence import as_loop, unroll
+from pymc_bma.lowering.reference import rates_graph
+from pymc_bma.lowering.routines import Compiled, Draw, Rejection, call, performed
 from pymc_bma.lowering.translations import CHANGES_SHAPE, READS, WRITES, translate
-from pymc_bma.lowering.walking import detached, without_dims
+from pymc_bma.lowering.walking import branches, detached, needed_steps, without_dims
 
 
 def _wrapped(value: Any) -> Any:
@@ -54,12 +59,15 @@ class Lowering:
     ----------
     checks
         Each condition on parameters or indices met so far, with what it demands.
+    indices
+        Each index met so far that varies between points, with the length of its axis.
     """
 
     def __init__(self, given: Mapping[Variable, Any]) -> None:
         self.given = {variable: _wrapped(value) for variable, value in given.items()}
         self.known = dict(self.given)
         self.checks: list[tuple[Expr, str]] = []
+        self.indices: list[indexing.Index] = []
 
     def bind(self, variable: Variable, value: Expr) -> None:
         self.given[variable] = self.known[variable] = value
@@ -68,26 +76,62 @@ class Lowering:
         try:
             return self._graph([variable], self.known)[0]
         except VaryingShape:
-            inputs = [v for v in ancestors([variable], self.given) if v in self.given]
-            inputs = [v for v in inputs if isinstance(self.given[v], Expr)]
-            fresh = [v.type() for v in inputs]
-            compiled = Compiled(fresh, graph_replace(variable, dict(zip(inputs, fresh))))
-            return call(compiled, [self.given[v] for v in inputs], variable.dtype)
+            return self._compiled(variable)
+
+    def _compiled(self, variable: Variable) -> Expr:
+        """The whole graph as one routine. Conditions on parameters are still read one by one."""
+        for step in needed_steps([variable], self.known):
+            if isinstance(step.op, CheckAndRaise):
+                self._checked(step.op, constant(0.0), [*map(self, step.inputs[1:])])
+        inputs = [v for v in ancestors([variable], self.given) if v in self.given]
+        inputs = [v for v in inputs if isinstance(self.given[v], Expr)]
+        fresh = [v.type() for v in inputs]
+        compiled = Compiled(fresh, graph_replace(variable, dict(zip(inputs, fresh))))
+        return call(compiled, [self.given[v] for v in inputs], variable.dtype)
 
     def _graph(self, outputs: Sequence[Variable], known: dict[Variable, Any]) -> list[Any]:
         def value(variable: Variable) -> Any:
             if variable not in known:
                 if isinstance(variable.type, RandomType):
                     return None
-                data = variable.data if isinstance(variable, Constant) else variable.get_value()
-                known[variable] = _wrapped(data)
+                known[variable] = self._root(variable)
             return known[variable]
 
-        for step in toposort(outputs, blockers=known):
-            results = self._step(step, [value(variable) for variable in step.inputs])
+        for step in needed_steps(outputs, known):
+            if isinstance(step.op, IfElse):
+                results = self._chosen(step, cast(value(step.inputs[0]), bool), known)
+            else:
+                results = self._step(step, [value(variable) for variable in step.inputs])
+            if is_sum(step) and (better := without_cancellation(step, known, self.given)):
+                results = [sh.broadcast(better, results[0].shape)]
             for variable, result in zip(step.outputs, results):
                 known.setdefault(variable, result)
         return [value(variable) for variable in outputs]
+
+    def _root(self, variable: Variable) -> Any:
+        # The graphs inside loops do not start from what is given, but may share its constants.
+        if variable in self.given:
+            return self.given[variable]
+        return _wrapped(variable.data if isinstance(variable, Constant) else variable.get_value())
+
+    def _chosen(self, step: Apply, condition: Expr, known: dict[Variable, Any]) -> list[Any]:
+        """An `ifelse`. What a branch demands counts only where that branch is taken."""
+        if condition.is_constant:
+            return self._graph(branches(step)[not condition.param], known)
+        results = []
+        for branch, is_skipped in zip(branches(step), (apply(np.invert, condition), condition)):
+            seen, indexed = len(self.checks), len(self.indices)
+            results.append(self._graph(branch, dict(known)))
+            self.checks[seen:] = [
+                (apply(np.bitwise_or, is_skipped, holds), demand)
+                for holds, demand in self.checks[seen:]
+            ]
+            self.indices[indexed:] = [
+                (where(is_skipped, 0, index), length) for index, length in self.indices[indexed:]
+            ]
+        if any(a.shape != b.shape for a, b in zip(*results)):
+            raise VaryingShape
+        return [where(condition, a, b) for a, b in zip(*results)]
 
     def _step(self, step: Apply, args: list[Any]) -> list[Any]:
         op = step.op
@@ -99,16 +143,19 @@ class Lowering:
             fresh, outputs = without_dims(step, args)
             return self._graph(outputs, dict(zip(fresh, args)))
         result = None
-        in_range: list[Expr] = []
+        used: list[indexing.Index] = []
         if isinstance(op, Elemwise):
             result = lower_scalar_op(op.scalar_op, args, step.outputs[0].dtype)
         elif isinstance(op, READS):
-            result, in_range = indexing.read(op, args[0], args[1:])
+            result, used = indexing.read(op, args[0], args[1:])
         elif isinstance(op, WRITES):
-            result, in_range = indexing.write(op, args[0], args[1], args[2:])
+            result, used = indexing.write(op, args[0], args[1], args[2:])
         elif results := translate(step, args):
             return results
-        self.checks += [(condition, "an index in range") for condition in in_range]
+        for index, length in used:
+            self.indices.append((index, length))
+            within = (apply(np.greater_equal, index, -length), apply(np.less, index, length))
+            self.checks.append((apply(np.bitwise_and, *within), "an index in range"))
         if result is not None:
             return [result]
         if isinstance(op, TruncatedRV) and (drawn := self._by_rejection(step, args)):
@@ -116,7 +163,9 @@ class Lowering:
         if isinstance(op, OpFromGraph):
             return self._inner(op, args)
         if isinstance(op, Scan):
-            return unroll(op, args, partial(self._inner, op))
+            return self._scan(op, args)
+        if isinstance(op, DifferentialEquation) and (rates := self._rates(op)):
+            return solved(op, rates, *args)
         if isinstance(op, Blockwise) and not all(arg.is_constant for arg in args):
             return self._stacked(step, args)
         return self._perform(step, args)
@@ -144,6 +193,33 @@ class Lowering:
     def _inner(self, op: Any, args: list[Any]) -> list[Any]:
         return self._graph(op.inner_outputs, dict(zip(op.inner_inputs, args)))
 
+    def _scan(self, op: Scan, args: list[Any]) -> list[Any]:
+        seen, indexed = len(self.checks), len(self.indices)
+
+        def advance(inputs: list[Any]) -> list[Any]:
+            # The conditions of one step are outputs too, so that they are known at every step.
+            results = self._inner(op, inputs)
+            return [*results, *(x for x, _ in (*self.checks[seen:], *self.indices[indexed:]))]
+
+        results = as_loop(op, args, advance)
+        checks, indices = self.checks[seen:], self.indices[indexed:]
+        del self.checks[seen:], self.indices[indexed:]
+        if results is None:
+            return unroll(op, args, partial(self._inner, op))
+        conditions = iter(results[len(op.inner_outputs) :])
+        self.checks += [(next(conditions), demand) for _, demand in checks]
+        self.indices += [(next(conditions), length) for _, length in indices]
+        return results[: len(op.inner_outputs)]
+
+    def _rates(self, op: Any) -> Program | None:
+        """From the state, the time, and the start joined to the parameters, to the slopes."""
+        if not (graph := rates_graph(op)):
+            return None
+        shapes = ((op.n_states,), (), (op.n_states + op.n_theta,))
+        inputs = [placeholder(np.ones(shape)) for shape in shapes]
+        slopes = Lowering(self.given | dict(zip(graph[0], inputs)))(graph[1])
+        return Program(inputs, [sh.broadcast(cast(slopes, float), shapes[0])])
+
     def _checked(self, op: CheckAndRaise, value: Expr, conditions: list[Expr]) -> Expr:
         holds = reduce(partial(apply, np.bitwise_and), (cast(c, bool) for c in conditions))
         if holds.equals(1):
@@ -166,8 +242,7 @@ class Lowering:
             known = dict(zip(step.inputs, args))
             lowered = self._graph([pt.as_tensor(length) for length in lengths], known)
             support = tuple(int(fixed(length)) for length in lowered)
-        vectorised = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous"))
-        routine = Draw(op, size, support, vectorised=vectorised)
+        routine = Draw(op, size, support, vectorised=draws_in_batches(op))
         return node("routine", params, routine, (*size, *support), widest(op.dtype))
 
     def _by_rejection(self, step: Apply, args: list[Any]) -> Expr | None:
@@ -175,14 +250,16 @@ class Lowering:
         op = step.op
         if not any(isinstance(inner.op, Scan) for inner in toposort(op.inner_outputs)):
             return None
-        fresh = [v if isinstance(v, Constant) else v.type() for v in step.inputs[:-2]]
+        fresh = [
+            v if isinstance(v, Constant) else v.type() for v in truncated_parts(step.inputs)[0]
+        ]
         given = dict(zip(fresh, args))
         varying = [v for v in fresh if isinstance(given[v], Expr) and not given[v].is_constant]
         inputs = {v: placeholder(np.ones(given[v].shape, given[v].dtype)) for v in varying}
         base = op.base_rv_op.make_node(*fresh).default_output()
         (whole,) = self._graph([base], given | inputs)
         routine = Rejection(Program(list(inputs.values()), [whole]), op.max_n_steps)
-        bounds = [sh.broadcast(bound, whole.shape) for bound in args[-2:]]
+        bounds = [sh.broadcast(bound, whole.shape) for bound in truncated_parts(args)[1]]
         return node(
             "routine", [*bounds, *(given[v] for v in varying)], routine, whole.shape, whole.dtype
         )
@@ -199,18 +276,14 @@ class Lowering:
         if isinstance(op, CHANGES_SHAPE) or not dense or type(op).perform is Op.perform:
             raise VaryingShape
         alone = detached(step, [variable.type() for variable in step.inputs])
-        others = {index: arg for index, arg in enumerate(args) if not isinstance(arg, Expr)}
-        arrays = [arg for arg in args if isinstance(arg, Expr)]
         results: list[Expr] = []
 
-        def differentiate(index: int, _: Expr, cotangent: Expr) -> list[Expr | None]:
+        def differentiate(index: int, cotangent: Expr) -> list[Expr | None]:
             known = {**dict(zip(alone.inputs, args)), **dict(zip(alone.outputs, results))}
             pulled = self._pulled_back(alone.outputs[index], alone.inputs, cotangent, known)
-            return [part for position, part in enumerate(pulled) if position not in others]
+            return [part for arg, part in zip(args, pulled) if isinstance(arg, Expr)]
 
-        for index, output in enumerate(step.outputs):
-            routine = Perform(alone, index, others, partial(differentiate, index))
-            results.append(call(routine, arrays, output.dtype))
+        results += opaque_results(alone, args, differentiate)
         return results
 
     def _pulled_back(

@@ -5,15 +5,6 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
-from pytensor.sparse import math as sparse_math
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.linalg.inverse import MatrixInverse
-from pytensor.tensor.linalg.solvers.general import Solve
-from pytensor.tensor.linalg.solvers.psd import CholeskySolve
-from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
-from pytensor.tensor.linalg.summary import Det
-from pytensor.tensor.math import Dot
-from pytensor.tensor.signal.conv import Convolve1d
 from scipy import sparse
 
 from pymc_bma.arrays import matrices
@@ -22,6 +13,7 @@ from pymc_bma.arrays.algebra import cast, multiply, where
 from pymc_bma.arrays.expr import Expr, constant
 from pymc_bma.arrays.linalg import cholesky, solve_lower
 from pymc_bma.arrays.sums import total
+from pymc_bma.lowering import compat as ops
 from pymc_bma.lowering.indexing import VaryingShape
 
 
@@ -33,7 +25,7 @@ def translate_matrices(op: Any, *args: Expr) -> Expr | None:
 
 def translate_sparse(op: Any, args: Sequence[Any]) -> Expr | None:
     """A product of constant sparse data with an array."""
-    if not isinstance(op, sparse_math.Dot | sparse_math.StructuredDot):
+    if not isinstance(op, ops.SparseDot | ops.StructuredDot):
         return None
     a, b = args
     if sparse.issparse(a) and isinstance(b, Expr):
@@ -44,24 +36,24 @@ def translate_sparse(op: Any, args: Sequence[Any]) -> Expr | None:
     return None
 
 
-@translate_matrices.register
-def _dot(op: Dot, a: Expr, b: Expr) -> Expr:
+@translate_matrices.register(ops.Dot)
+def _dot(op: Any, a: Expr, b: Expr) -> Expr:
     a, b = (cast(x, np.result_type(a.dtype, b.dtype, int)) for x in (a, b))
     return sh.matmul(a, b)
 
 
-@translate_matrices.register
-def _cholesky(op: Cholesky, x: Expr) -> Expr:
+@translate_matrices.register(ops.Cholesky)
+def _cholesky(op: Any, x: Expr) -> Expr:
     return cholesky(x) if op.lower else sh.swap_last(cholesky(sh.swap_last(x)))
 
 
-@translate_matrices.register
-def _inverse(op: MatrixInverse, x: Expr) -> Expr:
+@translate_matrices.register(ops.MatrixInverse)
+def _inverse(op: Any, x: Expr) -> Expr:
     return matrices.inverse(x)
 
 
-@translate_matrices.register
-def _determinant(op: Det, x: Expr) -> Expr:
+@translate_matrices.register(ops.Det)
+def _determinant(op: Any, x: Expr) -> Expr:
     return matrices.determinant(x)
 
 
@@ -77,8 +69,8 @@ def _by_columns(op: Any, solve: Callable[[Expr, Expr], Expr], matrix: Expr, righ
     return sh.reshape(sh.swap_last(solved), right.shape)
 
 
-@translate_matrices.register
-def _solve(op: Solve, matrix: Expr, right: Expr) -> Expr | None:
+@translate_matrices.register(ops.Solve)
+def _solve(op: Any, matrix: Expr, right: Expr) -> Expr | None:
     if op.assume_a in ("sym", "her", "pos"):
         # SciPy reads only one triangle of these.
         lower = np.tri(matrix.shape[-1], dtype=bool)
@@ -86,22 +78,22 @@ def _solve(op: Solve, matrix: Expr, right: Expr) -> Expr | None:
     return None if op.assume_a == "tridiagonal" else _by_columns(op, matrices.solve, matrix, right)
 
 
-@translate_matrices.register
-def _solve_triangular(op: SolveTriangular | CholeskySolve, factor: Expr, right: Expr) -> Expr:
+@translate_matrices.register(ops.SolveTriangular | ops.CholeskySolve)
+def _solve_triangular(op: Any, factor: Expr, right: Expr) -> Expr:
     factor = factor if op.lower else sh.swap_last(factor)
     if getattr(op, "unit_diagonal", False):
         factor = where(constant(np.eye(factor.shape[-1], dtype=bool)), 1.0, factor)
 
     def solve(factor: Expr, x: Expr) -> Expr:
-        for transposed in (False, True) if isinstance(op, CholeskySolve) else (not op.lower,):
+        for transposed in (False, True) if isinstance(op, ops.CholeskySolve) else (not op.lower,):
             x = solve_lower(factor, x, transposed=transposed)
         return x
 
     return _by_columns(op, solve, factor, right)
 
 
-@translate_matrices.register
-def _convolve(op: Convolve1d, a: Expr, b: Expr, full: Expr) -> Expr:
+@translate_matrices.register(ops.Convolve1d)
+def _convolve(op: Any, a: Expr, b: Expr, full: Expr) -> Expr:
     if full.bounds[0] != full.bounds[1]:
         raise VaryingShape
     signal, kernel = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)

@@ -18,11 +18,20 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.xtensor.basic import XOp
+from scipy.integrate import odeint
 
 from pymc_bma.arrays.expr import widest
 from pymc_bma.arrays.rounding import nudged
-from pymc_bma.lowering.compat import IfElse
+from pymc_bma.lowering.compat import (
+    DifferentialEquation,
+    IfElse,
+    JAXOp,
+    is_library_op,
+    recorded_rates,
+)
 from pymc_bma.lowering.elementwise import named_function
+from pymc_bma.lowering.ode import TOLERANCES
+from pymc_bma.lowering.opaque import through_jax
 from pymc_bma.lowering.routines import performed
 from pymc_bma.lowering.walking import branches, needed_steps, without_dims
 
@@ -114,10 +123,15 @@ class Reference:
             return partial(_scan, op, self._function(op.inner_inputs, op.inner_outputs))
         if isinstance(op, Blockwise):
             return self._stacked(step)
+        if isinstance(op, DifferentialEquation) and (graph := rates_graph(op)):
+            return partial(self._solved, op, Reference(self.fixed)._function(graph[0], [graph[1]]))
+        if isinstance(op, JAXOp):
+            # Its own `perform` would compile the function a second time.
+            return lambda *args: [_widened(a[0]) for a in through_jax(op, [a[None] for a in args])]
         if type(op).perform is Op.perform:
             raise NotImplementedError(f"{op} has no Python implementation.")
-        # Only PyTensor's own tensor operations are known to accept wider types.
-        is_generic = type(op).__module__.startswith("pytensor.tensor.")
+        # Only the libraries' own operations are known to accept wider types.
+        is_generic = is_library_op(op)
         retyped = _wide_variable if is_generic else lambda variable: variable.type()
         alone = Apply(op, [*map(retyped, step.inputs)], [*map(retyped, step.outputs)])
         return partial(_perform, alone, is_generic)
@@ -145,6 +159,19 @@ class Reference:
 
         return kernel
 
+    def _solved(self, op: Any, rates: Kernel, start: np.ndarray, theta: np.ndarray) -> list[Any]:
+        """As `pm.ode` solves it, but without the sensitivities, which would have to be compiled."""
+        both = np.concatenate([start, theta])
+        looseness = 1 if self.rng is None else self.rng.uniform(2, 10)
+        path = odeint(
+            lambda state, time: rates(state, np.array(time), both)[0],
+            start,
+            np.array([op.t0, *op.times], float),
+            mxstep=10_000,
+            **{name: looseness * tolerance for name, tolerance in TOLERANCES.items()},
+        )
+        return [path[1:], np.full((*path[1:].shape, len(both)), np.nan)]
+
     def _stacked(self, step: Apply) -> Kernel:
         op, lead = step.op.core_op, step.op.batch_ndim(step)
         if isinstance(op, OpFromGraph):
@@ -163,6 +190,32 @@ class Reference:
         return kernel
 
 
+def rates_graph(op: Any) -> tuple[list[Variable], Variable] | None:
+    """Like `recorded_rates`, but as the user wrote it, by calling their function again.
+
+    None if that now gives other slopes, as when it reads a variable that has changed since.
+    """
+    sizes = (op.n_states, op.n_states + op.n_theta)
+    state, both = (pt.vector(dtype="float64", shape=(size,)) for size in sizes)
+    inputs = [state, pt.dscalar(), both]
+    rng, times = np.random.default_rng(0), np.linspace(op.t0, op.times[-1], 7)
+    points = [(rng.random(sizes[0]), np.array(time), rng.random(sizes[1])) for time in times]
+    try:
+        slopes = op.func(state, inputs[1], both[op.n_states :])
+        graph = (
+            inputs,
+            pt.atleast_1d(pt.stack(slopes) if isinstance(slopes, list | tuple) else slopes),
+        )
+        now, then = (
+            [Reference({})([output], dict(zip(given, point))) for point in points]
+            for given, output in (graph, recorded_rates(op))
+        )
+        return graph if np.allclose(now, then, rtol=1e-9, atol=0, equal_nan=True) else None
+    except Exception:
+        # Whatever went wrong, the equation's own `perform` still works.
+        return None
+
+
 def _widened(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "iufc":
         return value
@@ -176,7 +229,7 @@ def _wide_variable(variable: Variable) -> Variable:
 
 
 def _perform(step: Apply, is_generic: bool, *args: Any) -> list[Any]:
-    if not is_generic:
+    if not is_generic or step.op.destroy_map:
         # A user's function gets the types that it declared, and copies that it may write to.
         args = tuple(
             np.array(arg, variable.dtype) if isinstance(arg, np.ndarray | np.generic) else arg

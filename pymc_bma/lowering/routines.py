@@ -11,7 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_bma.arrays.expr import Expr, Routine, Shape, node, widest
 from pymc_bma.arrays.program import Program, example_of
-from pymc_bma.lowering.stacked import stacked_form
+from pymc_bma.lowering.compat import DISCRETE_UNIFORM, NORMAL
 
 
 def call(routine: Routine, args: Sequence[Expr], dtype: str) -> Expr:
@@ -34,55 +34,6 @@ def performed(step: Apply, inputs: Sequence[Any]) -> list[Any]:
 def _each_point(function: Callable[..., Any], count: int, arrays: Sequence[Any]) -> np.ndarray:
     arrays = [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
     return np.array([function(*(array[i, ...] for array in arrays)) for i in range(count)])
-
-
-class Perform(Routine):
-    """One output of any operation: by its stacked form, or else a point at a time in Python.
-
-    `fixed` holds the inputs that are not arrays.
-    """
-
-    def __init__(
-        self,
-        apply: Apply,
-        output: int,
-        fixed: dict[int, Any],
-        differentiate: Callable[[Expr, Expr], Sequence[Expr | None]] | None,
-    ) -> None:
-        self.apply, self.output, self.fixed = apply, output, fixed
-        self.differentiate = differentiate
-        self.all_at_once = stacked_form(apply, output)
-        self.per_point = self.all_at_once is None
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Gradients are built before a program travels, and their builder holds the whole model.
-        return {**self.__dict__, "differentiate": None}
-
-    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
-        if self.all_at_once:
-            results = self.all_at_once(*(np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays))
-        else:
-            results = _each_point(self._one, count, arrays)
-        return results.astype(widest(results.dtype))
-
-    def _one(self, *arrays: np.ndarray) -> Any:
-        rest = iter(arrays)
-        inputs = [
-            self.fixed[index] if index in self.fixed else np.array(next(rest), variable.dtype)
-            for index, variable in enumerate(self.apply.inputs)
-        ]
-        try:
-            return performed(self.apply, inputs)[self.output]
-        except np.linalg.LinAlgError:
-            # A singular or non-finite matrix. Another matrix shows the result's shape.
-            square = [np.ndim(x) == 2 and x.shape[0] == x.shape[1] for x in inputs]
-            benign = [np.eye(len(x)) if is_square else x for x, is_square in zip(inputs, square)]
-            return np.full(np.shape(performed(self.apply, benign)[self.output]), np.nan)
-
-    def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
-        if self.differentiate is None:
-            raise NotImplementedError
-        return self.differentiate(node, cotangent)
 
 
 class Compiled(Routine):
@@ -143,6 +94,15 @@ class Draw(Routine):
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
         dtype = widest(self.op.dtype)
         try:
+            if self.op.name == DISCRETE_UNIFORM:
+                # PyMC's generator loops in Python.
+                low, high = (array.astype(np.int64) for array in arrays)
+                return rng.integers(low, high, (count, *self.size), endpoint=True)
+            if self.op.name == NORMAL and self.vectorised:
+                # NumPy's own is several times slower when its parameters are arrays.
+                drawn = rng.standard_normal((count, *self.size))
+                drawn *= np.where(arrays[1] < 0, np.nan, arrays[1])
+                return np.add(drawn, arrays[0], out=drawn)
             if self.vectorised:
                 return np.asarray(self.op.rng_fn(rng, *arrays, (count, *self.size)), dtype)
             drawn = _each_point(lambda *one: self.op.rng_fn(rng, *one, self.size), count, arrays)

@@ -6,27 +6,32 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph import Apply
-from pytensor.tensor.extra_ops import SearchsortedOp
-from pytensor.tensor.linalg.decomposition.eigen import Eigh
-from pytensor.tensor.linalg.products import Expm
-from pytensor.tensor.math import Argmax
-from pytensor.tensor.sort import ArgSortOp, SortOp
 from scipy import linalg
+
+from pymc_bma.lowering import compat as ops
 
 
 def stacked_form(step: Apply, output: int) -> Callable[..., np.ndarray] | None:
     """A function that gives one output from arrays with an extra first axis, if there is one."""
     op = step.op
-    if isinstance(op, SortOp | ArgSortOp):
-        order: Any = np.sort if isinstance(op, SortOp) else np.argsort
+    if isinstance(op, ops.SortOp | ops.ArgSortOp):
+        order: Any = np.sort if isinstance(op, ops.SortOp) else np.argsort
         return partial(order, axis=op.axis + 1, kind=op.kind)
-    if isinstance(op, Argmax):
+    if isinstance(op, ops.Argmax):
         return partial(_argmax, range(step.inputs[0].ndim) if op.axis is None else op.axis)
-    if isinstance(op, SearchsortedOp) and len(step.inputs) == 2:
+    if isinstance(op, ops.SearchsortedOp) and len(step.inputs) == 2:
         return partial(_search, np.less if op.side == "left" else np.less_equal)
-    if isinstance(op, Eigh) and len(step.inputs) == 1:
+    if isinstance(op, ops.Eigh) and len(step.inputs) == 1:
         return partial(_where_finite, partial(_eigh, output, "L" if op.lower else "U"))
-    return partial(_where_finite, linalg.expm) if isinstance(op, Expm) else None
+    return partial(_where_finite, linalg.expm) if isinstance(op, ops.Expm) else None
+
+
+def stacked_cost(step: Apply, shape: tuple[int, ...]) -> float:
+    """Rough nanoseconds per point, from the shape of the first input."""
+    size = float(np.prod(shape))
+    if isinstance(step.op, ops.Eigh | ops.Expm):
+        return 5e3 + size * (60 + shape[-1] / 4)
+    return 10 * size
 
 
 def _argmax(axes: Any, x: np.ndarray) -> np.ndarray:

@@ -6,35 +6,30 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pymc.distributions.dist_math import SplineWrapper
-from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
-from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply
-from pytensor.tensor import basic, extra_ops, special, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
-from pytensor.tensor.linalg.constructors import BlockDiagonal
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import apply, cast, exp, log_sum_exp, subtract, where
+from pymc_bma.arrays.algebra import apply, cast, exp, log_sum_exp, subtract
+from pymc_bma.arrays.covariances import kronecker_factors
 from pymc_bma.arrays.expr import Expr, constant
-from pymc_bma.arrays.sums import total
+from pymc_bma.arrays.sums import entries, total
+from pymc_bma.lowering import compat as ops
 from pymc_bma.lowering.elementwise import function_of
 from pymc_bma.lowering.indexing import VaryingShape, fixed
 from pymc_bma.lowering.linear_algebra import translate_matrices, translate_sparse
 from pymc_bma.lowering.routines import performed
 
-READS = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
-WRITES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
-CHANGES_SHAPE = (basic.Nonzero, basic.ARange, basic.Eye, extra_ops.Unique)
+READS = (ops.Subtensor, ops.AdvancedSubtensor)
+WRITES = (ops.IncSubtensor, ops.AdvancedIncSubtensor)
+CHANGES_SHAPE = (ops.Nonzero, ops.ARange, ops.Eye, ops.Unique)
 
 # Operations that only move entries about, and the inputs that hold those entries.
 _MOVES: dict[type, slice] = {
-    **dict.fromkeys((basic.Split, basic.PermuteRowElements, extra_ops.Repeat), slice(1)),
-    **dict.fromkeys((extra_ops.FillDiagonal, extra_ops.FillDiagonalOffset), slice(2)),
-    BlockDiagonal: slice(None),
+    **dict.fromkeys((ops.Split, ops.PermuteRowElements, ops.Repeat), slice(1)),
+    **dict.fromkeys((ops.FillDiagonal, ops.FillDiagonalOffset), slice(2)),
+    ops.BlockDiagonal: slice(None),
 }
 _HOLD_POSITIONS = ("float32", "float64", "int32", "int64")
 
@@ -42,25 +37,27 @@ _HOLD_POSITIONS = ("float32", "float64", "int32", "int64")
 def translate(step: Apply, args: Sequence[Any]) -> list[Expr] | None:
     """The operation's results, or None if it has no translation."""
     op = step.op
-    if not all(isinstance(arg, Expr) for arg in args) and not isinstance(op, SpecifyShape):
+    if not all(isinstance(arg, Expr) for arg in args) and not isinstance(op, ops.SpecifyShape):
         result = translate_sparse(op, args)
-    elif isinstance(op, IfElse):
-        return _chosen(args[0], args[1 : 1 + op.n_outs], args[1 + op.n_outs :])
     elif isinstance(op, Blockwise):
         result = translate_matrices(op.core_op, *args)
     elif type(op) in _MOVES and step.outputs[0].dtype in _HOLD_POSITIONS:
         return _moved(step, args[_MOVES[type(op)]], args)
+    elif isinstance(op, ops.CumOp):
+        # PyTensor declares the running count of booleans to be boolean, but it holds the count,
+        # and so do the arrays that are made by moving its entries.
+        x = cast(args[0], np.result_type(args[0].dtype, int))
+        return [sh.accumulate(np.add if op.mode == "add" else np.multiply, x, op.axis)]
     else:
         result = _translate(op, *args)
-    return None if result is None else [cast(result, step.outputs[0].dtype)]
-
-
-def _chosen(condition: Expr, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
-    if condition.is_constant:
-        return list(first if condition.param else second)
-    if any(a.shape != b.shape for a, b in zip(first, second)):
-        raise VaryingShape
-    return [where(cast(condition, bool), a, b) for a, b in zip(first, second)]
+    if result is None:
+        return None
+    holds_counts = not isinstance(op, CAReduce) and any(
+        v.dtype == "bool" and x.dtype.kind == "i"
+        for v, x in zip(step.inputs, args)
+        if isinstance(x, Expr)
+    )
+    return [result if holds_counts else cast(result, step.outputs[0].dtype)]
 
 
 def _moved(step: Apply, arrays: Sequence[Expr], args: Sequence[Expr]) -> list[Expr]:
@@ -71,8 +68,8 @@ def _moved(step: Apply, arrays: Sequence[Expr], args: Sequence[Expr]) -> list[Ex
     places = [np.asarray(start + sh.positions(x.shape)) for start, x in zip(starts, arrays)]
     moved = performed(step, [*places, *(arg.param for arg in args[len(arrays) :])])
     dtype = step.outputs[0].dtype
-    entries = sh.join([cast(x, dtype) for x in (constant(0), *arrays)])
-    return [sh.take(entries, place.astype(int)) for place in moved]
+    source = sh.join([cast(x, dtype) for x in (constant(0), *arrays)])
+    return [sh.take(source, place.astype(int)) for place in moved]
 
 
 @singledispatch
@@ -80,19 +77,19 @@ def _translate(op: Any, *args: Expr) -> Expr | None:
     return translate_matrices(op, *args)
 
 
-@_translate.register(basic.ScalarFromTensor | basic.TensorFromScalar | SpecifyShape)
-@_translate.register(TypeCastingOp | DeepCopyOp)
+@_translate.register(ops.ScalarFromTensor | ops.TensorFromScalar | ops.SpecifyShape)
+@_translate.register(ops.TypeCastingOp | ops.DeepCopyOp)
 def _unchanged(op: Any, x: Expr, *_: Any) -> Expr:
     return x
 
 
-@_translate.register
-def _shape(op: Shape, x: Expr) -> Expr:
+@_translate.register(ops.Shape)
+def _shape(op: Any, x: Expr) -> Expr:
     return constant(np.array(x.shape, int))
 
 
-@_translate.register
-def _length(op: Shape_i, x: Expr) -> Expr:
+@_translate.register(ops.Shape_i)
+def _length(op: Any, x: Expr) -> Expr:
     return constant(x.shape[op.i])
 
 
@@ -100,68 +97,65 @@ def _reshaped(x: Expr, lengths: Sequence[int]) -> Expr:
     return sh.reshape(x, np.empty(x.shape, dtype=[]).reshape(lengths).shape)
 
 
-@_translate.register
-def _reshape(op: Reshape, x: Expr, lengths: Expr) -> Expr:
+@_translate.register(ops.Reshape)
+def _reshape(op: Any, x: Expr, lengths: Expr) -> Expr:
     return _reshaped(x, fixed(lengths))
 
 
-@_translate.register
-def _join_dims(op: JoinDims, x: Expr) -> Expr:
+@_translate.register(ops.JoinDims)
+def _join_dims(op: Any, x: Expr) -> Expr:
     start, stop = op.start_axis, op.start_axis + op.n_axes
     return sh.reshape(x, (*x.shape[:start], int(np.prod(x.shape[start:stop])), *x.shape[stop:]))
 
 
-@_translate.register
-def _split_dims(op: SplitDims, x: Expr, lengths: Expr) -> Expr:
+@_translate.register(ops.SplitDims)
+def _split_dims(op: Any, x: Expr, lengths: Expr) -> Expr:
     return _reshaped(x, (*x.shape[: op.axis], *fixed(lengths), *x.shape[op.axis + 1 :]))
 
 
-@_translate.register
-def _shuffle(op: DimShuffle, x: Expr) -> Expr:
+@_translate.register(DimShuffle)
+def _shuffle(op: Any, x: Expr) -> Expr:
     lengths = [1 if axis == "x" else x.shape[axis] for axis in op.new_order]
     return sh.reshape(sh.transpose(x, [*op.shuffle, *op.drop]), lengths)
 
 
-@_translate.register
-def _alloc(op: basic.Alloc, x: Expr, *lengths: Expr) -> Expr:
+@_translate.register(ops.Alloc)
+def _alloc(op: Any, x: Expr, *lengths: Expr) -> Expr:
     wanted = tuple(int(fixed(length)) for length in lengths)
     if np.broadcast_shapes(x.shape, wanted) != wanted:
         raise ValueError(f"An array of shape {x.shape} does not fit the shape {wanted}.")
     return sh.broadcast(x, wanted)
 
 
-@_translate.register
-def _empty(op: basic.AllocEmpty, *lengths: Expr) -> Expr:
+@_translate.register(ops.AllocEmpty)
+def _empty(op: Any, *lengths: Expr) -> Expr:
     return constant(np.zeros([int(fixed(length)) for length in lengths], op.dtype))
 
 
-@_translate.register
-def _vector(op: basic.MakeVector, *entries: Expr) -> Expr | None:
-    return sh.join(entries) if entries else None
+@_translate.register(ops.MakeVector)
+def _vector(op: Any, *parts: Expr) -> Expr | None:
+    return sh.join(parts) if parts else None
 
 
-@_translate.register
-def _join(op: basic.Join, *parts: Expr) -> Expr:
+@_translate.register(ops.Join)
+def _join(op: Any, *parts: Expr) -> Expr:
     return sh.concatenate(parts, op.axis)
 
 
-@_translate.register
-def _diagonal(op: basic.ExtractDiag, x: Expr) -> Expr:
-    return sh.take(x, sh.positions(x.shape).diagonal(op.offset, op.axis1, op.axis2))
-
-
-@_translate.register
-def _cumulative(op: extra_ops.CumOp, x: Expr) -> Expr:
-    x = cast(x, np.result_type(x.dtype, int))
-    return sh.accumulate(np.add if op.mode == "add" else np.multiply, x, op.axis)
+@_translate.register(ops.ExtractDiag)
+def _diagonal(op: Any, x: Expr) -> Expr:
+    places = sh.positions(x.shape).diagonal(op.offset, op.axis1, op.axis2)
+    if kronecker_factors(x):
+        return sh.reshape(entries(x, places.ravel()), places.shape)
+    return sh.take(x, places)
 
 
 def _axes(op: Any, x: Expr) -> list[int]:
     return list(range(x.ndim)) if op.axis is None else [axis % x.ndim for axis in op.axis]
 
 
-@_translate.register
-def _reduce(op: CAReduce, x: Expr) -> Expr | None:
+@_translate.register(CAReduce)
+def _reduce(op: Any, x: Expr) -> Expr | None:
     axes = _axes(op, x)
     if isinstance(op.scalar_op, ps.Add):
         return total(x, axes)
@@ -174,20 +168,20 @@ def _reduce(op: CAReduce, x: Expr) -> Expr | None:
     return sh.reduce(function, x, axes) if isinstance(function, np.ufunc) else None
 
 
-@_translate.register
-def _logsumexp(op: special.LogSumExp, x: Expr) -> Expr:
+@_translate.register(ops.LogSumExp)
+def _logsumexp(op: Any, x: Expr) -> Expr:
     axes = _axes(op, x)
     lengths = [length for axis, length in enumerate(x.shape) if axis not in axes]
     return sh.reshape(log_sum_exp(cast(x, float), axes), lengths)
 
 
-@_translate.register
-def _softmax(op: special.Softmax | special.LogSoftmax, x: Expr) -> Expr:
+@_translate.register(ops.Softmax | ops.LogSoftmax)
+def _softmax(op: Any, x: Expr) -> Expr:
     x = cast(x, float)
     logs = subtract(x, log_sum_exp(x, _axes(op, x)))
-    return exp(logs) if isinstance(op, special.Softmax) else logs
+    return exp(logs) if isinstance(op, ops.Softmax) else logs
 
 
-@_translate.register
-def _spline(op: SplineWrapper, x: Expr) -> Expr:
+@_translate.register(ops.SplineWrapper)
+def _spline(op: Any, x: Expr) -> Expr:
     return apply(op.spline, x)

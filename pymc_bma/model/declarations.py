@@ -1,5 +1,6 @@
 """What a user says about a model that cannot be read from it."""
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,10 +68,14 @@ class Declarations:
 
 @dataclass(frozen=True)
 class Response:
-    """The way back from the scale on which a response is modelled to its own."""
+    """The way back from the scale on which a response is modelled to its own.
+
+    `shape` is that of the rows, if the way back differs between them, as it does for residuals.
+    """
 
     name: str | None
     program: Program
+    shape: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, scale: Scale) -> "Response":
@@ -79,21 +84,36 @@ class Response:
                 f"A transform must be one of {list(_INVERSES)}, or the function that undoes it, "
                 f"not {scale!r}."
             )
-        modelled = pt.dscalar()
-        original = scale(modelled) if callable(scale) else _INVERSES[scale](modelled)
-        if getattr(original, "ndim", None) != 0:
+        function = scale if callable(scale) else _INVERSES[scale]
+        if not isinstance(tried := function(number := pt.dscalar()), pt.TensorVariable):
             raise ValueError("The function that undoes a transform must map a number to a number.")
-        x = placeholder(np.array(0.0))
-        lower = Lowering({modelled: x})
-        outputs = [lower(original), lower(pytensor.grad(original, modelled))]
-        return cls(None if callable(scale) else scale, Program([x], outputs))
+        # A function that holds an array of its own, such as a theory's values, shows its shape.
+        shape = Lowering({number: placeholder(np.array(0.0))})(tried).shape
+        modelled, x = pt.tensor(dtype="float64", shape=shape), placeholder(np.zeros(shape))
+        lower, original = Lowering({modelled: x}), function(modelled)
+        program = Program([x], [lower(original), lower(pytensor.grad(original.sum(), modelled))])
+        return cls(None if callable(scale) else scale, program, shape)
+
+    @property
+    def by_row(self) -> bool:
+        """Whether it holds only for the fitted rows."""
+        return bool(self.shape)
 
     @property
     def signature(self) -> str:
         """Equal for equal transforms, whether they were given by name or as a function."""
-        return " ".join(f"{value:.9g}" for value in self.undo(np.array([0.25, 0.75]))[0])
+        probes = np.multiply.outer([0.25, 0.75], np.ones(self.shape))
+        undone = self.undo(probes)[0]
+        if self.by_row:
+            return hashlib.sha256(undone.astype(np.float32).tobytes()).hexdigest()[:16]
+        return " ".join(f"{value:.9g}" for value in undone)
 
     def undo(self, modelled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The original values, and their derivative."""
-        original, slope = self.program(modelled.ravel())
+        if modelled.shape[modelled.ndim - len(self.shape) :] != self.shape:
+            raise ValueError(
+                f"The function that undoes the transform is for rows of shape {self.shape}, and "
+                f"these values have the shape {modelled.shape}."
+            )
+        original, slope = self.program(modelled.reshape(-1, *self.shape))
         return original.reshape(modelled.shape), slope.reshape(modelled.shape)

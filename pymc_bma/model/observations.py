@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 from pymc.logprob.basic import conditional_logp
-from pytensor.graph import Variable
+from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import graph_inputs
 
 from pymc_bma.arrays import shapes as sh
@@ -15,7 +15,7 @@ from pymc_bma.arrays.expr import constant, placeholder
 from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.sums import entries
 from pymc_bma.core.errors import EvidenceError
-from pymc_bma.model import quadrature, structure
+from pymc_bma.model import compat, quadrature, structure
 from pymc_bma.model.compat import HurdleRV
 from pymc_bma.model.declarations import Declarations, Response
 from pymc_bma.model.snapshot import Snapshot
@@ -68,6 +68,9 @@ def observations(
     }
     for rv in model.observed:
         masses[rv.name] |= _point_masses(rv, model, data[rv.name], declared, points)
+    for potential in model.potentials:
+        if potential.name in data and potential.ndim < data[potential.name].ndim:
+            masses[potential.name] |= _determined_shares(data[potential.name])
     responses = declared.responses(list(data))
     return {name: rescaled(name, data[name], masses[name], responses.get(name)) for name in data}
 
@@ -77,7 +80,10 @@ def rescaled(
 ) -> Observation:
     if response is None:
         return Observation(modelled, point_mass, np.zeros(modelled.shape), None)
-    original, slope = response.undo(modelled.astype(float))
+    try:
+        original, slope = response.undo(modelled.astype(float))
+    except ValueError as error:
+        raise EvidenceError(f"the transform of {name!r} cannot be undone. {error}") from None
     if not (np.isfinite(original * slope).all() and (np.all(slope > 0) or np.all(slope < 0))):
         raise EvidenceError(
             f"undoing the transform of {name!r} is not finite and one-to-one on its data. The "
@@ -93,20 +99,43 @@ def _point_masses(
     steps = structure.distributions(rv, model)
     masses = np.zeros(values.shape, bool)
     lower = model.conditioned()
+    inner = {v for step in steps for v in getattr(step.op, "inner_inputs", ())}
     for step in steps:
         if isinstance(step.op, HurdleRV):
             masses |= values == 0
-        elif isinstance(step.op, structure.CENSORED) and set(
-            graph_inputs(step.inputs[1:3])
-        ).isdisjoint(v for s in steps for v in getattr(s.op, "inner_inputs", ())):
-            for bound in map(lower, step.inputs[1:3]):
+        elif compat.is_censored(step) and inner.isdisjoint(
+            graph_inputs(bounds := compat.censored_parts(step)[1])
+        ):
+            for bound in map(lower, bounds):
                 if bound.is_constant:
                     masses |= values == bound.param
+        elif (constraint := compat.constraint_of(step)) and step.op.ndim_supp <= values.ndim:
+            masses |= _determined(constraint, values.shape, step.op.ndim_supp)
+    if any(map(compat.is_hand_written, steps)) and getattr(rv.owner.op, "ndim_supp", None):
+        masses |= _determined_shares(values)
     if structure.is_continuous(rv) and structure.may_have_derived_atoms(steps):
         masses |= _simulated_atoms(rv, model, values, points)
-    if rv.name not in declared.normalized and any(map(structure.is_hand_written, steps)):
+    if rv.name not in declared.normalized and any(map(compat.is_hand_written, steps)):
         masses |= _check_normalised(rv, model, values, points)
     return masses
+
+
+def _determined(constraint: str, shape: tuple[int, ...], axes: int) -> np.ndarray:
+    """The entries that follow from the others, and so have a probability, of one, and no density.
+
+    Marking them keeps a density on a simplex, say, from being compared with one in full space.
+    """
+    if constraint in ("symmetric", "unit rows"):
+        return ~np.tri(shape[-1], k=0 if constraint == "symmetric" else -1, dtype=bool)
+    determined = np.ones(shape[len(shape) - axes :], bool)
+    determined[(slice(-1),) * determined.ndim] = False
+    return determined
+
+
+def _determined_shares(values: np.ndarray) -> np.ndarray:
+    """A hand-written joint density of shares that add up to one is taken to be on the simplex."""
+    are_shares = values.ndim and values.min(initial=1) >= 0 and np.allclose(values.sum(axis=-1), 1)
+    return _determined("simplex", values.shape, 1) if are_shares else np.array(False)
 
 
 def _simulated_atoms(
@@ -123,7 +152,11 @@ def pointwise_graphs(model: Snapshot) -> tuple[dict[Variable, Variable], dict[Va
     """New inputs for all random variables, on their own scales, and each one's log density."""
     inputs = {rv: rv.type() for rv in (*model.free, *model.observed)}
     graphs = conditional_logp(inputs, warn_rvs=False)
-    return inputs, {rv: graphs[value] for rv, value in inputs.items()}
+    logs = {rv: graphs[value] for rv, value in inputs.items()}
+    for rv, value in inputs.items():
+        if (correction := compat.lkj_correction(rv, value)) is not None:
+            logs[rv] += graph_replace(correction, inputs, strict=False)
+    return inputs, logs
 
 
 def _check_normalised(

@@ -16,7 +16,7 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.sums import total
 from pymc_bma.lowering.graph import Lowering
 from pymc_bma.model import structure
-from pymc_bma.model.compat import default_transform
+from pymc_bma.model.compat import default_transform, same_kind
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.model.stretching import stretching
 
@@ -164,7 +164,7 @@ def _narrows(
     if transform is None:
         # Without its transform, a simplex or the like has no volume.
         return own is not None and bool(own.ndim_supp)
-    if type(transform).__name__ != type(own).__name__:
+    if not same_kind(transform, own):
         return True
     if transform.name != "interval":
         return False

@@ -1,6 +1,6 @@
 """A model's variables and data as they were at one moment, so that later changes do no harm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +9,13 @@ import pandas as pd
 import xarray as xr
 from pymc.model.core import BaseModel
 from pytensor.compile import SharedVariable
-from pytensor.graph import Variable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
-from pymc_bma.arrays.expr import Expr
+from pymc_bma.arrays.expr import Expr, constant
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.lowering.graph import Lowering
 from pymc_bma.model.bambi_model import ROWS, BambiModel, as_inputs, is_bambi
@@ -22,7 +24,11 @@ from pymc_bma.model.stretching import stretching
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """`values` gives each random variable's value variable, or its data. `shared` holds copies."""
+    """`values` gives each random variable's value variable, or its data.
+
+    `shared` holds copies of the shared variables' values, and `constants` of the constant arrays,
+    whose memory PyTensor shares with the user's own.
+    """
 
     free: tuple[Variable, ...]
     observed: tuple[Variable, ...]
@@ -36,6 +42,7 @@ class Snapshot:
     coords: Mapping[str, Any]
     dim_lengths: Mapping[str, Variable]
     shared: Mapping[Variable, Expr]
+    constants: Mapping[Variable, Expr]
     bambi: BambiModel | None = None
 
     @classmethod
@@ -45,9 +52,10 @@ class Snapshot:
         if not isinstance(model, BaseModel):
             raise TypeError(f"Expected a PyMC or Bambi model, not {type(model).__name__}.")
         graphs = [*model.named_vars.values(), *model.rvs_to_values.values()]
+        roots = list(_roots([*graphs, *model.dim_lengths.values()]))
         shared = {
             variable: variable.get_value()
-            for variable in ancestors([*graphs, *model.dim_lengths.values()])
+            for variable in roots
             if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
         }
         return cls(
@@ -64,6 +72,7 @@ class Snapshot:
             dict(model.coords),
             dict(model.dim_lengths),
             Lowering(shared).given,
+            {v: constant(v.data) for v in roots if isinstance(v, Constant) and _is_array(v.data)},
         )
 
     @classmethod
@@ -82,7 +91,7 @@ class Snapshot:
         return [*self.dims.get(variable.name, ()), *[None] * variable.ndim][: variable.ndim]
 
     def lowering(self, given: Mapping[Variable, Any] | None = None) -> Lowering:
-        return Lowering({**self.shared, **(given or {})})
+        return Lowering({**self.constants, **self.shared, **(given or {})})
 
     def conditioned(self) -> Lowering:
         """A lowering in which observed variables stand for their data."""
@@ -126,6 +135,21 @@ class Snapshot:
             lengths.update(zip(dims, array.shape))
         coords = {dim: _labels(dim, self.coords.get(dim), n) for dim, n in lengths.items()}
         return xr.Dataset(variables, {**coords, **lead})
+
+
+def _roots(variables: Sequence[Variable]) -> Iterator[Variable]:
+    """The constants and other inputs behind the variables, and inside their loops."""
+    for variable in ancestors(variables):
+        if variable.owner is None:
+            yield variable
+        elif variable.index == 0 and isinstance(variable.owner.op, OpFromGraph | Scan):
+            yield from (
+                v for v in _roots(variable.owner.op.inner_outputs) if isinstance(v, Constant)
+            )
+
+
+def _is_array(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.ndim > 0 and data.dtype.kind in "biufc"
 
 
 def _labels(dim: str, labels: Any, length: int) -> tuple[str, Any, dict[str, int]]:

@@ -10,7 +10,7 @@ from pymc.distributions.transforms import Interval
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Variable
 
-from pymc_bma.model.compat import default_transform
+from pymc_bma.model.compat import default_transform, untruncated
 
 _ENDS = {"log": (0.0, None), "logodds": (0.0, 1.0)}
 
@@ -25,7 +25,7 @@ def stretching(rv: Variable, transform: Any) -> Any:
         transform = own
     if not isinstance(op, TruncatedRV) or not isinstance(transform, Interval):
         return transform
-    whole = op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
+    whole = untruncated(rv.owner)
     ends = _ENDS.get(getattr(default_transform(op.base_rv_op, whole), "name", ""), (None, None))
 
     def bounds(*inputs: Variable) -> tuple[Any, ...]:

@@ -4,12 +4,8 @@ from collections.abc import Collection, Iterator
 
 import pytensor.scalar as ps
 from pymc.data import MinibatchOp
-from pymc.dims.distributions.censored import DimCensoredRV
-from pymc.dims.distributions.core import DimSymbolicRandomVariable
-from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import DiracDeltaRV, SymbolicRandomVariable
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.simulator import SimulatorRV
@@ -19,17 +15,21 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.vectorization import XRV
 
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.lowering.walking import without_dims
-from pymc_bma.model.compat import HurdleRV, LKJCholeskyCovRV, default_transform
+from pymc_bma.model import compat
+from pymc_bma.model.compat import (
+    RANDOM,
+    HurdleRV,
+    LKJCholeskyCovRV,
+    default_transform,
+    is_hand_written,
+)
 from pymc_bma.model.snapshot import Snapshot
 
-CENSORED = (CensoredRV, DimCensoredRV)
 IMPROPER = (FlatRV, HalfFlatRV)
-_RANDOM = (RandomVariable, SymbolicRandomVariable, DimSymbolicRandomVariable)
 _FLATTENING = (
     ps.Clip,
     ps.Maximum,
@@ -40,7 +40,6 @@ _FLATTENING = (
     ps.RoundHalfToEven,
     ps.RoundHalfAwayFromZero,
 )
-_LIBRARY = ("pymc.distributions.", "pymc.dims.distributions.", "pytensor.tensor.random.basic")
 
 _SUBSAMPLED = (
     "is subsampled by Minibatch or total_size, which is not the data's density. Use all rows"
@@ -80,19 +79,15 @@ def own_steps(rv: Variable, model: Snapshot) -> list[Apply]:
 
 def distributions(rv: Variable, model: Snapshot) -> list[Apply]:
     """Its distribution, and those that it mixes, truncates or is otherwise made from."""
-    return [step for step in own_steps(rv, model) if isinstance(step.op, _RANDOM)]
+    return [
+        step
+        for step in own_steps(rv, model)
+        if isinstance(step.op, RANDOM) or (step is rv.owner and compat.is_censored(step))
+    ]
 
 
 def uses(steps: Collection[Apply], kinds: type | tuple[type, ...]) -> bool:
     return any(isinstance(step.op, kinds) for step in steps)
-
-
-def is_hand_written(step: Apply) -> bool:
-    """Whether the density is the user's code, rather than PyMC's or derived by PyMC."""
-    op = step.op
-    if isinstance(op, CustomSymbolicDistRV) or "Custom" in type(op).__mro__[1].__name__:
-        return not getattr(op, "inline_logprob", False)
-    return isinstance(op, CustomDistRV) or not type(op).__module__.startswith(_LIBRARY)
 
 
 def has_known_mass(steps: Collection[Apply]) -> bool:
@@ -105,7 +100,7 @@ def _may_cut_off_scales(step: Apply) -> bool:
     """LKJCholeskyCov keeps only the positive part of its `sd_dist`."""
     if not isinstance(step.op, LKJCholeskyCovRV):
         return False
-    scales = step.inputs[-1]
+    scales = compat.lkj_scales(step)
     return getattr(default_transform(scales.owner.op, scales), "name", None) != "log"
 
 
@@ -127,11 +122,11 @@ def may_have_derived_atoms(steps: Collection[Apply]) -> bool:
 def _holds_counts(step: Apply) -> bool:
     op = step.op
     if isinstance(op, TruncatedRV):
-        parts = [op.base_rv_op.make_node(*step.inputs[:-2]).default_output()]
-    elif isinstance(op, CENSORED):
-        parts = step.inputs[:1]
-    elif getattr(op, "inline_logprob", False):
-        inner = (s for s in toposort(op.inner_outputs) if isinstance(s.op, _RANDOM))
+        parts = [compat.untruncated(step)]
+    elif compat.is_censored(step):
+        parts = [compat.censored_parts(step)[0]]
+    elif compat.is_derived(step):
+        inner = (s for s in toposort(op.inner_outputs) if isinstance(s.op, RANDOM))
         parts = [v for s in inner for v in s.outputs if hasattr(v.type, "dtype")]
     else:
         return False
@@ -139,9 +134,9 @@ def _holds_counts(step: Apply) -> bool:
 
 
 def _flattens(step: Apply) -> bool:
-    return getattr(step.op, "inline_logprob", False) and any(
+    return compat.is_derived(step) and any(
         isinstance(getattr(inner.op, "scalar_op", None), _FLATTENING)
-        and any(v.owner and isinstance(v.owner.op, _RANDOM) for v in ancestors(inner.inputs))
+        and any(v.owner and isinstance(v.owner.op, RANDOM) for v in ancestors(inner.inputs))
         for inner in steps_in(step.op.inner_outputs)
     )
 
@@ -164,14 +159,32 @@ def check_structure(model: Snapshot, roles: Collection[str]) -> None:
         for kind, reason in _NO_DENSITY.items():
             if uses(steps, kind):
                 raise EvidenceError(f"{variable.name!r} {reason}.")
+        if any(map(compat.is_approximated, steps)):
+            raise EvidenceError(
+                f"the density of {variable.name!r} is a Laplace approximation, whose error is "
+                "unknown. Pass the model as it was before that variable was marginalised."
+            )
     for rv in model.free:
         steps = distributions(rv, model)
-        atoms = uses(steps, (*CENSORED, HurdleRV, DiracDeltaRV)) or may_have_derived_atoms(steps)
+        atoms = uses(steps, (HurdleRV, DiracDeltaRV)) or any(map(compat.is_censored, steps))
+        atoms = atoms or may_have_derived_atoms(steps)
         if atoms and is_continuous(rv):
             raise EvidenceError(
                 f"the prior of {rv.name!r} puts mass on single points, which PyMC's density "
                 "loses. Write it with a discrete variable, or as a Deterministic of a continuous "
                 "one. If it stands for missing data, drop those rows."
+            )
+        tied = [compat.constraint_of(step) for step in steps if step is not rv.owner]
+        if (
+            any(tied)
+            and is_continuous(rv)
+            and model.transforms[rv] is None
+            and not isinstance(rv.owner.op, PartialObservedRV)
+        ):
+            raise EvidenceError(
+                f"the entries of {rv.name!r} are tied together ({next(filter(None, tied))}), but "
+                "PyMC gave it no transform, so its density is not that of its draws. Use the "
+                "distribution itself and a Deterministic of it, or pass transform=."
             )
     for rv in model.observed:
         _check_likelihood(rv, model)

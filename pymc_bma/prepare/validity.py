@@ -4,60 +4,75 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_bma.arrays.program import Program
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Target
 from pymc_bma.engine.target import Particles
 from pymc_bma.model.parameters import Parameter
+from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.densities import Density, Draw
+from pymc_bma.prepare.faults import Faults, solver_name
 
 _REAL_PART = 0.002
 """A share of the prior that, if lost, moves the log evidence by a fifth of the usual tolerance."""
+
+_MOST_FAILURES = 0.05
+"""The share of the prior on which a solver may fail."""
+
+_SOLVER_DRAWS = (128, 1500)
+"""The prior draws that a solver is tried on: at first, and in all if it failed on any of those."""
 
 
 def check_defined(density: Density, draw: Draw) -> float:
     """Refuse a model whose terms are NaN, or have invalid parameters, on a real part of the prior.
 
-    A point counts only if it is still at fault when nothing may overflow or underflow. Data
-    outside a distribution's support are no fault: their likelihood is truly zero.
+    Data outside a distribution's support are no fault: their likelihood is truly zero. A solver
+    may fail on a small part, and the share of the prior on which it does is returned.
     """
-    outputs = [x for t in density.terms for x in (t.value, *(holds for holds, _ in t.checks))]
-    plain = Program([density.x], outputs)
-    count = int(np.clip(1e7 / (plain.cost + 25 * density.x.size + 1), 256, 4000))
+    faults = Faults(density)
+    count = int(np.clip(1e7 / (faults.cost + 25 * density.x.size + 1), 256, 4000))
     # The verdict is about the model, so it must not depend on the user's seed.
-    x = draw(np.random.default_rng(0), count)
-    x = x[~np.isinf(x).any(axis=1)]
-    x = np.where(np.isnan(x), 0.0, x)
-    suspect = np.any([fault for fault, _ in _faults(density, plain(x))], axis=0)
-    if suspect.sum() <= _REAL_PART * count:
-        return 0.0
-    forgiving = Program([density.x], outputs, forgiving=True)
-    faults = _faults(density, forgiving(x[suspect]))
-    fault, what = max(faults, key=lambda pair: pair[0].sum())
-    if sum(fault.sum() for fault, _ in faults) > max(_REAL_PART * count, 1):
+    rng = np.random.default_rng(0)
+
+    def drawn(count: int) -> np.ndarray:
+        x = draw(rng, count)
+        return np.nan_to_num(x[~np.isinf(x).any(axis=1)])
+
+    failed = np.zeros(0, bool)
+    if faults.solvers:
+        failed = faults.of_solvers(drawn(_SOLVER_DRAWS[0]))
+        # Further draws only sharpen a share that is near the limit.
+        if 0 < failed.mean() < 3 * _MOST_FAILURES:
+            failed = np.r_[failed, faults.of_solvers(drawn(_SOLVER_DRAWS[1] - len(failed)))]
+    share = float(failed.mean()) if len(failed) else 0.0
+    own = faults.of_model(drawn(count), at_least=_REAL_PART * count)
+    if sum(fault.sum() for fault, _ in own) > max(_REAL_PART * count, 1):
+        fault, what = max(own, key=lambda pair: pair[0].sum())
         raise EvidenceError(
             f"{what} on about {fault.sum() / count:.1%} of the prior, so the evidence would "
-            "silently lose that part. Give the parameters priors that keep it valid (a HalfNormal "
-            "for a scale, say), and check the inputs for NaN."
+            f"silently lose that part. {_remedy(density.model)}"
         )
-    return 0.0
+    if share > _MOST_FAILURES:
+        raise EvidenceError(
+            f"{solver_name(faults.solvers)} fails, or gives values that the model cannot use, on "
+            f"about {share:.0%} of the prior. Up to {_MOST_FAILURES:.0%} may count as a likelihood "
+            "of zero. Narrow the priors, tighten the solver's tolerances, or keep its result in "
+            "range, as with pt.maximum(result, 1e-12) before a logarithm."
+        )
+    return share
 
 
-def _faults(density: Density, results: Sequence[np.ndarray]) -> list[tuple[np.ndarray, str]]:
-    """Each point is blamed on the first thing that goes wrong there."""
-    values, faults = iter(results), []
-    possible = np.ones(len(results[0]), bool)
-    priors = {parameter.rv for parameter in density.parameters}
-    for term in density.terms:
-        value, name = next(values), term.variable.name
-        for _, demand in term.checks:
-            holds = next(values).reshape(len(value), -1).all(axis=1)
-            faults.append((possible & ~holds, f"the parameters of {name!r} are invalid ({demand})"))
-            possible = possible & holds
-        undefined = ~(value < 1e90)
-        faults.append((possible & undefined, f"the log density of {name!r} is NaN or infinite"))
-        possible = possible & ~undefined & ((value > -1e90) | (term.variable not in priors))
-    return faults
+def _remedy(model: Snapshot) -> str:
+    links = model.bambi.spec.family.link if model.bambi else {}
+    for name, link in links.items():
+        if link.name.startswith("inverse") or (link.name == "identity" and name != "mu"):
+            return (
+                f"The {link.name} link lets {name} leave its range. Choose a link that cannot, "
+                "such as link='log'."
+            )
+    return (
+        "Give the parameters priors that keep it valid (a HalfNormal for a scale, say), or use a "
+        "link that does, and check the inputs for NaN."
+    )
 
 
 def improper(names: Sequence[str], evidence: str) -> EvidenceError:

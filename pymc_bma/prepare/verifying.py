@@ -1,15 +1,18 @@
 """Checks, at posterior draws, that the density which was integrated is the model's own.
 
 Three things are asked. Does it equal PyMC's? Does it stay the same when intermediate results are
-rounded another way? And does the posterior end at an edge that only rounding put there?
+rounded another way? And does the posterior end at an edge that only rounding or a failing solver
+put there?
 """
 
 import numpy as np
 
 from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.rounding import nudged, nudged_program
+from pymc_bma.core.errors import EvidenceError
 from pymc_bma.lowering.comparing import confirm_log_densities
 from pymc_bma.prepare.densities import Density
+from pymc_bma.prepare.faults import Faults, solver_name, solvers_in
 
 _COMPARED = 3
 """The draws at which PyMC's density is computed. A wrong translation is wrong almost everywhere."""
@@ -17,82 +20,105 @@ _COMPARED = 3
 _PROBED = 32
 """The draws at which rounding is tried. Noise in a tenth of the mass shows 97 times in 100."""
 
+_SOLVER_PROBES = 160
+"""The points around the posterior at which a solver must work, or be far below the peak."""
+
 _NOISE = 0.05
 """The mean jump, in nats, that is too much. A nudge is some five times a real rounding."""
 
 _STILL_HIGH = 3.0
 """An edge cuts mass off if the density there is less than this many nats below a nearby draw's."""
 
-_BISECTIONS = 12
+_BISECTIONS = 10
+_REMEDY = "narrow the priors that reach extreme values, or write that term on the log scale"
 
 
 def verify(density: Density, log_density: Program, draws: np.ndarray) -> tuple[str, ...]:
-    """The reasons not to rely on an integral of the density. Raises if it is not PyMC's.
+    """The reasons not to rely on an integral of the density.
 
-    `log_density` computes `density.total`. Each row of `draws` is a value of `density.x`.
+    `log_density` computes `density.total`. Each row of `draws` is a value of `density.x`. Raises
+    an EvidenceError if the density is not PyMC's, or if a solver fails near the draws.
     """
     # The verdict is about the model, so these choices do not use the caller's random numbers.
     rng = np.random.default_rng(0)
-    x, others = draws[rng.integers(len(draws), size=(2, _PROBED))]
+    x, beyond = _probes(density, draws, _PROBED, rng)
     totals = {term.graph: (term.variable.name, term.value) for term in density.terms}
     confirm_log_densities(density.given, totals, density.x, x[:_COMPARED])
+    if not x.size:
+        return ()
     with np.errstate(all="ignore"):
-        return _rounding(density, log_density, x, others, rng) if x.size else ()
+        if solvers_in(density):
+            _check_solvers(density, log_density, *_probes(density, draws, _SOLVER_PROBES, rng))
+        return _rounding(density, log_density, x, beyond, rng)
+
+
+def _probes(
+    density: Density, draws: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws, and each moved by the gap between two others, which often crosses a nearby edge."""
+    x, first, second = draws[rng.integers(len(draws), size=(3, count))]
+    moves = first - second
+    for parameter in density.parameters:
+        if parameter.is_discrete:
+            moves[:, density.places(parameter)] = 0
+    return x, x + moves
+
+
+def _check_solvers(
+    density: Density, log_density: Program, x: np.ndarray, beyond: np.ndarray
+) -> None:
+    faults = Faults(density)
+    failed = faults.of_solvers(beyond)
+    if failed.any() and _cuts_mass_off(log_density, x[failed], beyond[failed]):
+        raise EvidenceError(
+            f"{solver_name(faults.solvers)} fails, or gives values that the model cannot use, at "
+            "points where the posterior still has mass, so the evidence would lose that part. "
+            "Tighten its tolerances, allow it more steps, or keep its result in range."
+        )
 
 
 def _rounding(
     density: Density,
     log_density: Program,
     x: np.ndarray,
-    others: np.ndarray,
+    beyond: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[str, ...]:
-    terms = nudged_program(density.x, [term.value for term in density.terms], rng)
-    # A step as long as the distance between two draws often crosses an edge that cuts off mass.
-    beyond = x + (others - np.roll(others, 1, axis=0)) * _continuous(density)
+    values = [term.value for term in density.terms]
+    rerounded = nudged_program(density.x, values, rng)
     heights, heights_beyond = np.split(log_density(np.vstack([x, beyond]))[0], 2)
 
     def blamed(points: np.ndarray) -> str:
-        exact = Program([density.x], [term.value for term in density.terms])(points)
-        jumps = np.abs(np.subtract(terms(nudged(points, [points], rng)), exact))
-        return density.terms[np.nan_to_num(jumps).clip(0, 1e9).sum(axis=1).argmax()].variable.name
+        gaps = np.abs(np.subtract(rerounded(points), Program([density.x], values)(points)))
+        return density.terms[np.nan_to_num(gaps).clip(0, 1e9).sum(axis=1).argmax()].variable.name
 
-    jumps = np.abs(np.sum(terms(nudged(x, [x], rng)), axis=0) - heights)
+    jumps = np.abs(np.sum(rerounded(nudged(x, [x], rng)), axis=0) - heights)
     jumps = jumps[np.isfinite(jumps)]
-    if jumps.sum() > _NOISE * _PROBED:
+    if jumps.sum() > _NOISE * len(x):
         return (
             f"rounding error moves the log density of {blamed(x)!r} by up to {jumps.max():.2g} "
-            "nats under the posterior; narrow the priors that reach extreme values, or write that "
-            "term on the log scale",
+            f"nats under the posterior; {_REMEDY}",
         )
     lost = np.isfinite(heights) & ~np.isfinite(heights_beyond)
     if lost.any():
         # Where another rounding gives a density, no bound or switch of the model explains the zero.
-        lost[lost] = np.isfinite(np.sum(terms(beyond[lost]), axis=0))
-    if lost.any():
-        edge = _height_at_edge(log_density, x[lost], beyond[lost], heights[lost])
-        if np.any(edge > heights[lost] - _STILL_HIGH):
-            return (
-                f"the posterior ends where the log density of {blamed(beyond[lost])!r} overflows "
-                "or rounds to zero; narrow the priors that reach extreme values, or write that "
-                "term on the log scale",
-            )
+        lost[lost] = np.isfinite(np.sum(rerounded(beyond[lost]), axis=0))
+    if lost.any() and _cuts_mass_off(log_density, x[lost], beyond[lost]):
+        return (
+            f"the posterior ends where the log density of {blamed(beyond[lost])!r} overflows or "
+            f"rounds to zero; {_REMEDY}",
+        )
     return ()
 
 
-def _continuous(density: Density) -> np.ndarray:
-    return np.concatenate([np.full(len(p.columns), not p.is_discrete) for p in density.parameters])
-
-
-def _height_at_edge(
-    log_density: Program, inside: np.ndarray, outside: np.ndarray, heights: np.ndarray
-) -> np.ndarray:
-    """The last finite log density on the way from each point inside to its point outside."""
+def _cuts_mass_off(log_density: Program, inside: np.ndarray, outside: np.ndarray) -> bool:
+    """Whether the density is still high where it ends, between some draw and its point outside."""
+    (at_draws,) = (at_edge,) = log_density(inside)
     for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
         (found,) = log_density(middle)
         is_finite = np.isfinite(found)
-        heights = np.where(is_finite, found, heights)
+        at_edge = np.where(is_finite, found, at_edge)
         inside = np.where(is_finite[:, None], middle, inside)
         outside = np.where(is_finite[:, None], outside, middle)
-    return heights
+    return bool(np.any(at_edge > at_draws - _STILL_HIGH))

@@ -6,7 +6,7 @@ import pymc.dims as pmd
 import pytensor
 import pytensor.sparse
 import pytensor.tensor as pt
-from pytensor.conditional.op import ifelse
+from pytensor import ifelse
 from pytensor.scan import until
 from pytensor.tensor import linalg
 from scipy import sparse

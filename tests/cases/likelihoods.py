@@ -262,3 +262,82 @@ def overflowing_scale():
     pm.Normal("y", 0, pm.LogNormal("s", 0, 1e3), observed=Y)
     joint = on_grid(lambda u: summed(stats.norm.logpdf(Y, 0, np.exp(u))), -5, 10)
     return joint + stats.norm.logpdf(0, 0, 1e3)
+
+
+@case
+def degrees_of_freedom_to_1e30():
+    """A third of the prior lies where the two log gammas of the density are equal when rounded."""
+    y = np.random.default_rng(3).standard_t(20, 150)
+    pm.StudentT("y", nu=pm.LogNormal("nu", 20, 30), observed=y)
+
+    def joint(u):
+        nu = np.exp(u)
+        logs = stats.t.logpdf(0, nu) - (nu + 1) / 2 * np.log1p(y**2 / nu)
+        return summed(logs) + stats.norm.logpdf(u, 20, 30)
+
+    return on_grid(joint, -5, 200, 4000)
+
+
+@case
+def counts_with_no_excess_spread():
+    """Most of the posterior is where the negative binomial's p rounds to one."""
+    pm.NegativeBinomial("y", 3.0, pm.LogNormal("alpha", 40, 20), observed=[3, 2, 4, 3, 1])
+    rising = np.array([0, 1, 2, 0, 1, 0, 1, 2, 3, 0, 1, 2, 0])
+
+    def joint(u):
+        n = np.exp(u)
+        logs = summed(np.log((n + rising) / (n + 3))) - 5 * n * np.log1p(3 / n)
+        return logs + 13 * np.log(3) - np.log(6 * 2 * 24 * 6) + stats.norm.logpdf(u, 40, 20)
+
+    return on_grid(joint, -20, 160)
+
+
+@case
+def misses_that_erf_rounds_away():
+    """The chance of a miss in the first group is 1e-17 or so, and one was seen."""
+    reach, n, y = np.array([0.4, 0.02]), np.array([900, 4000]), np.array([899, 1900])
+    pm.Binomial("y", n, pt.erf(reach / pm.HalfNormal("s") / np.sqrt(2)), observed=y)
+
+    def joint(s):
+        miss = np.log(2) + special.log_ndtr(-reach / s)
+        logs = y * np.log1p(-np.exp(miss)) + (n - y) * miss
+        ways = -np.log(n + 1) - special.betaln(y + 1, n - y + 1)
+        return summed(logs + ways) + stats.halfnorm.logpdf(s)
+
+    return on_grid(joint, 0.02, 0.06)
+
+
+def over_integers(values, probabilities, mean, y):
+    logs = [stats.norm.logpdf(y, mean(value), 0.4).sum() for value in values]
+    return special.logsumexp(logs, b=probabilities)
+
+
+@case
+def running_count_of_booleans():
+    times, y = np.arange(8), [0.1, -0.2, 0.3, 0.8, 2.2, 3.1, 3.7, 5.2]
+    pm.Normal("y", pt.cumsum(pt.ge(times, pm.DiscreteUniform("k", 0, 7))), 0.4, observed=y)
+    return over_integers(times, 1 / 8, lambda k: np.cumsum(times >= k), y)
+
+
+@case
+def integer_exponent():
+    pm.Normal("y", 3 ** pm.Poisson("k", 1), 0.4, observed=[2.1, 2.0])
+    k = np.arange(25)
+    return over_integers(k, stats.poisson.pmf(k, 1), lambda k: 3**k, [2.1, 2.0])
+
+
+@case
+def index_out_of_range_in_the_other_branch():
+    k, levels = pm.DiscreteUniform("k", 0, 4), np.array([0.2, 1.0])
+    mean = pytensor.ifelse(k < 2, pt.as_tensor(levels)[k], pt.constant(np.float64(-1)))
+    pm.Normal("y", mean, 0.4, observed=[0.1, -0.5])
+    return over_integers(range(5), 1 / 5, np.r_[levels, -1, -1, -1].take, [0.1, -0.5])
+
+
+@case
+def prior_from_a_table():
+    """Negative values would index the table from its end."""
+    chances = np.array([0.2, 0.5, 0.3])
+    k = pm.CustomDist("k", logp=lambda value: pt.log(chances)[value - 1], dtype="int64")
+    pm.Normal("y", k, 0.4, observed=[1.4])
+    return over_integers([1, 2, 3], chances, float, [1.4])

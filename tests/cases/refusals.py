@@ -236,3 +236,17 @@ def data_outside_the_support():
 def zero_inflated_density():
     parts = [pm.DiracDelta.dist(0.0), pm.Normal.dist(pm.Normal("mu"))]
     pm.Mixture("height", [0.5, 0.5], parts, observed=Y)
+
+
+@blames("'shares' are tied together")
+def simplex_without_its_transform():
+    shares = pm.CustomDist(
+        "shares", dist=lambda size: pm.Dirichlet.dist([1.0, 4]), signature="->(n)"
+    )
+    pm.Binomial("y", 7, shares[0], observed=2)
+
+
+@blames("the parameters of 'y' are invalid")
+def negative_scale_beside_a_varying_shape():
+    total = pt.as_tensor(Y)[: pm.DiscreteUniform("count", 1, 4)].sum()
+    pm.Normal("y", total, pm.Normal("spread", 1), observed=Y)

@@ -31,7 +31,6 @@ PER_POINT = {
     "scan until",
     "wrap_py",
     "singular values",
-    "differential_equation",
 }
 
 

@@ -1,0 +1,224 @@
+"""Operations with no translation: users' functions, solvers, and PyTensor's rarer ones."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from pytensor.graph import Apply
+from scipy.integrate import ODEintWarning
+
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.algebra import add, apply, divide, multiply, subtract, where
+from pymc_bma.arrays.expr import Expr, Routine, Shape, constant, node, widest
+from pymc_bma.arrays.program import example_of
+from pymc_bma.lowering.compat import JAXOp, is_library_op
+from pymc_bma.lowering.routines import call, performed
+from pymc_bma.lowering.stacked import stacked_cost, stacked_form
+
+type Pullback = Callable[[Expr], Sequence[Expr | None]]
+
+_JAX_BATCH = 32
+"""JAX compiles for each number of points, so it is always given this many."""
+
+_FEW = 12
+"""With no more varying inputs, differences cost less than compiling JAX's derivative would."""
+
+_SHIFT = 1e-4
+"""Their relative step, which must stand out from a solver's error and from single precision."""
+
+_vectorised: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()
+
+
+class SolverFailure(RuntimeError):
+    """A user's function raised at the point that was to show the shape of its result."""
+
+
+def opaque_results(
+    step: Apply, args: Sequence[Any], differentiate: Callable[[int, Expr], Sequence[Expr | None]]
+) -> list[Expr]:
+    """The step's outputs. `differentiate` takes an output's cotangent to those of the arrays."""
+    arrays = [arg for arg in args if isinstance(arg, Expr)]
+    pullbacks = [partial(differentiate, index) for index in range(len(step.outputs))]
+    forms = [stacked_form(step, index) for index in range(len(step.outputs))]
+    if all(forms):
+        parts = zip(forms, pullbacks, step.outputs)
+        work = stacked_cost(step, arrays[0].shape)
+        return [call(Output(form, pull, work), arrays, out.dtype) for form, pull, out in parts]
+    fixed = {index: arg for index, arg in enumerate(args) if not isinstance(arg, Expr)}
+    routine = Perform(step, fixed, [example_of(arg) for arg in arrays])
+    # One call gives all the outputs, end to end, and each is then cut out.
+    packed = node("routine", arrays, routine, routine.example.shape, routine.example.dtype)
+    packed.example = routine.example
+    if isinstance(step.op, JAXOp) and sum(x.size for x in arrays if not x.is_constant) <= _FEW:
+        starts = np.cumsum([0, *map(prod, routine.shapes)])
+        pullbacks = [partial(_by_differences, packed, start) for start in starts[:-1]]
+    ends = np.cumsum([prod(shape) for shape in routine.shapes])
+    return [
+        call(Output(partial(_cut, end, shape, output.dtype), pull), [*arrays, packed], output.dtype)
+        for end, shape, pull, output in zip(ends, routine.shapes, pullbacks, step.outputs)
+    ]
+
+
+def _by_differences(packed: Expr, start: int, cotangent: Expr) -> list[Expr | None]:
+    """The cotangent of each argument, from that of the output which begins at `start`."""
+
+    def output(args: Sequence[Expr]) -> Expr:
+        whole = node("routine", args, packed.param, packed.shape, packed.dtype)
+        return sh.take(whole, start + np.arange(cotangent.size))
+
+    def slope(position: int, entry: int) -> Expr:
+        x, args = packed.args[position], list(packed.args)
+        size = apply(np.absolute, sh.take(x, np.array(entry)))
+        shift = multiply(_SHIFT, where(apply(np.equal, size, 0), 1.0, size))
+        args[position] = add(x, multiply(shift, constant(1.0 * (sh.positions(x.shape) == entry))))
+        change = multiply(sh.ravel(cotangent), subtract(output(args), output(packed.args)))
+        return divide(sh.reduce(np.add, change, [0]), shift)
+
+    return [
+        sh.reshape(sh.join([slope(position, entry) for entry in range(x.size)]), x.shape)
+        if x.dtype.kind == "f" and not x.is_constant
+        else None
+        for position, x in enumerate(packed.args)
+    ]
+
+
+def _cut(end: int, shape: Shape, dtype: str, *arrays: np.ndarray) -> np.ndarray:
+    part = arrays[-1][:, end - prod(shape) : end].reshape(len(arrays[-1]), *shape)
+    return (part if widest(dtype).kind == "c" else part.real).astype(widest(dtype))
+
+
+class Output(Routine):
+    """One output of an operation: a function of arrays with the points first, and its pullback."""
+
+    def __init__(self, function: Any, pullback: Pullback | None, work: float = 0.0) -> None:
+        self.function, self._pullback, self.work = function, pullback, work
+
+    def cost(self, node: Expr) -> float:
+        return self.work + node.size
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Gradients are built before a program travels, and their builder holds the whole model.
+        return {**self.__dict__, "_pullback": None}
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        result = self.function(*(np.broadcast_to(a, (count, *a.shape[1:])) for a in arrays))
+        return result.astype(widest(result.dtype), copy=False)
+
+    def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
+        if self._pullback is None:
+            raise NotImplementedError
+        return [*self._pullback(cotangent), None]
+
+
+class Perform(Routine):
+    """All outputs of any operation, by its Python implementation. NaN where that fails.
+
+    `fixed` holds the inputs that are not arrays.
+
+    Attributes
+    ----------
+    complaint
+        What the operation last raised, for a message. It has no bearing on any value.
+    """
+
+    per_point = True
+
+    def __init__(self, apply: Apply, fixed: dict[int, Any], examples: Sequence[np.ndarray]) -> None:
+        self.apply, self.fixed, self.complaint = apply, fixed, ""
+        if not is_library_op(apply.op):
+            self.solver = f"the function {apply.op}"
+        results = self._tried(examples)
+        self.shapes = [np.shape(result) for result in results]
+        self.example = np.concatenate([np.zeros(0), *map(np.ravel, results)])
+
+    def _tried(self, examples: Sequence[np.ndarray]) -> list[Any]:
+        """Results of the right shapes."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if isinstance(self.apply.op, JAXOp):
+                    return [x[0] for x in through_jax(self.apply.op, [x[None] for x in examples])]
+                return self._one(examples)
+        except Exception as error:
+            if self.solver:
+                raise SolverFailure(f"{self.solver} raised {error!r}") from error
+            if not isinstance(error, np.linalg.LinAlgError):
+                raise
+        # The matrix was singular or not finite.
+        return self._one(
+            [np.eye(len(x)) if x.shape[:1] == x.shape[1:] != () else x for x in examples]
+        )
+
+    def _one(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        rest = iter(arrays)
+        inputs = [
+            self.fixed[index] if index in self.fixed else np.array(next(rest), variable.dtype)
+            for index, variable in enumerate(self.apply.inputs)
+        ]
+        return performed(self.apply, inputs)
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        arrays = tuple(np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays)
+        packed = np.full((count, self.example.size), np.nan, self.example.dtype)
+        if isinstance(self.apply.op, JAXOp):
+            for start in range(0, count, _JAX_BATCH):
+                self._fill_by_jax(packed, arrays, slice(start, min(start + _JAX_BATCH, count)))
+            return packed
+        failures = Exception if self.solver else np.linalg.LinAlgError
+        with warnings.catch_warnings():
+            # After this warning, odeint returns whatever was in memory.
+            warnings.simplefilter("error", ODEintWarning)
+            for index in range(count):
+                try:
+                    results = self._one([array[index, ...] for array in arrays])
+                except failures as error:
+                    self.complaint = repr(error)
+                    continue
+                if [np.shape(result) for result in results] == self.shapes:
+                    np.concatenate([*map(np.ravel, results)], out=packed[index])
+                elif self.solver:
+                    # SciPy's solve_ivp returns only the times that it reached.
+                    self.complaint = (
+                        f"a result of shape {np.shape(results[0])}, not {self.shapes[0]}"
+                    )
+                else:
+                    raise ValueError(f"The shape of {self.apply.op} depends on the parameters.")
+        return packed
+
+    def _fill_by_jax(self, packed: np.ndarray, arrays: Sequence[np.ndarray], rows: slice) -> None:
+        count = rows.stop - rows.start
+        try:
+            results = through_jax(self.apply.op, [array[rows] for array in arrays])
+        except Exception as error:
+            # One point's error fails the batch. Halving isolates it.
+            self.complaint = repr(error)
+            if count > 1:
+                self._fill_by_jax(packed, arrays, slice(rows.start, rows.start + count // 2))
+                self._fill_by_jax(packed, arrays, slice(rows.start + count // 2, rows.stop))
+        else:
+            packed[rows] = np.hstack([result.reshape(count, -1) for result in results])
+
+
+def through_jax(op: Any, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The outputs of a `wrap_jax` function at up to `_JAX_BATCH` points, which come first."""
+    import jax  # It is optional, and whoever made this operation has it.
+
+    count, function = len(arrays[0]), op.jax_func
+    padded = [
+        np.asarray(array, kind.dtype)[np.arange(_JAX_BATCH) % count]
+        for array, kind in zip(arrays, op.input_types)
+    ]
+    if op not in _vectorised:
+
+        def for_all(*args: Any) -> Any:
+            try:
+                return jax.vmap(function)(*args)
+            except NotImplementedError:
+                # A callback, say, which has no batched form.
+                return jax.lax.map(lambda one: function(*one), args)
+
+        _vectorised[op] = jax.jit(for_all)
+    return [np.asarray(result)[:count] for result in _vectorised[op](*padded)]
