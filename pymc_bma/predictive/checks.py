@@ -13,11 +13,10 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.sums import entries
 from pymc_bma.lowering.comparing import confirm_values
 from pymc_bma.lowering.translations import READS
-from pymc_bma.model import structure
 from pymc_bma.model.compat import default_transform
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.predictive.axes import Dimension
-from pymc_bma.predictive.graph import FittedGraph, at_point, by_value, shapes_in
+from pymc_bma.predictive.graph import at_point, by_value, shapes_in
 from pymc_bma.predictive.growth import GrownGraph, Growth, fixed_to_rows, user_of
 from pymc_bma.predictive.rows import names_of
 
