@@ -19,7 +19,7 @@ def _leading_terms(result: SpaceAverage, count: int) -> np.ndarray:
             f"This plot needs a result of fit_subsets or fit_choices, not {type(result).__name__}."
         )
     check_counts(max_terms=count)
-    return np.argsort(-result.census.inclusion, kind="stable")[:count]
+    return np.argsort(-result.posterior.inclusion, kind="stable")[:count]
 
 
 def _size(rows: int) -> tuple[float, float]:
@@ -68,12 +68,12 @@ def plot_top_models(
     """
     terms = _leading_terms(result, max_terms)
     check_counts(max_models=max_models)
-    members = result.census.members[:max_models]
+    members = result.posterior.members[:max_models]
     edges = np.cumsum([0, *result.summary(top=max_models)["probability"]])
     kinds = np.full(members.shape, "included", object)
     if isinstance(result, SubsetAverage):
         design = result.regression.family.design
-        means = result.posteriors.moments(members)[0][:, design.starts[:-1]]
+        means = result.models.moments(members)[0][:, design.starts[:-1]]
         kinds = np.where(design.widths == 1, np.where(means > 0, "positive", "negative"), kinds)
 
     canvas = Canvas(("cell", "border"), visuals, backend, figure_kwargs, size=_size(len(terms)))

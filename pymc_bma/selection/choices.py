@@ -19,11 +19,11 @@ from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.options import check_counts
 from pymc_bma.result import ModelAverage
 from pymc_bma.selection.space import options
-from pymc_bma.selection.space.census import enumerate_space
+from pymc_bma.selection.space.cached_kernel import cached_kernel
 from pymc_bma.selection.space.correction import with_errors
-from pymc_bma.selection.space.memo_walker import memo_walker
+from pymc_bma.selection.space.posterior import enumerate_space
 from pymc_bma.selection.space.result import SpaceAverage
-from pymc_bma.selection.space.search import Effort, search_space
+from pymc_bma.selection.space.search import SearchSize, search_space
 from pymc_bma.selection.space.space import ModelPrior, Space, find_term, make_space
 from pymc_bma.weights.gate import check_reliable
 from pymc_bma.weights.prior import PerModel
@@ -45,7 +45,7 @@ class ChoiceAverage(SpaceAverage):
 
     @cached_property
     def _listed(self) -> ModelAverage:
-        members = self.census.members
+        members = self.posterior.members
         fits = {name: self.evidences[name] for name in map(self.space.name, members)}
         log_prior = self.space.log_prior(members)
         return ModelAverage.from_evidences(fits, np.exp(log_prior - log_prior.max()))
@@ -58,7 +58,7 @@ class ChoiceAverage(SpaceAverage):
         Bayes factors are not those of the space.
         """
         with np.errstate(divide="ignore"):
-            log_weights = np.log(self.census.share)
+            log_weights = np.log(self.posterior.share)
         return replace(self._listed, log_weights=log_weights, saved_average=self.saved_average)
 
     def _as_model_average(self) -> ModelAverage:
@@ -150,14 +150,16 @@ def fit_choices(
         return np.array([fitted[name].log_evidence for name in models])
 
     if whole:
-        census = enumerate_space(space, fit_new, rng.spawn(1)[0], 1)
+        posterior = enumerate_space(space, fit_new, rng.spawn(1)[0], 1)
     else:
-        walker = memo_walker(space, lambda member: fit_new(member[None])[0])
-        census = search_space(space, walker, Effort(16, 1, tempered=False), 0.8 * tolerance, rng, 1)
+        kernel = cached_kernel(space, lambda member: fit_new(member[None])[0])
+        posterior = search_space(
+            space, kernel, SearchSize(16, 1, tempered=False), 0.8 * tolerance, rng, 1
+        )
     check_reliable(fitted, space.log_prior(np.array([space.member(name) for name in fitted])))
-    listed = {name: fitted[name] for name in map(space.name, census.members)}
-    census = with_errors(space, census, np.array([one.mcse for one in listed.values()]))
-    result = ChoiceAverage(space, census.held_to(tolerance), listed)
+    listed = {name: fitted[name] for name in map(space.name, posterior.members)}
+    posterior = with_errors(space, posterior, np.array([one.mcse for one in listed.values()]))
+    result = ChoiceAverage(space, posterior.checked(tolerance), listed)
     for problem in result.problems:
         warnings.warn(f"The result is unreliable: {problem}.", stacklevel=2)
     return result

@@ -15,10 +15,10 @@ from pymc_bma.selection.regression.families import FAMILIES
 from pymc_bma.selection.regression.fits import Regression
 from pymc_bma.selection.regression.formulas import Encoder, read_formula
 from pymc_bma.selection.regression.gaussian import GaussianModels
-from pymc_bma.selection.regression.measured import MeasuredModels, Samples
-from pymc_bma.selection.space.census import Census
+from pymc_bma.selection.regression.sampled import SampledModels, Samples
+from pymc_bma.selection.space.posterior import SpacePosterior
 from pymc_bma.selection.space.space import Space
-from pymc_bma.selection.subset_average import Posteriors, SubsetAverage
+from pymc_bma.selection.subset_average import Models, SubsetAverage
 
 
 def pack(kind: str, records: dict[str, Any], header: dict[str, Any], **trees: Any) -> Archive:
@@ -51,18 +51,18 @@ def saved_average(archive: Archive) -> xr.DataTree:
 
 def save_subsets(path: FilePath, result: SubsetAverage, average: xr.DataTree) -> None:
     """Write all but the formula, which is code."""
-    family, posteriors = result.regression.family, result.posteriors
-    records = {"space": result.space, "census": result.census, "design": family.design}
+    family, models = result.regression.family, result.models
+    records = {"space": result.space, "census": result.posterior, "design": family.design}
     header = {
         "family": next(name for name, kind in FAMILIES.items() if kind is type(family)),
-        "g": posteriors.g,
+        "g": models.g,
         "shape": result.shape,
         "seed": result.seed,
     }
-    if isinstance(posteriors, GaussianModels):
-        header["widest"] = posteriors.widest
-    elif isinstance(posteriors, MeasuredModels):
-        records["samples"] = posteriors.samples
+    if isinstance(models, GaussianModels):
+        header["widest"] = models.widest
+    elif isinstance(models, SampledModels):
+        records["samples"] = models.samples
     write_archive(path, pack("SubsetAverage", records, header, average=average))
 
 
@@ -74,15 +74,15 @@ def read_subsets(archive: Archive, models: Any, transformed: Scales) -> SubsetAv
     family = FAMILIES[header["family"]](design)
     # A formula may call the functions of whoever called `load`.
     encoder = None if models is None else _encoder(models, design, Environment.capture(2))
-    posteriors: Posteriors
+    fitted: Models
     if "samples" in header:
-        posteriors = MeasuredModels(family, header["g"], unpack(archive, "samples", Samples))
+        fitted = SampledModels(family, header["g"], unpack(archive, "samples", Samples))
     else:
-        posteriors = GaussianModels(design, header["g"], header["widest"])
+        fitted = GaussianModels(design, header["g"], header["widest"])
     return SubsetAverage(
         unpack(archive, "space", Space),
-        unpack(archive, "census", Census),
-        posteriors,
+        unpack(archive, "census", SpacePosterior),
+        fitted,
         Regression(family, encoder),
         tuple(header["shape"]),
         header["seed"],
@@ -92,7 +92,7 @@ def read_subsets(archive: Archive, models: Any, transformed: Scales) -> SubsetAv
 
 def save_choices(path: FilePath, result: ChoiceAverage, average: xr.DataTree) -> None:
     """Write all but the builder."""
-    records, fits = {"space": result.space, "census": result.census}, result.evidences
+    records, fits = {"space": result.space, "census": result.posterior}, result.evidences
     write_archive(
         path, pack("ChoiceAverage", records, {}, average=average, fits=pack_evidences(fits))
     )
@@ -109,7 +109,7 @@ def read_choices(archive: Archive, models: Any, transformed: Scales) -> ChoiceAv
             "For a result of fit_choices, models must be the function that builds them."
         )
     return ChoiceAverage(
-        space, unpack(archive, "census", Census), fits, saved_average=saved_average(archive)
+        space, unpack(archive, "census", SpacePosterior), fits, saved_average=saved_average(archive)
     )
 
 

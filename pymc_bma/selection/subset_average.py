@@ -18,7 +18,7 @@ from pymc_bma.selection.space.result import SpaceAverage
 _POOL = "subsets"
 
 
-class Posteriors(Protocol):
+class Models(Protocol):
     """The posteriors of a design's subsets. `members` is flags over (model, term)."""
 
     @property
@@ -49,7 +49,7 @@ class SubsetAverage(SpaceAverage):
         For the draws in `fits`.
     """
 
-    posteriors: Posteriors
+    models: Models
     regression: Regression
     shape: tuple[int, int]
     seed: int
@@ -65,16 +65,19 @@ class SubsetAverage(SpaceAverage):
         `sign_certainty` is the probability of its likelier sign, given inclusion. Values given
         inclusion are NaN for a term so improbable that no listed model has it.
         """
-        census, design = self.census, self.regression.family.design
-        members, share = census.members[census.share > 0], census.share[census.share > 0]
-        means, sds, positives = self.posteriors.moments(members)
+        posterior, design = self.posterior, self.regression.family.design
+        members, share = (
+            posterior.members[posterior.share > 0],
+            posterior.share[posterior.share > 0],
+        )
+        means, sds, positives = self.models.moments(members)
         weights = share[:, None] * design.active(members)
         with np.errstate(invalid="ignore"):
             weights /= weights.sum(axis=0)
         mean, positive = (weights * means).sum(axis=0), (weights * positives).sum(axis=0)
         # By hypot, since squares overflow in extreme units.
         sd = np.hypot.reduce(np.sqrt(weights) * np.hypot(sds, means - mean), axis=0)
-        inside, outside = design.active(np.array([census.inclusion, census.exclusion]))
+        inside, outside = design.active(np.array([posterior.inclusion, posterior.exclusion]))
         columns = {
             "inclusion": inside,
             "mean": np.nan_to_num(inside * mean),
@@ -159,15 +162,15 @@ class SubsetAverage(SpaceAverage):
 
     def _pool(self, rng: np.random.Generator) -> tuple[ModelAverage, np.ndarray]:
         """Draws of the whole space as one fit, and the listed model behind each."""
-        census, (chains, draws) = self.census, self.shape
-        drawn = allocate(census.share, chains * draws, rng)
-        values = self.posteriors.draw(census.members[drawn], rng)
-        fit = self.regression.as_fit(values, chains, census.log_total, census.log_total_mcse)
+        posterior, (chains, draws) = self.posterior, self.shape
+        drawn = allocate(posterior.share, chains * draws, rng)
+        values = self.models.draw(posterior.members[drawn], rng)
+        fit = self.regression.as_fit(values, chains, posterior.log_total, posterior.log_total_mcse)
         return ModelAverage.from_evidences({_POOL: fit}), drawn
 
     def _with_sources(self, tree: xr.DataTree, drawn: np.ndarray) -> xr.DataTree:
         source = tree["sample_stats"].to_dataset()["source_draw"]
-        members = self.census.members[drawn[source.values.ravel()]]
+        members = self.posterior.members[drawn[source.values.ravel()]]
         names = np.reshape([self.space.name(member) for member in members], source.shape)
         included = members.reshape(*source.shape, -1).astype(np.int8)
         tree["sample_stats"] = xr.Dataset(
@@ -186,7 +189,7 @@ class _Fits(Mapping[str, xr.DataTree]):
         result, (chains, draws) = self.result, self.result.shape
         member = result.space.member(name)
         rng = np.random.default_rng([result.seed, *np.flatnonzero(member).tolist()])
-        values, log_evidence, mcse = result.posteriors.fit(member, chains * draws, rng)
+        values, log_evidence, mcse = result.models.fit(member, chains * draws, rng)
         return result.regression.as_fit(values, chains, log_evidence, mcse).idata
 
     def __iter__(self) -> Iterator[str]:

@@ -19,12 +19,12 @@ from pymc_bma.selection.regression.gaussian import GaussianModels
 from pymc_bma.selection.regression.gibbs import SWEEP_FLOOR
 from pymc_bma.selection.regression.gprior import resolve_g
 from pymc_bma.selection.regression.least_squares import QR_FLOOR
-from pymc_bma.selection.regression.measured import survey_measured
+from pymc_bma.selection.regression.sampled import explore_sampled
 from pymc_bma.selection.space import options
-from pymc_bma.selection.space.census import Census, enumerate_space
-from pymc_bma.selection.space.search import Effort, search_space
+from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space
+from pymc_bma.selection.space.search import SearchSize, search_space
 from pymc_bma.selection.space.space import ModelPrior, Space, make_space
-from pymc_bma.selection.subset_average import Posteriors, SubsetAverage
+from pymc_bma.selection.subset_average import Models, SubsetAverage
 
 MAX_DRAWS = 1_000_000
 
@@ -103,19 +103,19 @@ def fit_subsets(
     floor = SWEEP_FLOOR if exact and not whole else QR_FLOOR
     check_design(design, widest(design, space), space.forced, floor)
 
-    posteriors: Posteriors
+    models: Models
     if exact:
-        posteriors, census = _survey_gaussian(design, g, space, whole, tolerance, rng, cores)
+        models, posterior = _explore_gaussian(design, g, space, whole, tolerance, rng, cores)
     elif isinstance(g, str):
         raise ValueError(f"g={g!r} is for the Gaussian family only. Give g a fixed value.")
     else:
-        posteriors, census = survey_measured(
+        models, posterior = explore_sampled(
             likelihood, g, space, whole, chains * draws, tolerance, rng, cores
         )
-    for problem in census.problems:
+    for problem in posterior.problems:
         warnings.warn(f"The result is unreliable: {problem}.", stacklevel=2)
     regression, seed = Regression(likelihood, encoder), int(rng.integers(2**63))
-    return SubsetAverage(space, census, posteriors, regression, (int(chains), int(draws)), seed)
+    return SubsetAverage(space, posterior, models, regression, (int(chains), int(draws)), seed)
 
 
 def widest(design: Design, space: Space) -> int:
@@ -124,7 +124,7 @@ def widest(design: Design, space: Space) -> int:
     return int(design.widths[space.forced].sum() + optional[: space.cap].sum())
 
 
-def _survey_gaussian(
+def _explore_gaussian(
     design: Design,
     g: float | str,
     space: Space,
@@ -132,7 +132,7 @@ def _survey_gaussian(
     tolerance: float,
     rng: np.random.Generator,
     cores: int,
-) -> tuple[GaussianModels, Census]:
+) -> tuple[GaussianModels, SpacePosterior]:
     models = GaussianModels(design, g, widest(design, space))
     if isinstance(g, str) and models.least_residual < (QR_FLOOR if whole else 1e-12):
         raise EvidenceError(
@@ -141,4 +141,6 @@ def _survey_gaussian(
         )
     if whole:
         return models, enumerate_space(space, models.log_evidence, rng, cores)
-    return models, search_space(space, models.walker(space), Effort(32, 12), tolerance, rng, cores)
+    return models, search_space(
+        space, models.kernel(space), SearchSize(32, 12), tolerance, rng, cores
+    )

@@ -8,7 +8,7 @@ from scipy.special import gammaln, softmax, stdtr
 
 from pymc_bma.selection.regression import gibbs, gprior, least_squares
 from pymc_bma.selection.regression.design import Design, Standardised, standardise
-from pymc_bma.selection.space.search import Walker
+from pymc_bma.selection.space.search import Kernel
 from pymc_bma.selection.space.space import Space
 
 PARTNERS = 3
@@ -31,10 +31,10 @@ class GaussianModels:
     def log_evidence(self, members: np.ndarray) -> np.ndarray:
         """Each model's log marginal likelihood."""
         return self._baseline + least_squares.log_bayes_factors(
-            self._vectors, self.design.starts, self.widest, self._scorer, members
+            self._vectors, self.design.starts, self.widest, self._factors, members
         )
 
-    def walker(self, space: Space) -> Walker:
+    def kernel(self, space: Space) -> Kernel:
         """The moves of a search over these models."""
         gram = np.einsum("ik,jk->ij", self._vectors, self._vectors)
         firsts = self.design.starts[:-1]
@@ -44,7 +44,7 @@ class GaussianModels:
         target = gibbs.Target(
             gram=gram,
             starts=self.design.starts,
-            scorer=self._scorer,
+            factors=self._factors,
             forced=space.forced,
             needs=space.needs,
             related=space.needs.any(axis=0) | space.needs.any(axis=1),
@@ -53,7 +53,7 @@ class GaussianModels:
             # Rounded, so that ties are broken alike in any units.
             partners=np.argsort(-likeness.round(8), axis=1, kind="stable")[:, :PARTNERS].copy(),
         )
-        return Walker(self.log_evidence, partial(gibbs.run_chains, target), self._baseline)
+        return Kernel(self.log_evidence, partial(gibbs.run_chains, target), self._baseline)
 
     def draw(self, members: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """One independent posterior draw from each model."""
@@ -138,8 +138,8 @@ class GaussianModels:
         return np.ascontiguousarray(np.linalg.qr(both, mode="r").T)
 
     @cached_property
-    def _scorer(self) -> gprior.Scorer:
-        return gprior.make_scorer(self.g, len(self.design.y), self.widest, self.least_residual)
+    def _factors(self) -> gprior.BayesFactorTable:
+        return gprior.tabulate(self.g, len(self.design.y), self.widest, self.least_residual)
 
     @cached_property
     def _baseline(self) -> float:

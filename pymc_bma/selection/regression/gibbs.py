@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from pymc_bma.selection.regression.gprior import Scorer, log_bayes_factor
+from pymc_bma.selection.regression.gprior import BayesFactorTable, log_bayes_factor
 from pymc_bma.selection.space.space import has_parents
 
 SWEEP_FLOOR = 1e-9
@@ -23,7 +23,7 @@ class Target(NamedTuple):
 
     gram: np.ndarray
     starts: np.ndarray
-    scorer: Scorer
+    factors: BayesFactorTable
     forced: np.ndarray
     needs: np.ndarray
     related: np.ndarray  # Whether a term has a parent or a child.
@@ -131,10 +131,10 @@ def run_chains(
     """Move each of `origins` (chain, term) by `kept * thin` scans at inverse temperature `beta`.
 
     A scan gives every term a Gibbs update, then tries as many swaps of one term for another.
-    Returns every `thin`th state (chain * kept, term), their log Bayes factors, and a tally as in
-    `census.tally`. It sums each term's conditional probability, which varies less than its flag.
+    Returns every `thin`th state (chain * kept, term), their log Bayes factors, and a weight_sums as in
+    `posterior.weight_sums`. It sums each term's conditional probability, which varies less than its flag.
     """
-    gram, starts, scorer, forced, needs, related, log_odds, log_size, partners = target
+    gram, starts, factors, forced, needs, related, log_odds, log_size, partners = target
     terms, width = len(forced), len(gram)
     span = 2 * (starts[1:] - starts[:-1]).max() + 1
     rows, diagonal, picked = np.zeros((width, width)), np.zeros(width), np.zeros(span, np.int64)
@@ -150,7 +150,7 @@ def run_chains(
         for scan in range(kept * thin):
             if scan % REFRESH == 0:
                 columns = _rebuild(gram, starts, table, member)
-                score = log_bayes_factor(scorer, columns, diagonal[-1])
+                score = log_bayes_factor(factors, columns, diagonal[-1])
             for move in range(2 * terms):
                 gibbs = move < terms
                 if gibbs:
@@ -187,7 +187,7 @@ def run_chains(
                         residual = diagonal[-1] - rows[-1, picked[0]] ** 2 / pivot
                 odds = new_score = 0.0
                 if not np.isnan(residual):
-                    new_score = log_bayes_factor(scorer, new_columns, residual)
+                    new_score = log_bayes_factor(factors, new_columns, residual)
                     log_ratio += beta * (new_score - score) + log_size[new_size] - log_size[size]
                     odds = np.exp(min(log_ratio, 700.0))
 

@@ -17,7 +17,7 @@ KNOT_SPACING = 0.02
 LEAST_RESIDUAL = 1e-24
 
 
-class Scorer(NamedTuple):
+class BayesFactorTable(NamedTuple):
     """What `log_bayes_factor` needs: a fixed `g`, or else `spline` (columns, knot, 4)."""
 
     rows: int
@@ -58,17 +58,17 @@ def quadrature(
     return nodes, log_density + np.log(step * nodes)
 
 
-def make_scorer(g: float | str, rows: int, widest: int, least_residual: float) -> Scorer:
+def tabulate(g: float | str, rows: int, widest: int, least_residual: float) -> BayesFactorTable:
     """Tabulate a mixture's integral once, so that a model costs no more than under a fixed g."""
     if not isinstance(g, str):
-        return Scorer(rows, g, float(np.log1p(g)), np.empty((0, 0, 4)))
+        return BayesFactorTable(rows, g, float(np.log1p(g)), np.empty((0, 0, 4)))
     nodes, log_weights = quadrature(g, rows, widest, least_residual)
     knots = np.arange(0, np.log1p(rows / least_residual) + 4 * KNOT_SPACING, KNOT_SPACING)
     explained = np.expm1(knots)[:, None] / rows  # R^2 / (1 - R^2)
     shared = log_weights - (rows - 1) / 2 * np.log1p(explained / (1 + nodes))
     values = _integrate(shared, np.log1p(nodes) / 2, widest)
     spline = CubicSpline(knots, values, axis=1).c.transpose(2, 1, 0)
-    return Scorer(rows, 0.0, 0.0, np.ascontiguousarray(spline))
+    return BayesFactorTable(rows, 0.0, 0.0, np.ascontiguousarray(spline))
 
 
 @njit(cache=True, nogil=True)
@@ -86,9 +86,9 @@ def _integrate(shared: np.ndarray, penalty: np.ndarray, widest: int) -> np.ndarr
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def log_bayes_factor(scorer: Scorer, columns: int, residual: float) -> float:
+def log_bayes_factor(factors: BayesFactorTable, columns: int, residual: float) -> float:
     """Against the intercept alone, for a model that leaves `residual` = 1 - R^2."""
-    rows, g, log1p_g, spline = scorer
+    rows, g, log1p_g, spline = factors
     residual = min(max(residual, LEAST_RESIDUAL), 1.0)
     if columns == 0:
         return 0.0

@@ -8,7 +8,7 @@ lose half as many digits as they would in the normal equations (Björck 1967).
 import numpy as np
 from numba import njit
 
-from pymc_bma.selection.regression.gprior import Scorer, log_bayes_factor
+from pymc_bma.selection.regression.gprior import BayesFactorTable, log_bayes_factor
 
 QR_FLOOR = 1e-20
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
@@ -65,7 +65,11 @@ def _workspace(vectors: np.ndarray, widest: int) -> tuple[np.ndarray, np.ndarray
 
 @kernel
 def log_bayes_factors(
-    vectors: np.ndarray, starts: np.ndarray, widest: int, scorer: Scorer, members: np.ndarray
+    vectors: np.ndarray,
+    starts: np.ndarray,
+    widest: int,
+    factors: BayesFactorTable,
+    members: np.ndarray,
 ) -> np.ndarray:
     """Score models (model, term), with minus infinity for those of deficient rank.
 
@@ -85,7 +89,7 @@ def log_bayes_factors(
                         held[depth], known = column, depth + sound
                     depth += 1
         if sound:
-            result[model] = log_bayes_factor(scorer, depth, _squared_length(work[1], depth))
+            result[model] = log_bayes_factor(factors, depth, _squared_length(work[1], depth))
         else:
             result[model] = -np.inf
     return result

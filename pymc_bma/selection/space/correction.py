@@ -1,15 +1,17 @@
-"""Correct a census made with approximate evidences, by measuring a sample of its models."""
+"""Correct a posterior made with approximate evidences, by measuring a sample of its models."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
 
-from pymc_bma.selection.space.census import Census, probabilities, tally
+from pymc_bma.selection.space.posterior import SpacePosterior, probabilities, weight_sums
 from pymc_bma.selection.space.space import Space
 
 
-def choose(screen: Census, budget: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def choose(
+    screen: SpacePosterior, budget: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """The positions of about `budget` models to measure, and every listed model's chance.
 
     The leading models are certain. Flattening the shares guards against a screen that underrates
@@ -28,13 +30,13 @@ def choose(screen: Census, budget: int, rng: np.random.Generator) -> tuple[np.nd
 
 def correct(
     space: Space,
-    screen: Census,
+    screen: SpacePosterior,
     chosen: np.ndarray,
     chance: np.ndarray,
     log_evidence: np.ndarray,
     mcse: np.ndarray,
-) -> Census:
-    """The census under measured evidences. It lists only the chosen models.
+) -> SpacePosterior:
+    """The posterior under measured evidences. It lists only the chosen models.
 
     Each of the screen's totals is multiplied by the mean ratio of measured to approximate
     evidence among the models that make it up: a ratio estimator, exact if all were chosen.
@@ -46,7 +48,7 @@ def correct(
     mean_ratio = stands_for @ ratio
     share = stands_for * ratio / mean_ratio
 
-    before, after = tally(space, members, stands_for), tally(space, members, share)
+    before, after = weight_sums(space, members, stands_for), weight_sums(space, members, share)
     factor = np.divide(after, before, out=np.ones_like(after), where=before > 0)
     totals = np.concatenate([screen.inclusion, screen.exclusion, screen.sizes]) * factor
     inclusion, exclusion, sizes = probabilities(space, totals)
@@ -80,7 +82,7 @@ def correct(
     )
 
 
-def with_errors(space: Space, census: Census, mcse: np.ndarray) -> Census:
-    """Carry the errors of a census's own evidences into its probabilities."""
+def with_errors(space: Space, posterior: SpacePosterior, mcse: np.ndarray) -> SpacePosterior:
+    """Carry the errors of a posterior's own evidences into its probabilities."""
     everything = np.arange(len(mcse))
-    return correct(space, census, everything, np.ones(len(mcse)), census.log_evidence, mcse)
+    return correct(space, posterior, everything, np.ones(len(mcse)), posterior.log_evidence, mcse)

@@ -1,4 +1,4 @@
-"""Check the options that every survey of a space takes."""
+"""Check the options that every enumeration or search of a space takes."""
 
 from numbers import Real
 

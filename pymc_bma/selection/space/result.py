@@ -11,8 +11,8 @@ import xarray as xr
 from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.core import display
 from pymc_bma.options import check_counts
-from pymc_bma.selection.space.census import Census, enumerate_space
 from pymc_bma.selection.space.correction import with_errors
+from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space
 from pymc_bma.selection.space.space import ModelPrior, Space, make_space
 from pymc_bma.weights.probabilities import over_models
 
@@ -30,7 +30,7 @@ class SpaceAverage(display.Shown):
     """
 
     space: Space
-    census: Census
+    posterior: SpacePosterior
     saved_average: xr.DataTree | None = field(default=None, kw_only=True)
 
     @property
@@ -41,17 +41,17 @@ class SpaceAverage(display.Shown):
     @property
     def problems(self) -> tuple[str, ...]:
         """The checks that failed, in words."""
-        return self.census.problems
+        return self.posterior.problems
 
     @property
     def inclusion(self) -> xr.DataArray:
         """The posterior probability that each `term` is in the model."""
-        return self._over_terms(self.census.inclusion, "inclusion")
+        return self._over_terms(self.posterior.inclusion, "inclusion")
 
     @property
     def inclusion_mcse(self) -> xr.DataArray:
         """The Monte Carlo standard error of `inclusion`."""
-        return self._over_terms(self.census.inclusion_mcse, "inclusion_mcse")
+        return self._over_terms(self.posterior.inclusion_mcse, "inclusion_mcse")
 
     @property
     def weights(self) -> xr.DataArray:
@@ -63,7 +63,7 @@ class SpaceAverage(display.Shown):
     @property
     def best_model(self) -> str:
         """The most probable model found."""
-        return self.space.name(self.census.members[0])
+        return self.space.name(self.posterior.members[0])
 
     @property
     def median_model(self) -> str:
@@ -71,7 +71,7 @@ class SpaceAverage(display.Shown):
 
         There may be more of them than `max_size`.
         """
-        member = self.census.inclusion >= 0.5
+        member = self.posterior.inclusion >= 0.5
         return self.space.name(member | self.space.needs[member].any(axis=0))
 
     def summary(self, reference: str | None = None, *, top: int = LISTED) -> pd.DataFrame:
@@ -81,13 +81,15 @@ class SpaceAverage(display.Shown):
         Bayes factors are against `reference`, by default the listed model of highest evidence.
         """
         check_counts(top=top)
-        census = self.census
-        members, evidence = census.members[:top], census.log_evidence[:top]
-        mcse, log_prior = census.log_evidence_mcse[:top], self.space.log_prior(members)
-        baseline = census.log_evidence.max() if reference is None else self._evidence_of(reference)
-        probability = np.exp(evidence + log_prior - census.log_total)
+        posterior = self.posterior
+        members, evidence = posterior.members[:top], posterior.log_evidence[:top]
+        mcse, log_prior = posterior.log_evidence_mcse[:top], self.space.log_prior(members)
+        baseline = (
+            posterior.log_evidence.max() if reference is None else self._evidence_of(reference)
+        )
+        probability = np.exp(evidence + log_prior - posterior.log_total)
         # A model's own error is also part of the total's, where it partly cancels.
-        variance = mcse**2 * (1 - 2 * probability) + census.log_total_mcse**2
+        variance = mcse**2 * (1 - 2 * probability) + posterior.log_total_mcse**2
         columns = {
             "log_evidence": evidence,
             "log_evidence_mcse": mcse,
@@ -105,13 +107,15 @@ class SpaceAverage(display.Shown):
 
         A term that is in every model, or in none, has no Bayes factor.
         """
-        census, prior_odds = self.census, self.space.prior_log_odds
+        posterior, prior_odds = self.posterior, self.space.prior_log_odds
         with np.errstate(divide="ignore", invalid="ignore"):
-            log_bayes_factor = np.log(census.inclusion) - np.log(census.exclusion) - prior_odds
+            log_bayes_factor = (
+                np.log(posterior.inclusion) - np.log(posterior.exclusion) - prior_odds
+            )
         columns = {
             "prior": np.exp(-np.logaddexp(0, -prior_odds)),
-            "probability": census.inclusion,
-            "probability_mcse": census.inclusion_mcse,
+            "probability": posterior.inclusion,
+            "probability_mcse": posterior.inclusion_mcse,
             "log_bayes_factor": log_bayes_factor,
         }
         return pd.DataFrame(columns, pd.Index(self.space.terms, name="term"))
@@ -119,7 +123,7 @@ class SpaceAverage(display.Shown):
     def size_distribution(self) -> pd.DataFrame:
         """The prior and posterior probability of each number of terms, forced ones included."""
         sizes = pd.Index(self.space.forced.sum() + np.arange(self.space.cap + 1), name="size")
-        columns = {"prior": self.space.prior_sizes, "probability": self.census.sizes}
+        columns = {"prior": self.space.prior_sizes, "probability": self.posterior.sizes}
         return pd.DataFrame(columns, sizes)
 
     def occams_window(self, ratio: float = 20.0, *, strict: bool = False) -> pd.DataFrame:
@@ -130,12 +134,12 @@ class SpaceAverage(display.Shown):
         """
         if not 1 <= ratio < np.inf:
             raise ValueError(f"ratio must be finite and at least 1, not {ratio!r}.")
-        members = self.census.members
-        joint = self.census.log_evidence + self.space.log_prior(members)
+        members = self.posterior.members
+        joint = self.posterior.log_evidence + self.space.log_prior(members)
         table = self.summary(top=int((joint >= joint[0] - np.log(ratio)).sum()))
-        if table["probability"].iloc[0] / ratio < self.census.complete_above:
+        if table["probability"].iloc[0] / ratio < self.posterior.complete_above:
             warnings.warn(
-                f"Models with probabilities under {self.census.complete_above:.1g} are not all "
+                f"Models with probabilities under {self.posterior.complete_above:.1g} are not all "
                 "listed, so the window may lack some. Use a smaller ratio.",
                 stacklevel=2,
             )
@@ -146,27 +150,30 @@ class SpaceAverage(display.Shown):
 
     def with_prior(self, model_prior: ModelPrior) -> Self:
         """The same models under another model prior, if every one of them is listed."""
-        old, census = self.space, self.census
-        if len(census.members) < old.count:
+        old, posterior = self.space, self.posterior
+        if len(posterior.members) < old.count:
             raise ValueError(
-                f"Only {len(census.members):,} of {old.count:,.0f} models are listed, and another "
+                f"Only {len(posterior.members):,} of {old.count:,.0f} models are listed, and another "
                 "prior could favour the rest. Fit again with that model_prior."
             )
         forced = [term for term, flag in zip(old.terms, old.forced) if flag]
         space = make_space(old.terms, old.needs, model_prior, forced, old.cap)
-        place = census.positions
+        place = posterior.positions
         rng = np.random.default_rng(0)  # Unused: a space that was listed whole is not thinned.
-        fresh = enumerate_space(space, lambda block: census.log_evidence[place(block)], rng, 1)
-        fresh = with_errors(space, fresh, census.log_evidence_mcse[place(fresh.members)])
+        fresh = enumerate_space(space, lambda block: posterior.log_evidence[place(block)], rng, 1)
+        fresh = with_errors(space, fresh, posterior.log_evidence_mcse[place(fresh.members)])
         return replace(
-            self, space=space, census=replace(fresh, problems=census.problems), saved_average=None
+            self,
+            space=space,
+            posterior=replace(fresh, problems=posterior.problems),
+            saved_average=None,
         )
 
     def _evidence_of(self, name: str) -> float:
-        listed = (self.census.members == self.space.member(name)).all(axis=1)
+        listed = (self.posterior.members == self.space.member(name)).all(axis=1)
         if not listed.any():
             raise ValueError(f"The model {name!r} was not fitted. Choose one from `summary`.")
-        return float(self.census.log_evidence[listed][0])
+        return float(self.posterior.log_evidence[listed][0])
 
     def _over_terms(self, values: np.ndarray, name: str) -> xr.DataArray:
         return xr.DataArray(values.copy(), {"term": list(self.space.terms)}, "term", name)
@@ -184,14 +191,14 @@ class SpaceAverage(display.Shown):
             ],
         }
         count = display.count(self.space.count)
-        title = f"{type(self).__name__} of {count} models, by {self.census.method}"
+        title = f"{type(self).__name__} of {count} models, by {self.posterior.method}"
         more = [f"{hidden} more terms are less probable."] if hidden > 0 else []
 
         best = self.summary(top=SHOWN_MODELS)
         notes = [f"These have a total probability of {display.share(best['probability'].sum())}."]
-        if (listed := len(self.census.members)) < self.space.count:
-            joint = self.census.log_evidence + self.space.log_prior(self.census.members)
-            rest = max(1 - np.exp(joint - self.census.log_total).sum(), 0)
+        if (listed := len(self.posterior.members)) < self.space.count:
+            joint = self.posterior.log_evidence + self.space.log_prior(self.posterior.members)
+            rest = max(1 - np.exp(joint - self.posterior.log_total).sum(), 0)
             notes.append(
                 f"{listed:,} models are listed. The others have {display.share(rest)}, "
                 "which inclusion and averages allow for."

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.averaging.slots import allocate
-from pymc_bma.selection.space.census import Census, distinct, in_threads, probabilities
+from pymc_bma.selection.space.posterior import SpacePosterior, distinct, in_threads, probabilities
 from pymc_bma.selection.space.space import Space
 
 STAGE_SCANS = 6
@@ -25,7 +25,7 @@ type Chains = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Walker:
+class Kernel:
     """How to score models and move between them.
 
     `move(origins, beta, kept, thin, rng)` is as `gibbs.run_chains`, and its scores may differ
@@ -37,7 +37,7 @@ class Walker:
     baseline: float = 0.0
 
 
-class Effort(NamedTuple):
+class SearchSize(NamedTuple):
     """How many runs there are, and how many chains in each.
 
     Tempering scores models from all over the space. Without it, chains go straight from prior
@@ -59,25 +59,25 @@ class Run(NamedTuple):
 
 def search_space(
     space: Space,
-    walker: Walker,
-    effort: Effort,
+    kernel: Kernel,
+    effort: SearchSize,
     tolerance: float,
     rng: np.random.Generator,
     cores: int,
-) -> Census:
+) -> SpacePosterior:
     """Estimate every inclusion probability to a standard error of `tolerance`."""
-    runs = list(in_threads(partial(_start, space, walker, effort), rng.spawn(effort.runs), cores))
+    runs = list(in_threads(partial(_start, space, kernel, effort), rng.spawn(effort.runs), cores))
 
     def extend(thin: int, run: Run) -> Chains:
-        chains = walker.move(run.origins, 1.0, KEPT_PER_CHAIN, thin, run.rng)
+        chains = kernel.move(run.origins, 1.0, KEPT_PER_CHAIN, thin, run.rng)
         run.origins[:] = chains[0][KEPT_PER_CHAIN - 1 :: KEPT_PER_CHAIN]
         return chains
 
     # The first round sizes the next, so a chance dip in its error cannot end the search.
     thin, counted, totals = 1, 0, np.zeros(1)
     for round_ in count():
-        states, scores, tallies = zip(*in_threads(partial(extend, thin), runs, cores))
-        counted, totals = counted + thin, totals + tallies
+        states, scores, sums = zip(*in_threads(partial(extend, thin), runs, cores))
+        counted, totals = counted + thin, totals + sums
         inclusion, exclusion, sizes = probabilities(space, totals)
         # A state too rare to have been visited can still shift the answer by about one visit.
         unseen = ~space.forced / (effort.runs * effort.chains * KEPT_PER_CHAIN * counted)
@@ -91,11 +91,11 @@ def search_space(
 
     visited = np.concatenate(states)
     first, visits = distinct(visited)
-    members, evidence = visited[first], np.concatenate(scores)[first] + walker.baseline
+    members, evidence = visited[first], np.concatenate(scores)[first] + kernel.baseline
     joint = evidence + space.log_prior(members)
     log_total, log_total_mcse = _log_total(joint, visits.reshape(len(runs), -1), runs)
     order = np.argsort(-joint, kind="stable")
-    return Census(
+    return SpacePosterior(
         method="search",
         members=members[order],
         log_evidence=evidence[order],
@@ -109,27 +109,27 @@ def search_space(
         sizes=sizes.mean(axis=0),
         # A model this probable is expected seven times among the states, so is hardly ever missed.
         complete_above=7 / len(visits),
-    ).held_to(tolerance)
+    ).checked(tolerance)
 
 
-def _start(space: Space, walker: Walker, effort: Effort, rng: np.random.Generator) -> Run:
+def _start(space: Space, kernel: Kernel, effort: SearchSize, rng: np.random.Generator) -> Run:
     if not effort.tempered:
         return Run(_prior_draws(space, effort.chains, rng), -np.inf, rng)
     states = _prior_draws(space, effort.chains * STAGE_SCANS, rng)
-    scores = walker.log_evidence(states)
+    scores = kernel.log_evidence(states)
     states[np.isinf(scores)] = space.forced
     if space.needs.any() or np.ptp(space.log_odds) > 0 or np.isinf(scores).any():
-        states = walker.move(states, 0.0, 1, 10, rng)[0]  # The draws were only approximate.
-        scores = walker.log_evidence(states)
-    scores = scores - walker.baseline
-    beta, log_total = 0.0, walker.baseline
+        states = kernel.move(states, 0.0, 1, 10, rng)[0]  # The draws were only approximate.
+        scores = kernel.log_evidence(states)
+    scores = scores - kernel.baseline
+    beta, log_total = 0.0, kernel.baseline
     while beta < 1:
         step = _step(scores, 1 - beta)
         beta = 1.0 if step == 1 - beta else beta + step
         weights = np.exp(step * (scores - scores.max()))
         log_total += step * scores.max() + np.log(weights.mean())
         origins = states[allocate(weights, effort.chains, rng)]
-        states, scores, _ = walker.move(origins, beta, STAGE_SCANS, 1, rng)
+        states, scores, _ = kernel.move(origins, beta, STAGE_SCANS, 1, rng)
     return Run(states[STAGE_SCANS - 1 :: STAGE_SCANS].copy(), log_total, rng)
 
 

@@ -5,7 +5,6 @@ from scipy.special import expit, logsumexp
 
 from pymc_bma import load
 from pymc_bma.selection import fit_subsets
-from pymc_bma.selection.regression import measured
 from pymc_bma.selection.regression.glm import Glm
 from tests.selection import oracle
 

@@ -93,9 +93,11 @@ def test_more_terms_than_rows():
 def test_a_thinned_enumeration_still_stands_for_the_whole_space():
     data = oracle.table(rows=30, columns=19)
     result = fit_subsets("y ~ .", data, g=1.0, model_prior="uniform", random_seed=0)
-    census = result.census
-    assert len(census.members) < 2**18
+    posterior = result.posterior
+    assert len(posterior.members) < 2**18
     assert result.summary(top=10**6).attrs["total_probability"] < 0.7
-    np.testing.assert_allclose(census.share @ census.members, result.inclusion, atol=4 * 0.5 / 256)
-    every = np.concatenate([result.posteriors.log_evidence(b) for b in result.space.blocks()])
+    np.testing.assert_allclose(
+        posterior.share @ posterior.members, result.inclusion, atol=4 * 0.5 / 256
+    )
+    every = np.concatenate([result.models.log_evidence(b) for b in result.space.blocks()])
     np.testing.assert_allclose(result.summary()["log_evidence"], np.sort(every)[::-1][:1024])

@@ -10,10 +10,10 @@ from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.selection.regression.families import Family
 from pymc_bma.selection.regression.glm import Glm
-from pymc_bma.selection.space.census import Census, enumerate_space, in_threads, locate
+from pymc_bma.selection.space.cached_kernel import cached_kernel
 from pymc_bma.selection.space.correction import choose, correct
-from pymc_bma.selection.space.memo_walker import memo_walker
-from pymc_bma.selection.space.search import Effort, search_space
+from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space, in_threads, locate
+from pymc_bma.selection.space.search import SearchSize, search_space
 from pymc_bma.selection.space.space import Space
 from pymc_bma.weights.gate import check_reliable
 
@@ -31,7 +31,7 @@ class Samples:
 
 
 @dataclass(frozen=True, eq=False)
-class MeasuredModels:
+class SampledModels:
     """The posteriors of the measured models."""
 
     family: Family
@@ -72,7 +72,7 @@ class MeasuredModels:
         return {"Intercept": values[:, 0], "beta": values[:, 1:end], **others}
 
 
-def survey_measured(
+def explore_sampled(
     family: Family,
     g: float,
     space: Space,
@@ -81,7 +81,7 @@ def survey_measured(
     tolerance: float,
     rng: np.random.Generator,
     cores: int,
-) -> tuple[MeasuredModels, Census]:
+) -> tuple[SampledModels, SpacePosterior]:
     """The posterior over a space, with enough draws of each model for an average of `size`."""
 
     def approximate(member: np.ndarray) -> float:
@@ -97,11 +97,11 @@ def survey_measured(
 
     # The products are small, and their rounding must not depend on the number of threads.
     with threadpool_limits(1, "blas"):
-        walker = memo_walker(space, approximate)
+        kernel = cached_kernel(space, approximate)
         if whole:
-            screen = enumerate_space(space, walker.log_evidence, rng, 1)
+            screen = enumerate_space(space, kernel.log_evidence, rng, 1)
         else:
-            screen = search_space(space, walker, Effort(16, 4), 0.8 * tolerance, rng, 1)
+            screen = search_space(space, kernel, SearchSize(16, 4), 0.8 * tolerance, rng, 1)
         for budget in BUDGETS:
             chosen, chance = choose(screen, budget, rng)
             members = screen.members[chosen]
@@ -112,12 +112,12 @@ def survey_measured(
                 dict(zip(names, evidences)), space.log_prior(members) - np.log(chance[chosen])
             )
             log_evidence, mcse = np.transpose([(e.log_evidence, e.mcse) for e in evidences])
-            census = correct(space, screen, chosen, chance, log_evidence, mcse)
-            if census.inclusion_mcse.max() <= tolerance or (chance == 1).all():
+            posterior = correct(space, screen, chosen, chance, log_evidence, mcse)
+            if posterior.inclusion_mcse.max() <= tolerance or (chance == 1).all():
                 break
     samples = Samples(members, np.cumsum([0, *map(len, values)]), np.concatenate(values))
     method = f"{screen.method} and {len(chosen)} SMC evidences"
-    return MeasuredModels(family, g, samples), replace(census, method=method).held_to(tolerance)
+    return SampledModels(family, g, samples), replace(posterior, method=method).checked(tolerance)
 
 
 def _measure(

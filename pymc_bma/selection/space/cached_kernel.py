@@ -5,11 +5,11 @@ from math import exp, inf
 
 import numpy as np
 
-from pymc_bma.selection.space.search import Chains, Walker
+from pymc_bma.selection.space.search import Chains, Kernel
 from pymc_bma.selection.space.space import Space
 
 
-def memo_walker(space: Space, evaluate: Callable[[np.ndarray], float]) -> Walker:
+def cached_kernel(space: Space, evaluate: Callable[[np.ndarray], float]) -> Kernel:
     """The moves of `gibbs.run_chains`, for any function from a model's flags to its evidence."""
     known: dict[bytes, tuple[float, float]] = {}
     terms = len(space.terms)
@@ -62,4 +62,4 @@ def memo_walker(space: Space, evaluate: Callable[[np.ndarray], float]) -> Walker
         members = np.array(states)
         return members, log_evidence(members), np.array(totals)
 
-    return Walker(log_evidence, move)
+    return Kernel(log_evidence, move)

@@ -11,12 +11,12 @@ from scipy.special import logsumexp
 from pymc_bma.selection.space.space import Space
 
 KEPT = 2**16
-LEADERS = 2**12
+BEST = 2**12
 LOWEST = -1e300  # Stands for the log of zero where that would be subtracted from itself.
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class SpacePosterior:
     """What an enumeration or a search found.
 
     Attributes
@@ -50,8 +50,8 @@ class Census:
     complete_above: float
     problems: tuple[str, ...] = ()
 
-    def held_to(self, tolerance: float) -> "Census":
-        """The same census, with a problem if any inclusion probability is less precise."""
+    def checked(self, tolerance: float) -> "SpacePosterior":
+        """The same posterior, with a problem if any inclusion probability is less precise."""
         worst = self.inclusion_mcse.max()
         problem = (
             f"an inclusion probability has an error of {worst:.2g} at the limit of effort, "
@@ -87,7 +87,7 @@ def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int)
             yield from pool.map(function, batch)
 
 
-def tally(space: Space, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def weight_sums(space: Space, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The summed weight with each term, without each term, and of each size, end to end."""
     inside = np.einsum("m,mt->t", weights, members)
     outside = np.einsum("m,mt->t", weights, ~members)
@@ -97,7 +97,7 @@ def tally(space: Space, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def probabilities(space: Space, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Inclusion, exclusion and size probabilities from a `tally` (..., entry)."""
+    """Inclusion, exclusion and size probabilities from a `weight_sums` (..., entry)."""
     inside, outside, sizes = np.split(totals, [len(space.terms), 2 * len(space.terms)], axis=-1)
     both = inside + outside
     return inside / both, outside / both, sizes / sizes.sum(axis=-1, keepdims=True)
@@ -108,10 +108,10 @@ def enumerate_space(
     log_evidence: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
     cores: int,
-) -> Census:
+) -> SpacePosterior:
     """Sum over every model exactly, in constant memory.
 
-    Past `KEPT` models, only the leaders and a priority sample (Duffield, Lund and Thorup 2007)
+    Past `KEPT` models, only the best models and a priority sample (Duffield, Lund and Thorup 2007)
     stay listed: those with the highest probability divided by a uniform draw.
     """
 
@@ -119,7 +119,7 @@ def enumerate_space(
         evidence = log_evidence(block)
         joint = evidence + space.log_prior(block)
         top = max(joint.max(), LOWEST)
-        return block, evidence, joint, top, tally(space, block, np.exp(joint - top))
+        return block, evidence, joint, top, weight_sums(space, block, np.exp(joint - top))
 
     peak, totals = LOWEST, np.zeros(2 * len(space.terms) + space.cap + 1)
     held: list[tuple[np.ndarray, ...]] = []
@@ -138,7 +138,7 @@ def enumerate_space(
     log_total = peak + np.log(totals[-space.cap - 1 :].sum())
     inclusion, exclusion, sizes = probabilities(space, totals)
     order = np.argsort(-joint, kind="stable")
-    return Census(
+    return SpacePosterior(
         method="enumeration",
         members=members[order],
         log_evidence=evidence[order],
@@ -155,11 +155,11 @@ def enumerate_space(
 
 
 def _thin(held: list[tuple[np.ndarray, ...]]) -> tuple[list[tuple[np.ndarray, ...]], float, float]:
-    """Keep the leaders and the sample, and return the thresholds for joining either."""
+    """Keep the best models and the sample, and return the thresholds for joining either."""
     members, evidence, joint, priority = map(np.concatenate, zip(*held))
-    least_joint = np.partition(joint, -LEADERS)[-LEADERS]
+    least_joint = np.partition(joint, -BEST)[-BEST]
     least_priority = np.partition(priority, -KEPT)[-KEPT]
-    keep = (joint >= least_joint) & (np.cumsum(joint == least_joint) <= LEADERS)
+    keep = (joint >= least_joint) & (np.cumsum(joint == least_joint) <= BEST)
     keep |= (joint > least_joint) | (priority >= least_priority)
     kept = (members[keep], evidence[keep], joint[keep], priority[keep])
     return [kept], least_joint, least_priority
