@@ -3,9 +3,9 @@
 from pymc_bma.analysis.comparison import (
     bayes_factors,
     family_summary,
-    inclusion_summary,
     model_prior_sensitivity,
 )
+from pymc_bma.analysis.inclusion import inclusion_summary
 from pymc_bma.analysis.quantities import AveragedQuantity, average_quantity
 from pymc_bma.analysis.sensitivity import prior_width_sensitivity
 from pymc_bma.core.errors import EvidenceError
@@ -21,6 +21,7 @@ from pymc_bma.mixing import (
     hierarchical_stacking,
     precision_mixing,
 )
+from pymc_bma.model.shared_priors import equal_priors
 from pymc_bma.plots import (
     plot_bayes_factors,
     plot_check,
@@ -29,6 +30,7 @@ from pymc_bma.plots import (
     plot_observables,
     plot_predictions,
     plot_probabilities,
+    plot_quantity,
     plot_sensitivity,
     plot_tempering,
     plot_top_models,
@@ -64,6 +66,7 @@ __all__ = [
     "average_quantity",
     "bayes_factors",
     "check_averaging",
+    "equal_priors",
     "family_summary",
     "fit",
     "fit_choices",
@@ -86,6 +89,7 @@ __all__ = [
     "plot_observables",
     "plot_predictions",
     "plot_probabilities",
+    "plot_quantity",
     "plot_sensitivity",
     "plot_tempering",
     "plot_top_models",

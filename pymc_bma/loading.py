@@ -1,32 +1,26 @@
 """Read a saved result of any kind."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from pymc_bma.averaging import recipe
-from pymc_bma.core.evidence import Evidence
-from pymc_bma.core.storage import Archive, FilePath, read_archive
+from pymc_bma.core.storage import FilePath, read_archive
 from pymc_bma.interface import Result
 from pymc_bma.mixing import DomainAverage, HierarchicalStacking, PrecisionMixing
 from pymc_bma.prepare.attaching import SuppliedModels
 from pymc_bma.result import ModelAverage
+from pymc_bma.selection import ChoiceAverage, SubsetAverage
 
 KINDS: dict[str, type[Result]] = {
     "ModelAverage": ModelAverage,
+    "SubsetAverage": SubsetAverage,
+    "ChoiceAverage": ChoiceAverage,
     "DomainAverage": DomainAverage,
     "HierarchicalStacking": HierarchicalStacking,
     "PrecisionMixing": PrecisionMixing,
 }
 """The class for each kind that a file may name. These names are part of the format."""
-
-# For the results of selection/, until they are in KINDS.
-type Scales = Mapping[str, Any] | None
-READERS: dict[str, Callable[[Archive, Any, Scales], Any]] = {}
-
-
-def attach_models(fits: Mapping[str, Evidence], models: Any, scales: Scales) -> dict[str, Evidence]:
-    return SuppliedModels(models, scales).attach(fits)
 
 
 def load(
@@ -64,8 +58,6 @@ def load(
     if transformed is not None and models is None:
         raise ValueError("transformed goes with `models`.")
     archive = read_archive(path)
-    if archive.kind in READERS:
-        return READERS[archive.kind](archive, models, transformed)
     if archive.kind not in KINDS:
         raise ValueError(
             f"{path} holds a {archive.kind!r}, which this version cannot read. Upgrade pymc_bma."

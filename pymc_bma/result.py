@@ -22,6 +22,7 @@ from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
 from pymc_bma.interface import Result, Supplied
+from pymc_bma.model.shared_priors import unequal_prior_notes
 from pymc_bma.weights.gate import check_reliable
 from pymc_bma.weights.prior import PerModel, check_names, log_model_prior, log_shares
 from pymc_bma.weights.probabilities import log_posterior, over_models, probability_mcse
@@ -316,7 +317,8 @@ class ModelAverage(Result):
             if priors := self.evidences[name].priors:
                 notes.append(f"Priors of {name!r}: {'; '.join(map(' ~ '.join, priors.items()))}.")
         count = f"{len(self.names)} model{'s' * (len(self.names) > 1)}"
-        return [(f"ModelAverage of {count}, with {self.weight_kind} weights", table, notes)]
+        title = f"ModelAverage of {count}, with {self.weight_kind} weights"
+        return [("\n".join([*unequal_prior_notes(self.evidences), title]), table, notes)]
 
 
 def kind_of(weights: Any, kind: str | None, reserved: str = EVIDENCE) -> str:
@@ -340,7 +342,7 @@ def alone(result: ModelAverage, model: str) -> ModelAverage:
 
 def as_result(result: Any) -> Any:
     """Any result. All have `summary`, `average`, `predict`, and weights that may vary by row."""
-    if not isinstance(result, display.Shown) or not hasattr(result, "predict"):
+    if not isinstance(result, Result):
         raise TypeError(f"Expected a result, such as that of `fit`, not {type(result).__name__}.")
     return result
 

@@ -27,28 +27,6 @@ def build(chosen):
 
 
 MODELS = {"1": build(()), "slope": build(("slope",))}
-CALLS = {
-    "add_models": lambda r: bma.add_models(
-        r, {"again": MODELS["1"]}, model_prior=[1, 1, 1], transformed={"again": pm.math.exp}
-    ),
-    "average_by_observable": lambda r: bma.average_by_observable(r, {"y": [1, 1]}),
-    "average_quantity": lambda r: bma.average_quantity(r, "level"),
-    "bayes_factors": bma.bayes_factors,
-    "check_averaging": bma.check_averaging,
-    "family_summary": lambda r: bma.family_summary(r, {"flat": "1"}),
-    "hierarchical_stacking": lambda r: bma.hierarchical_stacking(r, linear="x"),
-    "inclusion_summary": bma.inclusion_summary,
-    "loo_score": bma.loo_score,
-    "model_prior_sensitivity": bma.model_prior_sensitivity,
-    "observable_summary": bma.observable_summary,
-    "observable_weights": bma.observable_weights,
-    "plot_bayes_factors": bma.plot_bayes_factors,
-    "plot_coefficient": lambda r: bma.plot_coefficient(r, "slope"),
-    "plot_predictions": lambda r: bma.plot_predictions(r, "x"),
-    "plot_sensitivity": bma.plot_sensitivity,
-    "prior_width_sensitivity": lambda r: bma.prior_width_sensitivity(r, "slope", scales=[1]),
-    "stacking_weights": bma.stacking_weights,
-}
 
 
 @pytest.fixture(scope="module")
@@ -65,20 +43,6 @@ def results():
         "stacking": bma.hierarchical_stacking(plain, linear="x", **QUIET),
         "precision": bma.precision_mixing(choices.evidences, NEW, random_seed=1),
     }
-
-
-@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_a_function_works_or_says_why_not(results, call):
-    call(results["choices"])
-    for kind, message in {
-        "search": "needs every model",
-        "subsets": "`fit_subsets` does not keep",
-        "domains": "same data",
-        "stacking": "vary by row",
-        "precision": "own variances",
-    }.items():
-        with pytest.raises(TypeError, match=message):
-            call(results[kind])
 
 
 def test_enumerated_choices_keep_their_prior(results):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,7 +17,7 @@ from pymc_bma.result import ModelAverage, as_model_average
 
 
 def prior_width_sensitivity(
-    result: ModelAverage,
+    result: Any,
     var_names: str | Iterable[str],
     *,
     scales: Iterable[float] = (0.25, 0.5, 1, 2, 4),
@@ -32,9 +33,12 @@ def prior_width_sensitivity(
 
     Parameters
     ----------
+    result
+        Of `fit`, or of `fit_choices` with every model listed.
     var_names
         Free variables, whose priors change together. A prior's scale parameter is multiplied and
-        its other parameters stay; a Uniform is stretched about its middle.
+        its other parameters stay, as do the bounds of a truncated one. A Uniform is stretched
+        about its middle.
     scales
         The factors to try.
     tolerance, cores, executor, random_seed, progressbar
@@ -42,12 +46,20 @@ def prior_width_sensitivity(
 
     Returns
     -------
-    DataArray
+    xarray.DataArray
         With the further coordinates `probability_mcse`, `log_evidence` and `log_evidence_mcse`.
 
     Examples
     --------
-    >>> plot_sensitivity(prior_width_sensitivity(result, "slope"))  # doctest: +SKIP
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model() as null:
+    ...     y = pm.Normal("y", 0, observed=[0.1, 0.4])
+    >>> with pm.Model() as effect:
+    ...     y = pm.Normal("y", pm.Normal("shift"), observed=[0.1, 0.4])
+    >>> result = bma.fit({"null": null, "effect": effect}, progressbar=False)
+    >>> found = bma.prior_width_sensitivity(result, "shift", scales=[1, 5], progressbar=False)
+    >>> found.sel(model="null").values.round(1)
+    array([0.6, 0.9])
     """
     result = as_model_average(result)
     settings = Settings(100, 1, tolerance, cores, executor, progressbar)

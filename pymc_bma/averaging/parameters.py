@@ -2,20 +2,25 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_bma.averaging.interactions import own_spellings, respelled, spelling_key
 from pymc_bma.averaging.matching import Matching
 from pymc_bma.averaging.slots import Slots
 from pymc_bma.core.draws import one_draw, out_of_reach, with_variables
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.core.labels import conform, explicit_labels, gather, layout_of
+
+type Absent = Mapping[str, float | str]
+"""What each variable is in the models that lack it: a number, or another variable's name."""
 
 
 class AlignmentError(ValueError):
@@ -35,12 +40,15 @@ class Alignment:
         flattened entries.
     labelled
         Whether the entries were matched by their own labels, as opposed to observed rows.
+    spellings
+        The models' own names for the variable, which may differ for an interaction.
     """
 
     name: str
     layout: xr.DataArray
     entries: Mapping[str, np.ndarray]
     labelled: bool = True
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     def presence(self, models: Sequence[str]) -> np.ndarray:
         """(model, entry) flags: which model has which entry."""
@@ -49,17 +57,37 @@ class Alignment:
             row[self.entries.get(model, [])] = True
         return present
 
-    def spread(self, model: str, draws: xr.Dataset, absent: float | None) -> np.ndarray:
-        """A model's draws as (draw, entry), with `absent` at the entries that it lacks."""
-        size = draws.sizes["chain"] * draws.sizes["draw"]
-        if model not in self.entries:
-            return np.full((size, self.layout.size), absent)
-        own, entries = draws[self.name].values.reshape(size, -1), self.entries[model]
-        if len(entries) == self.layout.size:
-            return own[:, np.argsort(entries)]
-        values = np.full((size, self.layout.size), absent, np.result_type(own, absent or 0))
-        values[:, entries] = own
+    def spread(self, model: str, fit: Evidence, draws: xr.Dataset, absent: Absent) -> np.ndarray:
+        """The variable at some of a model's draws, as (draw, entry), filled in from `absent`."""
+        size, entries = draws.sizes["chain"] * draws.sizes["draw"], self.entries.get(model, [])
+        if len(entries):
+            name = self.spellings.get(model, self.name)
+            own = with_variables(fit, model, draws, [name])[name].values.reshape(size, -1)
+            if len(entries) == self.layout.size:
+                return own[:, np.argsort(entries)]
+        values = np.broadcast_to(self._stand_in(model, fit, draws, absent), (size, self.layout.size))
+        if len(entries):
+            values = values.astype(np.result_type(own, values))
+            values[:, entries] = own
         return values
+
+    def _stand_in(self, model: str, fit: Evidence, draws: xr.Dataset, absent: Absent) -> Any:
+        """A number or another variable. If the model lacks that too, `absent` is asked again."""
+        tried, value = [], self.name
+        while isinstance(value, str) and (not tried or value not in one_draw(fit, model, [value])):
+            if value in tried or value not in absent:
+                raise ValueError(
+                    f"Model {model!r} lacks {value!r}. Say what it is there, as in "
+                    f"`absent={{{value!r}: 0}}`."
+                )
+            tried.append(value)
+            value = absent[value]
+        if not isinstance(value, str):
+            return value
+        other = with_variables(fit, model, draws, [value])[value]
+        if layout_of(other).size == 1:
+            return other.values.reshape(-1, 1)
+        return conform(other, self.layout, f"{value!r} of model {model!r}").reshape(-1, self.layout.size)
 
 
 def align(name: str, layouts: Mapping[str, xr.DataArray], matching: Matching) -> Alignment:
@@ -143,13 +171,16 @@ def align_all(
     `shared` narrows the latter to those of which every model has every entry.
     """
     draws = {model: one_draw(evidence, model, names) for model, evidence in evidences.items()}
-    known = list(dict.fromkeys(str(name) for draw in draws.values() for name in draw))
+    keys = {(spelling_key(str(n), evidences[m]), str(n)): None for m, d in draws.items() for n in d}
+    first_spelling: dict[str, str] = {}
+    known = list(dict.fromkeys(first_spelling.setdefault(key, name) for key, name in keys))
 
     def aligned(name: str) -> Alignment:
-        layouts = {model: layout_of(draw[name]) for model, draw in draws.items() if name in draw}
+        own = own_spellings(name, evidences, draws)
+        layouts = {m: respelled(layout_of(draws[m][own[m]]), name, evidences[m]) for m in own}
         if not layouts:
             raise ValueError(f"No model has a variable {name!r}. They have {known}.")
-        return align(name, layouts, matching)
+        return replace(align(name, layouts, matching), spellings=own)
 
     if names is not None:
         for name in names:
@@ -158,7 +189,7 @@ def align_all(
     hidden = {name for evidence in evidences.values() for name in out_of_reach(evidence)}
     found = {}
     for name in known:
-        holders = [model for model, draw in draws.items() if name in draw]
+        holders = list(own_spellings(name, evidences, draws))
         scales = {evidences[model].response_scale for model in holders}
         if name in hidden or len(scales) > 1 or (shared and len(holders) < len(draws)):
             continue
@@ -171,14 +202,14 @@ def align_all(
     return found
 
 
-def check_absent(absent: Mapping[str, float] | None) -> dict[str, float]:
-    """An `absent` argument as a dict of finite numbers."""
+def check_absent(absent: Absent | None) -> dict[str, Any]:
+    """An `absent` argument as a dict of finite numbers and names."""
     if absent is not None and not isinstance(absent, Mapping | pd.Series):
         raise TypeError(f"absent maps variables to values, as in {{'beta': 0}}, not {absent!r}.")
     values = {} if absent is None else dict(absent)
     for name, value in values.items():
-        if not isinstance(value, Real) or not np.isfinite(float(value)):
-            raise ValueError(f"absent[{name!r}] must be one finite number, not {value!r}.")
+        if not (isinstance(value, str) or (isinstance(value, Real) and np.isfinite(float(value)))):
+            raise ValueError(f"absent[{name!r}] must be one finite number or a variable's name, not {value!r}.")
     return values
 
 
@@ -188,7 +219,7 @@ def mix_posterior(
     matching: Matching,
     slots: Slots,
     var_names: Sequence[str] | None,
-    absent: Mapping[str, float],
+    absent: Absent,
 ) -> xr.Dataset:
     """The `posterior` group of an average."""
     chosen = _choose(evidences, weights, matching, var_names, absent)
@@ -199,10 +230,10 @@ def mix_posterior(
     def mix(names: Sequence[str], at: Slots, _: object = None) -> xr.Dataset:
         pieces: dict[str, dict[str, np.ndarray]] = {name: {} for name in names}
         for model, index in at.kept.items():
-            held = [name for name in names if model in chosen[name].entries]
+            held = [chosen[n].spellings[model] for n in names if model in chosen[n].entries]
             draws = with_variables(evidences[model], model, evidences[model].take(index), held)
             for name in names:
-                pieces[name][model] = chosen[name].spread(model, draws, absent.get(name))
+                pieces[name][model] = chosen[name].spread(model, evidences[model], draws, absent)
         return gather({name: at.fill(pieces[name], chosen[name].layout) for name in names})
 
     large = [name for name, alignment in chosen.items() if slots.is_large(alignment.layout.size)]
@@ -221,7 +252,7 @@ def _choose(
     weights: xr.DataArray,
     matching: Matching,
     var_names: Sequence[str] | None,
-    absent: Mapping[str, float],
+    absent: Absent,
 ) -> dict[str, Alignment]:
     """The variables of an average. A model that has no weight need not have them."""
     weighty = {m: fit for (m, fit), weight in zip(evidences.items(), weights.values) if weight > 0}

@@ -63,8 +63,3 @@ def with_variables(
     if not wanted:
         return draws
     return draws.assign(source_of(evidence, model, f"{wanted}").deterministics(draws, wanted))
-
-
-def lazy_posterior(evidence: Evidence, model: str) -> xr.Dataset:
-    """A copy of the whole posterior, in which a deterministic costs nothing until it is used."""
-    return evidence.lazy_posterior()

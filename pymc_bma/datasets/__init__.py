@@ -8,6 +8,7 @@
 | `fls_growth` | growth of 72 countries | Fernández, Ley and Steel (2001) | BMS |
 | `turtles` | survival of 244 hatchlings | Janzen, Tucker and Paukstis (2000) | bridgesampling |
 | `sleep` | extra sleep of 10 patients | Cushny and Peebles (1905); Student (1908) | datasets |
+| `tooth_growth` | odontoblast length in 60 guinea pigs | Crampton (1947) | datasets |
 
 `galaxies` has 26690 where the source has 26960. `fls_growth` follows Sala-i-Martin (1997), and
 its first column names the country. NIDDK is the National Institute of Diabetes and Digestive and
@@ -20,7 +21,23 @@ import pandas as pd
 
 
 def load_dataset(name: str) -> pd.DataFrame:
-    """One of the bundled tables: fls_growth, galaxies, pima, sleep, turtles or uscrime."""
+    """One of the bundled tables.
+
+    Parameters
+    ----------
+    name
+        "fls_growth", "galaxies", "pima", "sleep", "tooth_growth", "turtles" or "uscrime".
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> list(bma.load_dataset("tooth_growth"))
+    ['len', 'supp', 'dose']
+    """
     files = {path.stem: path for path in Path(__file__).parent.glob("*.csv")}
     if name not in files:
         raise ValueError(f"There is no data set {name!r}. Choose from {sorted(files)}.")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Variable, graph_replace
 
 from pymc_bma.model.snapshot import Snapshot
@@ -32,6 +33,13 @@ def widened(model: Snapshot, name: str, factor: float) -> Snapshot:
 
 def _rescaled(rv: Variable, factor: float) -> Variable:
     step, op = rv.owner, rv.owner.op
+    if isinstance(op, TruncatedRV):  # The bounds stay, and the distribution between them widens.
+        *inputs, lower, upper = step.inputs
+        base = op.base_rv_op.make_node(*inputs).default_output()
+        base.name = rv.name
+        rescaled = op.rv_op(_rescaled(base, factor), lower, upper, op.max_n_steps)
+        rescaled.name = rv.name
+        return rescaled
     core = getattr(op, "core_op", op)
     kind = type(core).__name__.removesuffix("RV").lower().replace("mvnormal", "multivariatenormal")
     if kind not in _SCALES:

@@ -11,7 +11,7 @@ import xarray as xr
 from arviz_base import rcParams
 from arviz_plots import PlotCollection
 
-GREY = "#808080"
+GREY, BLACK = "#808080", "#262626"
 UNIT = (-0.03, 1.03)
 """The limits of an axis of probabilities."""
 
@@ -79,6 +79,12 @@ class Canvas:
         """Set a panel's `title`, `xlabel` or `ylabel`."""
         for mark, text in texts.items():
             self.draw("labels", mark, self.literal(text), panel=panel)
+
+    def title(self, text: str) -> None:
+        """Set the title of the whole figure, if there is any text."""
+        if text and (style := self.style("labels", {})) is not None:
+            figure = self.collection.get_viz("figure")
+            self.backend.set_figure_title(figure, self.literal(text), **style)
 
     def rows(self, names: Sequence[str], panel: int = 0) -> np.ndarray:
         """Name the rows of a panel from the top down, and return their heights."""

@@ -6,95 +6,166 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
-from arviz_stats.base import array_stats
-from scipy.special import softmax
+from scipy.ndimage import gaussian_filter1d
 
-from pymc_bma.analysis.comparison import all_draws
+from pymc_bma.analysis.entries import Entries, quantiles
+from pymc_bma.analysis.inclusion import check_zero, gather_entries
 from pymc_bma.averaging.average import EVIDENCE
-from pymc_bma.averaging.moments import entry_names
-from pymc_bma.averaging.parameters import align_all, check_absent
+from pymc_bma.averaging.parameters import Absent, align_all, check_absent
 from pymc_bma.core.display import share
+from pymc_bma.engine.smc.resampling import effective_size
 from pymc_bma.plots.canvas import Canvas, Visuals
-from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.result import as_mixture
+from pymc_bma.selection import SubsetAverage
 
 MAX_PANELS = 40
+NEGLIGIBLE = 1e-3  # A model with less of the heaviest one's weight would not show.
+TAIL = 5e-4  # So much of each tail may lie off the axis.
+POINTS = 1024
 
 
 def plot_coefficient(
-    result: ModelAverage,
+    result: Any,
     var_name: str,
     *,
     coords: Mapping[str, Any] | None = None,
-    absent: float = 0,
+    absent: Absent | float | str = 0,
     backend: str | None = None,
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """A coefficient's averaged posterior, with the models that lack it as a mass at `absent`.
+    """A coefficient's averaged posterior, with the models that lack it as a spike.
 
     The spike's height is the weight of those models. The density given inclusion is scaled so
-    that its peak is the weight of the others. Visuals: dist, mass.
+    that its peak is the weight of the others.
 
     Parameters
     ----------
+    result
+        Of `fit`, `fit_subsets` or `fit_choices`.
+    var_name
+        The variable. For `fit_subsets`, it may also be a term, or one of the coefficients.
     coords
         The labels to show. Each entry has a panel.
+    absent
+        Its value in the models that lack it: a number, another variable, whose density then
+        replaces the spike, or a mapping as in `inclusion_summary`.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are dist and mass.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> result = bma.fit_subsets("y ~ Po1 + Ed", bma.load_dataset("uscrime"))
+    >>> _ = bma.plot_coefficient(result, "Ed")
     """
-    result = as_model_average(result)
-    check_absent({var_name: absent})
-    alignment = align_all(result.evidences, result.matching, [var_name])[var_name]
-    layout = alignment.layout
+    absent = check_absent(
+        {var_name: 0, **absent} if isinstance(absent, Mapping) else {var_name: absent}
+    )
+    entries, coords = _entries(result, var_name, coords, absent)
+    layout = entries.layout
     positions = xr.DataArray(
         np.arange(layout.size).reshape(layout.shape), layout.coords, layout.dims
     )
-    entries = positions.sel(coords or {}).values.ravel()
-    if not 0 < len(entries) <= MAX_PANELS:
+    shown = positions.sel(coords or {}).values.ravel()
+    if not 0 < len(shown) <= MAX_PANELS:
         raise ValueError(
-            f"{var_name!r} has {len(entries)} entries. Choose 1 to {MAX_PANELS} with `coords`."
+            f"{var_name!r} has {len(shown)} entries. Choose 1 to {MAX_PANELS} with `coords`."
         )
-    draws = [all_draws(result, alignment, model, absent)[:, entries] for model in result.names]
-    present = alignment.presence(result.names)[:, entries]
-    titles = np.array(entry_names(var_name, layout))[entries]
-    columns = min(len(entries), 3)
-    size = (max(6, 3.4 * columns), 0.6 + 2.6 * -(-len(entries) // columns))
-    grid = {"panels": len(entries), "columns": columns, "sharey": True}
+    columns, titles = min(len(shown), 3), entries.names
+    size = (max(6, 3.4 * columns), 0.6 + 2.6 * -(-len(shown) // columns))
+    grid = {"panels": len(shown), "columns": columns, "sharey": True}
     canvas = Canvas(("dist", "mass"), visuals, backend, figure_kwargs, size=size, **grid)
-    for panel, title in enumerate(titles):
-        log_weights = np.where(present[:, panel], result.log_weights, -np.inf)
-        included = np.exp(log_weights).sum()
-        if included > 0:
-            _draw_included(canvas, panel, [d[:, panel] for d in draws], log_weights)
-        if not present[:, panel].all():
-            color, mass = canvas.colors(2)[1], 1 - included
-            canvas.draw("mass", "line", [absent] * 2, [0, mass], panel=panel, color=color, width=3)
-            canvas.draw("mass", "scatter", [absent], [mass], panel=panel, color=color)
-        canvas.label(panel, title=f"{title}\ninclusion {share(included)}")
+    what = "probability" if result.weights.attrs["weight_kind"] == EVIDENCE else "weight"
+    for panel, entry in enumerate(shown):
+        included = min(entries.inclusion[entry], 1)
+        for present, total, color in zip((True, False), (included, 1 - included), canvas.colors(2)):
+            weights = total * entries.weights(entry, present=present)
+            if weights.any():
+                visual = "dist" if present else "mass"
+                _draw(
+                    canvas,
+                    visual,
+                    entries.values[:, entry],
+                    weights,
+                    entries.parts,
+                    panel=panel,
+                    color=color,
+                )
+        canvas.label(panel, title=f"{titles[entry]}\ninclusion {share(included)}")
         if panel % columns == 0:
-            canvas.label(
-                panel, ylabel="probability" if result.weight_kind == EVIDENCE else "weight"
-            )
+            canvas.label(panel, ylabel=what)
         canvas.backend.ylim((0, 1.05), canvas.targets[panel])
+    if isinstance(absent[var_name], str):
+        labels = f"models with {var_name}", f"{absent[var_name]} in the others"
+        canvas.legend({label: {"color": color} for label, color in zip(labels, canvas.colors(2))})
     return canvas.collection
 
 
-def _draw_included(
-    canvas: Canvas, panel: int, draws: list[np.ndarray], log_weights: np.ndarray
+def _entries(result: Any, name: str, coords: Any, absent: Absent) -> tuple[Entries, Any]:
+    if isinstance(result, SubsetAverage):
+        design = result.regression.family.design
+        columns = np.array(design.columns, object)
+        if name != "beta":
+            columns = columns[
+                (columns == name) | design.active(np.array(design.terms, object) == name)
+            ]
+        if len(columns):
+            check_zero(absent[name])
+            return result._coefficients, coords or {"coefficient": list(columns)}
+    mixture = as_mixture(result, np.random.default_rng(0))
+    alignment = align_all(mixture.evidences, mixture.matching, [name])[name]
+    return gather_entries(mixture, alignment, absent)[0], coords
+
+
+def _draw(
+    canvas: Canvas,
+    visual: str,
+    values: np.ndarray,
+    weights: np.ndarray,
+    parts: np.ndarray,
+    **style: Any,
 ) -> None:
-    """Each model is smoothed alone, since one bandwidth would blur the narrow ones."""
-    weights, included = softmax(log_weights), np.exp(log_weights).sum()
-    parts = [(w, values) for w, values in zip(weights, draws) if w > 1e-3 * weights.max()]
-    color = canvas.colors(1)[0]
-    smooth, masses = [], dict[float, float]()
-    for weight, values in parts:
-        if values.dtype.kind == "f" and np.ptp(values):
-            smooth.append((weight, *array_stats.kde(values.astype(float))[:2]))
-            continue
-        for value, count in zip(*np.unique(values.astype(float), return_counts=True)):
-            masses[value] = masses.get(value, 0) + included * weight * count / len(values)
-    for value, mass in masses.items():
-        canvas.draw("dist", "line", [value] * 2, [0, mass], panel=panel, color=color, width=3)
+    """Spikes for repeated values, and a density whose peak is the weight of the rest."""
+    totals, smooth = np.bincount(parts, weights), []
+    spiked = np.zeros(len(values), bool)
+    for part in np.flatnonzero(totals > NEGLIGIBLE * totals.max()):
+        own = (parts == part) & (weights > 0)
+        if values.dtype.kind == "f" and (values[own] % 1).any() and np.ptp(values[own]):
+            smooth.append(own)
+        else:
+            spiked |= own
+    if not smooth:
+        spiked = weights > 0
+    levels, which = np.unique(values[spiked].astype(float), return_inverse=True)
+    masses = np.bincount(which, weights[spiked])
+    for level, mass in zip(levels, masses):
+        canvas.draw(visual, "line", [level] * 2, [0, mass], width=3, **style)
+        canvas.draw(visual, "scatter", [level], [mass], **style)
     if smooth:
-        x = np.unique(np.concatenate([grid[::4] for _, grid, _ in smooth]))
-        density = sum(w * np.interp(x, grid, pdf, left=0, right=0) for w, grid, pdf in smooth)
-        height = density / np.max(density) * (included - sum(masses.values()))
-        canvas.draw("dist", "line", x, height, panel=panel, color=color)
+        # Each model is smoothed alone, since one bandwidth would blur the narrow ones.
+        curves = [_density(values[own], weights[own]) for own in smooth]
+        x = np.unique(np.concatenate([grid[::8] for grid, _ in curves]))
+        density = sum(np.interp(x, grid, pdf, left=0, right=0) for grid, pdf in curves)
+        height = density / np.max(density) * (weights.sum() - masses.sum())
+        canvas.draw(visual, "line", x, height, **style)
+
+
+def _density(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Gaussian kernel estimate that runs on until it has died out, so that sums have no steps.
+
+    Where the draws pile up against 0 or 1, that is taken as a bound, and the estimate is reflected.
+    """
+    low, first, third, high = quantiles(values, weights, [TAIL, 0.25, 0.75, 1 - TAIL])
+    sd = np.sqrt(np.cov(values, aweights=weights, ddof=0))
+    width = 1.2 * min(sd, (third - first) / 1.34 or sd) * effective_size(weights) ** -0.2
+    low, high = low - 4 * width, high + 4 * width
+    low = 0 if low < 0 <= values.min() else low
+    high = next((bound for bound in (0, 1) if values.max() <= bound < high), high)
+    counts, edges = np.histogram(values, POINTS, (low, high), weights=weights)
+    step = edges[1] - edges[0]
+    return edges[:-1] + step / 2, gaussian_filter1d(counts, width / step, mode="reflect") / step

@@ -26,7 +26,29 @@ def plot_check(
 ) -> PlotCollection:
     """The four parts of `check_averaging`.
 
-    Visuals: line, ci_band, observed_scatter, point_estimate, error_bar, ref_line.
+    Parameters
+    ----------
+    check
+        Its result.
+    max_models
+        How many of the best models to show.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are line, ci_band, observed_scatter, point_estimate,
+        error_bar and ref_line.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_bma as bma
+    >>> x, models = np.linspace(-1, 1, 20), {"flat": pm.Model(), "line": pm.Model()}
+    >>> for slope, model in enumerate(models.values()):
+    ...     with model:
+    ...         y = pm.Normal("y", pm.Normal("a") + slope * pm.Data("x", x), observed=np.sin(9 * x))
+    >>> result = bma.fit(models, progressbar=False)
+    >>> _ = bma.plot_check(bma.check_averaging(result))
     """
     if not isinstance(check, AveragingCheck):
         raise TypeError(f"Expected the result of check_averaging, not {type(check).__name__}.")
@@ -76,9 +98,28 @@ def plot_observables(
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """For each variable of an `observable_summary`, how far each model is behind the best.
+    """For each observed variable, how far each model is behind the best.
 
-    Visuals: point_estimate, error_bar, ref_line.
+    Parameters
+    ----------
+    summary
+        The table from `observable_summary`.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are point_estimate, error_bar and ref_line.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_bma as bma
+    >>> x, models = np.linspace(-1, 1, 20), {"flat": pm.Model(), "line": pm.Model()}
+    >>> for slope, model in enumerate(models.values()):
+    ...     with model:
+    ...         y = pm.Normal("y", pm.Normal("a") + slope * pm.Data("x", x), observed=np.sin(9 * x))
+    >>> result = bma.fit(models, progressbar=False)
+    >>> _ = bma.plot_observables(bma.observable_summary(result))
     """
     if not isinstance(summary, pd.DataFrame) or "observable" not in summary.index.names:
         raise TypeError("Expected the table from observable_summary.")
@@ -116,10 +157,36 @@ def plot_weights(
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """Each model's weight against the input `x`, at `data` or else at the mixture's own inputs.
+    """Each model's weight against one input.
 
     The weights are curves if `x` is a number and the only input that varies, and otherwise points.
-    Visuals: pe_line, ci_band, point_estimate, error_bar.
+
+    Parameters
+    ----------
+    mix
+        From `hierarchical_stacking` or `precision_mixing`.
+    x
+        The input on the horizontal axis.
+    data
+        The inputs. By default, the mixture's own.
+    ci_prob
+        The probability of the intervals. By default, ArviZ's.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are pe_line, ci_band, point_estimate and error_bar.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_bma as bma
+    >>> x, models = np.linspace(-1, 1, 20), {"flat": pm.Model(), "line": pm.Model()}
+    >>> for slope, model in enumerate(models.values()):
+    ...     with model:
+    ...         y = pm.Normal("y", pm.Normal("a") + slope * pm.Data("x", x), observed=np.sin(9 * x))
+    >>> result = bma.fit(models, progressbar=False)
+    >>> _ = bma.plot_weights(bma.hierarchical_stacking(result, linear="x", progressbar=False), "x")
     """
     if not isinstance(mix, HierarchicalStacking | PrecisionMixing):
         raise TypeError(

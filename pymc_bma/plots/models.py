@@ -9,10 +9,9 @@ from arviz_plots import PlotCollection
 
 from pymc_bma.analysis.comparison import bayes_factors, model_prior_sensitivity
 from pymc_bma.core import display
-from pymc_bma.mixing import DomainAverage
-from pymc_bma.options import check_counts
+from pymc_bma.core.errors import check_counts
 from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
-from pymc_bma.result import ModelAverage, as_model_average
+from pymc_bma.result import as_weighted
 from pymc_bma.selection.space.result import SpaceAverage
 
 
@@ -26,12 +25,16 @@ def _rows_size(names: Collection[str]) -> tuple[float, float]:
     return max(8, 6 + 0.08 * max(map(len, names))), 1.4 + 0.35 * len(names)
 
 
+def _count(result: Any) -> float:
+    return result.space.count if isinstance(result, SpaceAverage) else result.weights.size
+
+
 def _shown(count: int, total: float) -> str:
     return f" (top {count} of {display.count(total)} models)" if count < total else ""
 
 
 def plot_probabilities(
-    result: ModelAverage | SpaceAverage | DomainAverage,
+    result: Any,
     *,
     max_models: int = 20,
     backend: str | None = None,
@@ -40,11 +43,28 @@ def plot_probabilities(
 ) -> PlotCollection:
     """Prior and posterior model probabilities, with two Monte Carlo errors on each side.
 
-    Weights of any other kind are shown alone. Visuals: point_estimate, error_bar, prior.
+    Weights of any other kind are shown alone.
+
+    Parameters
+    ----------
+    result
+        Any that has one weight for each model.
+    max_models
+        How many of the best models to show.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are point_estimate, error_bar and prior.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> result = bma.fit_subsets("y ~ Po1 + Ineq + Ed", bma.load_dataset("uscrime"))
+    >>> _ = bma.plot_probabilities(result)
     """
-    if not isinstance(result, SpaceAverage | DomainAverage):
-        result = as_model_average(result)
-    weights = result.weights
+    weights = as_weighted(result).weights
     names = heaviest(weights, max_models)
     table = result.summary().loc[names]
     keys = ("point_estimate", "error_bar", "prior")
@@ -61,13 +81,12 @@ def plot_probabilities(
         canvas.intervals(table["weight"].values, error, heights)
         canvas.backend.xlim(UNIT, canvas.targets[0])
         what = f"{weights.attrs['weight_kind']} weight"
-    total = result.space.count if isinstance(result, SpaceAverage) else weights.size
-    canvas.label(xlabel=what + _shown(len(names), total))
+    canvas.label(xlabel=what + _shown(len(names), _count(result)))
     return canvas.collection
 
 
 def plot_bayes_factors(
-    result: ModelAverage,
+    result: Any,
     reference: str | None = None,
     *,
     max_models: int = 20,
@@ -75,11 +94,29 @@ def plot_bayes_factors(
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """Log Bayes factors against `reference`, with two Monte Carlo errors on each side.
+    """Log Bayes factors, with two Monte Carlo errors on each side.
 
-    Visuals: point_estimate, error_bar, ref_line.
+    Parameters
+    ----------
+    result
+        Of `fit`, `fit_subsets` or `fit_choices`.
+    reference
+        The model that they are against. By default, that of highest evidence.
+    max_models
+        How many of the best models to show.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are point_estimate, error_bar and ref_line.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> result = bma.fit_subsets("y ~ Po1 + Ineq + Ed", bma.load_dataset("uscrime"))
+    >>> _ = bma.plot_bayes_factors(result, "1")
     """
-    result = as_model_average(result)
     table = bayes_factors(result, reference)
     table = table.loc[heaviest(table["log_bayes_factor"].to_xarray(), max_models)]
     keys = ("point_estimate", "error_bar", "ref_line")
@@ -90,26 +127,40 @@ def plot_bayes_factors(
         table["log_bayes_factor"].values, table["log_bayes_factor_mcse"].values, heights
     )
     against = f"log Bayes factor against {result.reference_model(reference)}"
-    canvas.label(xlabel=against + _shown(len(table), len(result.names)))
+    canvas.label(xlabel=against + _shown(len(table), _count(result)))
     return canvas.collection
 
 
 def plot_sensitivity(
-    probabilities: xr.DataArray | ModelAverage,
+    probabilities: Any,
     *,
     max_models: int = 8,
     backend: str | None = None,
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """How the model probabilities move with a prior. Visuals: line, point_estimate.
+    """How the model probabilities move with a prior, or as the rows come in.
 
     Parameters
     ----------
     probabilities
-        An array over `model` and one more dimension, whose `long_name` labels the axis. A
-        dimension called `scale` is drawn on a log axis. A result stands for its
-        `model_prior_sensitivity`.
+        An array over `model` and one more dimension, as from `prior_width_sensitivity` or
+        `sequential_probabilities`. A dimension called `scale` is drawn on a log axis. A result
+        stands for its `model_prior_sensitivity`.
+    max_models
+        How many of the best models to show.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are line and point_estimate.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> result = bma.fit_subsets("y ~ Po1 + Ineq + Ed", bma.load_dataset("uscrime"))
+    >>> _ = bma.plot_sensitivity(result)
     """
     if not isinstance(probabilities, xr.DataArray):
         probabilities = model_prior_sensitivity(probabilities)
@@ -128,7 +179,7 @@ def plot_sensitivity(
     if dim == "scale":
         _log_axis(canvas, curves[dim].values)
     canvas.backend.ylim(UNIT, canvas.targets[0])
-    default = "scale of the prior" if dim == "scale" else str(dim)
+    default = {"scale": "scale of the prior", "rows": "rows seen"}.get(str(dim), str(dim))
     canvas.label(
         xlabel=curves[dim].attrs.get("long_name", default),
         ylabel="posterior probability" + _shown(len(names), curves.sizes["model"]),

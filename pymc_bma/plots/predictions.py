@@ -1,118 +1,247 @@
 """Each model's prediction beside the average."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
+import pandas as pd
 from arviz_base.validate import validate_ci_prob
 from arviz_plots import PlotCollection
 
-from pymc_bma.averaging.responses import fitted_inputs
+from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.display import share
-from pymc_bma.plots.canvas import GREY, Canvas, Visuals
+from pymc_bma.core.errors import check_counts
+from pymc_bma.plots.canvas import BLACK, GREY, Canvas, Visuals
+from pymc_bma.plots.curves import FittedRows, one_column
 from pymc_bma.plots.models import heaviest
-from pymc_bma.result import ModelAverage, alone, as_model_average
+from pymc_bma.result import alone, as_mixture, as_result, leading_models
+from pymc_bma.selection import SubsetAverage
+
+MOST_LEVELS = 10  # Of `by`: as many as there are colours.
+MOST_HELD = 4  # Inputs whose held values are named under the axis.
 
 
 def plot_predictions(
-    result: ModelAverage,
+    result: Any,
     x: str,
     data: Any = None,
     *,
     var_name: str | None = None,
     coords: Mapping[str, Sequence[Any]] | None = None,
+    overlay: bool = False,
+    by: str | None = None,
     ci_prob: float | None = None,
-    max_models: int = 5,
+    max_models: int | None = None,
     random_seed: Seed = None,
     backend: str | None = None,
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """The averaged prediction against one input, and a panel for each of the heaviest models.
+    """The averaged prediction against one input, and those of the heaviest models.
 
-    Visuals: pe_line, ci_band, ref_line (the average in the models' panels), observed_scatter.
+    Binomial data are shown as proportions.
 
     Parameters
     ----------
+    result
+        Of `fit`, `fit_subsets` or `fit_choices`.
     x
         The input on the horizontal axis.
     data, coords
-        New inputs, as for `predict`. By default, the inputs that were fitted.
+        New inputs, as for `predict`. By default `x` runs over its fitted range, other numbers are
+        at their medians, factors at their most common levels, and a formula's groups are typical.
     var_name
-        An observed variable or a deterministic. By default the first observed variable.
+        An observed variable or a deterministic. By default the first observed variable or, for
+        binomial data, its probability.
+    overlay
+        Whether to draw the models' means and the average in one panel, instead of one each.
+    by
+        An input with few values. One panel then shows the average at each, as in an interaction
+        plot, and no single models.
+    ci_prob
+        The probability of the bands. By default, ArviZ's.
+    max_models
+        How many models to show: by default 5, or 9 in one panel.
+    random_seed
+        For the predictions.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are pe_line, ci_band, observed_scatter, and ref_line, which
+        is the dashed average in the models' panels.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+    >>> _ = bma.plot_predictions(result, "Po1", var_name="mu", overlay=True)
     """
-    result = as_model_average(result)
     probability, rng = validate_ci_prob(ci_prob), np.random.default_rng(random_seed)
-    observed = result.matching.observed
-    name = var_name or str(next(iter(observed)))
-    fitted = fitted_inputs(result.evidences, result.matching)
-    if data is None:
-        data = {key: {m: a.values for m, a in arrays.items()} for key, arrays in fitted.items()}
-    if x not in data:
-        raise ValueError(f"There is no input {x!r}. The inputs are {list(data)}.")
-    inputs = _one_column(data[x], x)
-    order = np.argsort(inputs, kind="stable")
+    max_models = (9 if overlay else 5) if max_models is None else max_models
+    check_counts(max_models=max_models)
+    if isinstance(as_result(result), SubsetAverage):
+        fitted = FittedRows.of_subsets(result)
+    else:
+        fitted = FittedRows.of_fits(as_mixture(result, rng), var_name)
+    name = var_name or fitted.chance or fitted.response
+    band = partial(_band, fitted, name, x, probability, coords=coords, random_seed=rng)
+    if data is not None:
+        data, held = as_data(data), {}
+        along, average = band(result, data)
+    else:
+        try:
+            data, held = fitted.along(x, same_rows=False)
+            typical = partial(band, new_groups="typical" if fitted.groups - {x} else None)
+            along, average = typical(result, data)
+            band = typical
+        except ValueError:  # A model holds a plain array with a value for each fitted row.
+            data, held = fitted.along(x, same_rows=True)
+            band = partial(band, same_rows=True)
+            along, average = band(result, data)
 
-    def band(part: ModelAverage) -> np.ndarray:
-        tree = part.predict(data, coords=coords, var_names=name, random_seed=rng)
-        return _band(tree["predictions"].dataset[name], len(inputs), probability)[:, order]
+    curves, weights, single = {}, result.weights, overlay or by is not None
+    if by is not None:
+        if len(levels := np.unique(fitted.column(by))) > MOST_LEVELS or by == x:
+            raise ValueError(f"by must be another input than x, with at most {MOST_LEVELS} values.")
+        held.pop(by, None)
+        rows = len(one_column(data[x], x))
+        curves = {level: band(result, {**data, by: np.repeat(level, rows)})[1] for level in levels}
+    else:
+        leaders = leading_models(result, max_models, rng)
+        for model in heaviest(weights, max_models):
+            weight = share(weights.sel(model=model).item())
+            title = f"{model} ({weight})" if overlay else f"{model}\n{weights.name} {weight}"
+            curves[title] = band(alone(leaders, model), data)[1]
 
-    weights = result.weights
-    bands = [("average", band(result))]
-    for model in heaviest(weights, max_models):
-        weight = share(weights.sel(model=model).item())
-        bands.append((f"{model}\n{weights.name} {weight}", band(alone(result, model))))
-
-    columns = 2 if len(bands) in (2, 4) else 3
-    canvas = Canvas(
-        ("pe_line", "ci_band", "ref_line", "observed_scatter"),
-        visuals,
-        backend,
-        figure_kwargs,
-        size=(3.6 * columns, 0.4 + 3 * -(-len(bands) // columns)),
-        panels=len(bands),
-        columns=columns,
-        sharey=True,
-    )
-    response = observed[name if name in observed else next(iter(observed))].values.ravel()
-    seen = [a.values.ravel() for a in fitted.get(x, {}).values() if a.size == response.size]
-    # Another deterministic than the mean need not be on the response's scale.
-    show_data = seen and (name in observed or canvas.visuals.get("observed_scatter"))
-    along, (average_color, model_color) = inputs[order], canvas.colors(2)
-    for panel, (title, (mean, lower, upper)) in enumerate(bands):
-        at = {"panel": panel, "color": model_color if panel else average_color}
-        canvas.draw("ci_band", "fill_between_y", along, lower, upper, alpha=0.3, **at)
-        if show_data:
-            points = (seen[0], response)
-            canvas.draw("observed_scatter", "scatter", *points, panel=panel, color=GREY, size=8)
-        canvas.draw("pe_line", "line", along, mean, **at)
-        if panel:
-            style = {"color": average_color, "linestyle": "C1"}
-            canvas.draw("ref_line", "line", along, bands[0][1][0], panel=panel, **style)
-        canvas.label(panel, title=title, xlabel=x)
+    panels = 1 if single else 1 + len(curves)
+    columns = {1: 1, 2: 2, 4: 2}.get(panels, 3)
+    size = (8.5, 4.5) if single else (3.6 * columns, 0.4 + 3 * -(-panels // columns))
+    keys = ("pe_line", "ci_band", "ref_line", "observed_scatter")
+    grid = {"size": size, "panels": panels, "columns": columns, "sharey": True}
+    canvas = Canvas(keys, visuals, backend, figure_kwargs, **grid)
+    binomial = fitted.trials is not None
+    is_chance = binomial and 0 <= average.min() <= average.max() <= 1
+    # A deterministic need not be on the response's scale, so the data are drawn only if asked for.
+    with_data = name == fitted.response or is_chance or canvas.visuals.get("observed_scatter")
+    axis = _Axis(canvas, along, x in fitted.factors or along.dtype.kind in "OUSb")
+    dots = {"color": BLACK, "size": 24} if binomial else {"color": GREY, "size": 8}
+    what = f"proportion of {name}" if binomial and name == fitted.response else name
+    for panel in range(panels):
+        if with_data and by is None:
+            axis.scatter(fitted.points(x), panel=panel, **dots)
+        canvas.label(panel, xlabel=x + (_held(held) if single else ""))
         if panel % columns == 0:
-            canvas.label(panel, ylabel=f"{name}, mean and {100 * probability:g}% interval")
+            canvas.label(panel, ylabel=f"{what}, mean and {100 * probability:g}% interval")
+    if by is not None:
+        for (level, curve), color in zip(curves.items(), colors := canvas.colors(len(curves))):
+            if with_data:
+                axis.scatter(
+                    fitted.points(x, fitted.column(by) == level), **dots | {"color": color}
+                )
+            axis.interval(curve, 0.2, color=color)
+            axis.mean(curve, color=color)
+        canvas.legend({f"{by} = {level}": {"color": c} for level, c in zip(curves, colors)})
+    elif overlay:
+        _overlay(axis, average, curves)
+    else:
+        _side_by_side(axis, average, curves)
+        canvas.title(_held(held).strip())
     return canvas.collection
 
 
-def _one_column(values: Any, name: str) -> np.ndarray:
-    columns = [
-        np.asarray(v) for v in (values.values() if isinstance(values, Mapping) else [values])
-    ]
-    first = columns[0]
-    if first.shape[:1] != (first.size,) or any(
-        not np.array_equal(first.ravel(), other.ravel()) for other in columns
+def _band(
+    fitted: FittedRows,
+    name: str,
+    x: str,
+    probability: float,
+    result: Any,
+    data: Any,
+    **options: Any,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values of `x`, and at each the mean and interval, averaged over its rows."""
+    if x not in data:
+        raise ValueError(f"There is no input {x!r}. The inputs are {list(data)}.")
+    inputs = one_column(data[x], x)
+    if (
+        fitted.from_formula
+        and isinstance(data, Mapping)
+        and not any(isinstance(v, Mapping) for v in data.values())
     ):
-        raise ValueError(f"The input {name!r} must be one column, the same in every model.")
-    return first.ravel()
-
-
-def _band(draws: xr.DataArray, rows: int, probability: float) -> np.ndarray:
-    """(3, row) mean and equal-tailed interval."""
+        data = pd.DataFrame(data)
+    draws = result.predict(data, var_names=name, **options)["predictions"][name]
     flat = draws.values.reshape(draws.sizes["chain"] * draws.sizes["draw"], -1).astype(float)
-    if flat.shape[1] not in (1, rows):
-        raise ValueError(f"{draws.name!r} has {flat.shape[1]} values for {rows} rows of the input.")
+    if flat.shape[1] not in (1, len(inputs)):
+        raise ValueError(
+            f"{name!r} has {flat.shape[1]} values for {len(inputs)} rows of the input."
+        )
+    if name == fitted.response and fitted.trials is not None:
+        flat = flat / np.maximum(fitted.trials_at(data), 1)
     tails = np.quantile(flat, [(1 - probability) / 2, (1 + probability) / 2], axis=0)
-    return np.broadcast_to([flat.mean(axis=0), *tails], (3, rows))
+    rows = np.broadcast_to([flat.mean(axis=0), *tails], (3, len(inputs)))
+    table = pd.DataFrame(rows.T).groupby(inputs, sort=inputs.dtype.kind not in "OUS").mean()
+    return table.index.to_numpy(), table.to_numpy().T
+
+
+def _held(held: Mapping[str, Any]) -> str:
+    texts = [f"{n} = {v:.3g}" if isinstance(v, float) else f"{n} = {v}" for n, v in held.items()]
+    if len(texts) > MOST_HELD:
+        return "\n(other inputs at typical values)"
+    return f"\n(at {', '.join(texts)})" if texts else ""
+
+
+class _Axis:
+    """Curves and bands along a number; or points and bars at the levels of a factor."""
+
+    def __init__(self, canvas: Canvas, along: np.ndarray, levels: bool) -> None:
+        self.canvas, self.levels = canvas, pd.Index(along) if levels else None
+        self.along = np.arange(len(along)) if levels else along
+        for panel in range(len(canvas.targets)) if levels else ():
+            canvas.draw(
+                "ticklabels", "xticks", self.along, list(map(canvas.literal, along)), panel=panel
+            )
+
+    def scatter(self, points: tuple[np.ndarray, np.ndarray] | None, **style: Any) -> None:
+        if points is None:
+            return
+        x, y = points
+        if self.levels is not None:
+            places = self.levels.get_indexer(x)
+            x, y = places[places >= 0] - 0.12, y[places >= 0]
+        self.canvas.draw("observed_scatter", "scatter", x, y, **style)
+
+    def interval(self, band: np.ndarray, alpha: float, **style: Any) -> None:
+        if self.levels is None:
+            self.canvas.draw(
+                "ci_band", "fill_between_y", self.along, *band[1:], alpha=alpha, **style
+            )
+            return
+        for at, *ends in zip(self.along, *band[1:]):
+            self.canvas.draw("ci_band", "line", [at, at], ends, width=8, alpha=2 * alpha, **style)
+
+    def mean(self, band: np.ndarray, visual: str = "pe_line", **style: Any) -> None:
+        self.canvas.draw(visual, "line", self.along, band[0], **style)
+
+
+def _overlay(axis: _Axis, average: np.ndarray, models: Mapping[str, np.ndarray]) -> None:
+    styles = {"average": {"color": BLACK, "width": 2.5}}
+    axis.interval(average, 0.2, color=GREY)
+    axis.mean(average, **styles["average"])
+    for (title, band), color in zip(models.items(), axis.canvas.colors(len(models))):
+        styles[title] = {"color": color, "width": 1.2}
+        axis.mean(band, **styles[title])
+    axis.canvas.legend(styles)
+
+
+def _side_by_side(axis: _Axis, average: np.ndarray, models: Mapping[str, np.ndarray]) -> None:
+    average_color, model_color = axis.canvas.colors(2)
+    for panel, (title, band) in enumerate([("average", average), *models.items()]):
+        style = {"panel": panel, "color": model_color if panel else average_color}
+        axis.interval(band, 0.3, **style)
+        axis.mean(band, **style)
+        if panel:
+            axis.mean(average, "ref_line", panel=panel, color=average_color, linestyle="C1")
+        axis.canvas.label(panel, title=title)

@@ -7,38 +7,49 @@ import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_bma.core.evidence import Evidence
-from pymc_bma.mixing import DomainAverage
 from pymc_bma.plots.canvas import GREY, Canvas, Visuals
 from pymc_bma.plots.models import heaviest
-from pymc_bma.result import ModelAverage, as_model_average
-from pymc_bma.selection import ChoiceAverage
+from pymc_bma.result import as_result
 from pymc_bma.weights.prior import check_names
 
 PATHS = {"beta": "inverse temperature", "ess": "ESS / particles", "acceptance": "acceptance"}
 
 
 def plot_tempering(
-    fit: Evidence | ModelAverage | ChoiceAverage | DomainAverage,
+    fit: Any,
     model: str | None = None,
     *,
     backend: str | None = None,
     visuals: Visuals = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """Each exploring run's path from prior to posterior, and its evidence beside the final one.
-
-    Visuals: line, point_estimate, ref_line.
+    """Each tempering run's path from prior to posterior, and its evidence beside the final one.
 
     Parameters
     ----------
     fit, model
         One fit, or a result and the name of a model, by default its heaviest.
+    backend, visuals, figure_kwargs
+        As for all plots. The visuals are line, point_estimate and ref_line.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("level"), observed=[0.1, 0.4])
+    >>> _ = bma.plot_tempering(bma.sample_evidence(model, progressbar=False))
     """
     if not isinstance(fit, Evidence):
-        result = fit if isinstance(fit, ChoiceAverage | DomainAverage) else as_model_average(fit)
-        model = heaviest(result.weights, 1)[0] if model is None else model
-        check_names([model], list(result.evidences), "model")
-        fit = result.evidences[model]
+        if not hasattr(as_result(fit), "evidences"):
+            raise TypeError("This result keeps no tempering paths: it does not need or store them.")
+        if model is None:
+            model = heaviest(fit.weights.mean([d for d in fit.weights.dims if d != "model"]), 1)[0]
+        check_names([model], list(fit.evidences), "model")
+        fit = fit.evidences[model]
     if "smc" not in fit.stored or not fit.stored["smc"].sizes.get("stage"):
         raise ValueError("This fit has no tempering path: its evidence needed no sampling.")
     record = fit.stored["smc"].to_dataset().transpose("run", "stage", ...)
@@ -61,10 +72,8 @@ def plot_tempering(
     canvas.backend.yscale(canvas.targets[0], "log")
     canvas.draw("ref_line", "hline", 0, panel=3, color=GREY, linestyle="C1")
     canvas.draw("ticklabels", "xticks", runs, list(map(str, runs)), panel=3)
-    canvas.label(3, xlabel="exploring run", ylabel="log evidence minus the final one")
+    canvas.label(3, xlabel="tempering run", ylabel="log evidence minus the final one")
     verdict = f"log evidence {fit.log_evidence:.3f} ± {fit.mcse:.3f}"
     verdict += "" if fit.reliable else " (unreliable)"
-    title = canvas.literal(verdict if model is None else f"{model}: {verdict}")
-    if (style := canvas.style("labels", {})) is not None:
-        canvas.backend.set_figure_title(canvas.collection.get_viz("figure"), title, **style)
+    canvas.title(verdict if model is None else f"{model}: {verdict}")
     return canvas.collection

@@ -5,28 +5,32 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal
+from inspect import signature
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 
+from pymc_bma import execution
+from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core import display
+from pymc_bma.core.errors import check_counts
 from pymc_bma.core.evidence import Evidence
-from pymc_bma.core.storage import FilePath
+from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
 from pymc_bma.fitting import fit
+from pymc_bma.interface import Supplied
 from pymc_bma.model.snapshot import Snapshot
-from pymc_bma.options import check_counts
 from pymc_bma.result import ModelAverage
 from pymc_bma.selection.space import options
-from pymc_bma.selection.space.cached_kernel import cached_kernel
-from pymc_bma.selection.space.correction import with_errors
-from pymc_bma.selection.space.posterior import enumerate_space
+from pymc_bma.selection.space.cached_kernel import explore_by_fitting
+from pymc_bma.selection.space.posterior import SpacePosterior
+from pymc_bma.selection.space.records import POSTERIOR, pack, unpack
 from pymc_bma.selection.space.result import SpaceAverage
-from pymc_bma.selection.space.search import SearchSize, search_space
 from pymc_bma.selection.space.space import ModelPrior, Space, find_term, make_space
 from pymc_bma.weights.gate import check_reliable
-from pymc_bma.weights.prior import PerModel
+
+QUICK = 256  # So many models are all fitted unasked. A search would meet about as many.
 
 type Builder = Callable[[tuple[str, ...]], Any]
 
@@ -45,10 +49,8 @@ class ChoiceAverage(SpaceAverage):
 
     @cached_property
     def _listed(self) -> ModelAverage:
-        members = self.posterior.members
-        fits = {name: self.evidences[name] for name in map(self.space.name, members)}
-        log_prior = self.space.log_prior(members)
-        return ModelAverage.from_evidences(fits, np.exp(log_prior - log_prior.max()))
+        names = map(self.space.name, self.posterior.members)
+        return self._weighed({name: self.evidences[name] for name in names})
 
     @property
     def mixture(self) -> ModelAverage:
@@ -61,37 +63,57 @@ class ChoiceAverage(SpaceAverage):
             log_weights = np.log(self.posterior.share)
         return replace(self._listed, log_weights=log_weights, saved_average=self.saved_average)
 
-    def _as_model_average(self) -> ModelAverage:
-        if len(self.evidences) < self.space.count:
-            raise TypeError(
-                f"This needs every model, and the search listed {len(self.evidences):,} of "
-                f"{display.count(self.space.count)}. Fit with method='enumerate'. For quantities, "
-                "coefficients and predictions, `result.mixture` stands for the whole space."
-            )
-        return self._listed
-
     @property
     def fits(self) -> Mapping[str, xr.DataTree]:
         """Each listed model's own DataTree."""
         return self.mixture.fits
 
-    def with_weights(self, weights: PerModel, *, kind: str | None = None) -> ModelAverage:
-        """As `ModelAverage.with_weights`, if every model is listed."""
-        return self._as_model_average().with_weights(weights, kind=kind)
+    def _fit_of(self, position: int) -> Evidence:
+        return self.evidences[self.space.name(self.posterior.members[position])]
 
-    def average(self, *args: Any, **kwargs: Any) -> xr.DataTree:
-        """As `ModelAverage.average`, over the whole space."""
-        return self.mixture.average(*args, **kwargs)
+    def _leading_models(self, count: int, rng: np.random.Generator) -> ModelAverage:
+        return self._listed if self._lists_all else super()._leading_models(count, rng)
 
-    def predict(self, *args: Any, **kwargs: Any) -> xr.DataTree:
-        """As `ModelAverage.predict`, over the whole space."""
-        return self.mixture.predict(*args, **kwargs)
+    def _as_mixture(self, rng: np.random.Generator) -> ModelAverage:
+        return self._listed if self._lists_all else self.mixture
 
-    def save(self, path: FilePath, *, random_seed: Seed = None) -> None:
-        """Write the result, its fits and one average to a netCDF file, atomically."""
-        from pymc_bma.selection.saving import save_choices  # It imports this class.
+    def _as_model_average(self) -> ModelAverage:
+        if not self._lists_all:
+            raise TypeError(
+                f"This needs every model, and the search listed {len(self.evidences):,} of "
+                f"{display.count(self.space.count)}. Fit with method='enumerate'."
+            )
+        return self._listed
 
-        save_choices(path, self, self.average(random_seed=random_seed))
+    def _average(
+        self, var_names: Sequence[str] | None, absent: Mapping[str, Any], rng: np.random.Generator
+    ) -> xr.DataTree:
+        return self.mixture._average(var_names, absent, rng)
+
+    def _with_variables(
+        self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Mapping[str, Any]
+    ) -> xr.DataTree:
+        return self.mixture._with_variables(saved, var_names, absent)
+
+    def _predict(self, request: Request, rng: np.random.Generator) -> xr.DataTree:
+        return self.mixture._predict(request, rng)
+
+    def _archive(self) -> Archive:
+        records = {"space": self.space, POSTERIOR: self.posterior}
+        return pack("ChoiceAverage", records, {}, fits=pack_evidences(self.evidences))
+
+    @classmethod
+    def _restore(cls, archive: Archive, supplied: Supplied) -> Self:
+        space, fits = unpack(archive, "space", Space), unpack_evidences(archive.trees["fits"])
+        if callable(supplied.models):
+            built = {name: supplied.models(chosen(space, space.member(name))) for name in fits}
+            transformed = among(space, supplied.transformed, "transformed", fits)
+            fits = supplied.instead(built, transformed).attach(fits)
+        elif supplied.models is not None:
+            raise ValueError(
+                "For a result of fit_choices, models must be the function that builds them."
+            )
+        return cls(space, unpack(archive, POSTERIOR, SpacePosterior), fits)
 
 
 def fit_choices(
@@ -107,6 +129,7 @@ def fit_choices(
     max_fits: int = 1024,
     fit_options: Mapping[str, Any] | None = None,
     random_seed: Seed = None,
+    **other_options: Any,
 ) -> ChoiceAverage:
     """Average the models that `build` makes from all subsets of `choices`.
 
@@ -114,6 +137,8 @@ def fit_choices(
     ----------
     build
         Takes the tuple of the choices that are on, and returns a model as `fit` takes it.
+    choices
+        Their names.
     needs
         Maps a choice to the others that it cannot go without.
     model_prior, always, max_size
@@ -125,17 +150,42 @@ def fit_choices(
     max_fits
         A search that needs more models than this stops with an error.
     fit_options
-        Passed to `fit`, as in `{"draws": 500}`.
+        Options of `fit` as a mapping. Only here can its own `tolerance` be given.
+    random_seed
+        Gives the same numbers whatever `cores` and `executor` are.
+    **other_options
+        Any other option of `fit`, such as `draws`, `cores`, `executor` or `checkpoint`. Those
+        that go by model take names such as "a + b".
+
+    Returns
+    -------
+    ChoiceAverage
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> def build(chosen):
+    ...     with pm.Model() as model:
+    ...         pm.Normal("y", pm.Normal("shift") if chosen else 0, observed=[2.1, 1.7, 2.4])
+    ...     return model
+    >>> bma.fit_choices(build, ["shift"], random_seed=1, progressbar=False).best_model
+    'shift'
     """
     if not callable(build):
         raise TypeError(f"build must be a function of the chosen names, not {build!r}.")
+    if twice := sorted(set(fit_options or {}) & set(other_options)):
+        raise TypeError(f"{twice} are given both as keywords and in fit_options.")
+    given = {**(fit_options or {}), **other_options}
+    if unknown := sorted(set(given) - set(signature(fit).parameters)):
+        raise TypeError(f"Neither fit_choices nor fit has the options {unknown}.")
     check_counts(max_fits=max_fits)
-    tolerance, rng = options.resolve_tolerance(tolerance, 0.01), np.random.default_rng(random_seed)
+    tolerance = options.resolve_tolerance(tolerance, 0.01)
+    rng = np.random.default_rng(execution.seed_for(given.get("checkpoint"), random_seed))
     space = make_space(*_arrange(choices, needs or {}), model_prior, always, max_size)
-    whole = options.enumerates(space, method, 256, max_fits)
+    whole = options.enumerates(space, method, QUICK, max_fits)
     fitted: dict[str, Evidence] = {}
 
-    def fit_new(members: np.ndarray) -> np.ndarray:
+    def fit_new(members: np.ndarray) -> list[tuple[float, float]]:
         if len(fitted) + len(members) > max_fits:
             raise ValueError(
                 f"The search needs more than max_fits={max_fits} models. Raise that, or narrow "
@@ -144,25 +194,20 @@ def fit_choices(
         models = {space.name(member): build(chosen(space, member)) for member in members}
         # An earlier fit goes along, so that a model of other data is refused at once.
         first = {name: fitted[name] for name in list(fitted)[:1]}
-        settings = {"progressbar": whole, **_options_for(models, space, fit_options or {})}
+        settings = _options_for(models, space, given)
+        settings["progressbar"] = whole and settings.get("progressbar", True)
         result = fit(first | models, random_seed=int(rng.integers(2**63)), **settings)
         fitted.update(result.evidences)
-        return np.array([fitted[name].log_evidence for name in models])
+        report("Searching", len(fitted))
+        return [(fitted[name].log_evidence, fitted[name].mcse) for name in models]
 
-    if whole:
-        posterior = enumerate_space(space, fit_new, rng.spawn(1)[0], 1)
-    else:
-        kernel = cached_kernel(space, lambda member: fit_new(member[None])[0])
-        posterior = search_space(
-            space, kernel, SearchSize(16, 1, tempered=False), 0.8 * tolerance, rng, 1
-        )
+    with execution.progress(None, shown=not whole and given.get("progressbar", True)) as report:
+        posterior = explore_by_fitting(space, fit_new, whole, tolerance, rng)
     check_reliable(fitted, space.log_prior(np.array([space.member(name) for name in fitted])))
-    listed = {name: fitted[name] for name in map(space.name, posterior.members)}
-    posterior = with_errors(space, posterior, np.array([one.mcse for one in listed.values()]))
-    result = ChoiceAverage(space, posterior.checked(tolerance), listed)
-    for problem in result.problems:
+    for problem in posterior.problems:
         warnings.warn(f"The result is unreliable: {problem}.", stacklevel=2)
-    return result
+    listed = {name: fitted[name] for name in map(space.name, posterior.members)}
+    return ChoiceAverage(space, posterior, listed)
 
 
 def chosen(space: Space, member: np.ndarray) -> tuple[str, ...]:

@@ -1,52 +1,57 @@
 """The result of `fit_subsets`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from formulae.environment import Environment
 
-from pymc_bma.averaging.inputs import as_data
-from pymc_bma.averaging.slots import Seed, allocate, describe_weights
-from pymc_bma.core.storage import FilePath
+from pymc_bma.analysis.entries import Entries, interval_columns
+from pymc_bma.averaging.request import Request
+from pymc_bma.averaging.slots import allocate, describe_weights, tree_of
+from pymc_bma.core.evidence import SAMPLE_DIMS, Evidence
+from pymc_bma.core.lazy import lazy_dataset
+from pymc_bma.core.storage import Archive
+from pymc_bma.interface import Supplied
 from pymc_bma.result import ModelAverage
 from pymc_bma.selection.regression.fits import Regression
+from pymc_bma.selection.regression.storing import Models, describe, restore
+from pymc_bma.selection.space.posterior import SpacePosterior
+from pymc_bma.selection.space.records import POSTERIOR, pack, unpack
 from pymc_bma.selection.space.result import SpaceAverage
+from pymc_bma.selection.space.space import Space
 
 _POOL = "subsets"
-
-
-class Models(Protocol):
-    """The posteriors of a design's subsets. `members` is flags over (model, term)."""
-
-    @property
-    def g(self) -> float | str:
-        """The width of the coefficients' prior."""
-
-    def draw(self, members: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """One draw from each listed model: `Intercept`, `beta` and the family's parameters."""
-
-    def moments(self, members: np.ndarray) -> np.ndarray:
-        """The coefficients' means, sds and chances of being positive: (3, model, column)."""
-
-    def fit(
-        self, member: np.ndarray, size: int, rng: np.random.Generator
-    ) -> tuple[dict[str, np.ndarray], float, float]:
-        """Draws of any one model, its log evidence and that value's error."""
+# The draws behind the coefficients' intervals: more than an average has, unless there are so many
+# coefficients that this would pass 2^23 numbers.
+INTERVAL_DRAWS, INTERVAL_ENTRIES = 40_000, 2**23
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SubsetAverage(SpaceAverage):
     """Regressions on the subsets of a formula's terms. `fit_subsets` makes one.
 
+    The `posterior` of its `average` has `Intercept`, `beta` over `coefficient`, the family's
+    parameters and the scales of the group terms. `var_names` may also ask for a group term's
+    effects, or for `mu` at each row. An excluded coefficient is zero.
+
     Attributes
     ----------
     shape
         The chains and draws of an average.
     seed
-        For the draws in `fits`.
+        For the draws behind `fits` and the coefficients' intervals.
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+    >>> result.average()["posterior"]["beta"].shape
+    (4, 1000, 2)
     """
 
     models: Models
@@ -54,22 +59,40 @@ class SubsetAverage(SpaceAverage):
     shape: tuple[int, int]
     seed: int
 
+    _limit: ClassVar[str] = (
+        "The models of `fit_subsets` share one g-prior, which in the Gaussian family is improper, "
+        "so they cannot be changed or set beside others one by one. Fit again with another "
+        "formula or `g`, or write the models that matter in PyMC or Bambi for `fit`."
+    )
+
     @property
     def fits(self) -> Mapping[str, xr.DataTree]:
         """Any model's own DataTree, drawn on lookup. Iteration covers those in `summary`."""
         return _Fits(self)
 
-    def coefficients(self) -> pd.DataFrame:
+    def coefficients(self, ci_prob: float | None = None) -> pd.DataFrame:
         """Each coefficient, averaged with zero where it is excluded, and given inclusion.
 
-        `sign_certainty` is the probability of its likelier sign, given inclusion. Values given
-        inclusion are NaN for a term so improbable that no listed model has it.
+        Parameters
+        ----------
+        ci_prob
+            The probability of the equal-tailed intervals. By default, ArviZ's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `sign_certainty` is the probability of the likelier sign, given inclusion. Values
+            given inclusion are NaN for a term so improbable that no listed model has it.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+        >>> result.coefficients(0.95).loc["Po1", ["eti95_lb", "eti95_ub"]].round().tolist()
+        [9.0, 16.0]
         """
         posterior, design = self.posterior, self.regression.family.design
-        members, share = (
-            posterior.members[posterior.share > 0],
-            posterior.share[posterior.share > 0],
-        )
+        members, share = (own[posterior.share > 0] for own in (posterior.members, posterior.share))
         means, sds, positives = self.models.moments(members)
         weights = share[:, None] * design.active(members)
         with np.errstate(invalid="ignore"):
@@ -82,103 +105,159 @@ class SubsetAverage(SpaceAverage):
             "inclusion": inside,
             "mean": np.nan_to_num(inside * mean),
             "sd": np.nan_to_num(np.sqrt(inside) * np.hypot(sd, np.sqrt(outside) * mean)),
+            **interval_columns(self._coefficients, ci_prob, given_inclusion=False),
             "mean_given_inclusion": mean,
             "sd_given_inclusion": sd,
+            **interval_columns(self._coefficients, ci_prob, given_inclusion=True),
             "sign_certainty": np.maximum(positive, 1 - positive).clip(max=1),
         }
         return pd.DataFrame(columns, pd.Index(design.columns, name="coefficient"))
 
-    def average(
-        self,
-        var_names: str | Iterable[str] | None = None,
-        *,
-        absent: Mapping[str, float] | None = None,
-        random_seed: Seed = None,
-    ) -> xr.DataTree:
-        """The average over the whole space, as ArviZ takes it.
+    @cached_property
+    def _coefficients(self) -> Entries:
+        """Weighted draws of `beta`, in which every term is well represented, however improbable."""
+        posterior, design = self.posterior, self.regression.family.design
+        rng, share = np.random.default_rng(self.seed), posterior.share
+        with_term = share[:, None] * posterior.members
+        totals = with_term.sum(axis=0)
+        chance = (
+            (share + (with_term[:, totals > 0] / totals[totals > 0]).mean(axis=1)) / 2
+            if totals.any()
+            else share
+        )
+        drawn = allocate(
+            chance, min(INTERVAL_DRAWS, INTERVAL_ENTRIES // max(len(design.columns), 1)), rng
+        )
+        members = posterior.members[drawn]
+        layout = xr.DataArray(np.zeros(len(design.columns)), {"coefficient": list(design.columns)})
+        values = self.models.draw(members, rng).values["beta"]
+        log_weights = np.log(share[drawn]) - np.log(chance[drawn])
+        inclusion = design.active(posterior.inclusion)
+        return Entries(
+            "beta",
+            layout,
+            values,
+            design.active(members),
+            log_weights,
+            np.zeros(len(drawn), int),
+            inclusion,
+        )
 
-        Parameters
-        ----------
-        var_names
-            The variables of `posterior`. By default `Intercept`, `beta` over `coefficient`, and
-            the family's parameters. `mu` is the expected response at each row.
-        absent
-            An excluded coefficient is always zero, so this can only be `{"beta": 0}`.
-        random_seed
-            Without one or `var_names`, a loaded result returns its saved average.
-        """
+    def _coefficient_rows(self, ci_prob: float | None) -> pd.DataFrame:
+        """The table of `inclusion_summary(result)`."""
+        design, table = self.regression.family.design, self.coefficients(ci_prob)
+        odds = self.inclusion_summary().iloc[design.active(np.arange(len(self.space.terms)))]
+        table = odds.set_axis(table.index).join(table.drop(columns=["inclusion", "sign_certainty"]))
+        return table.set_axis(self._coefficients.names)
+
+    @property
+    def _in_every_model(self) -> tuple[str, ...]:
+        groups = self.regression.family.design.groups
+        return tuple(group.name for group in groups if group.name not in self.space.terms)
+
+    def _fit_of(self, position: int) -> Evidence:
+        posterior, rng = self.posterior, np.random.default_rng([self.seed, position])
+        member, size = posterior.members[position], self.shape[0] * self.shape[1]
+        fit = self.regression.as_fit(
+            self.models.fit(member, size, rng)[0], self.shape[0], 0, 0, self.seed
+        )
+        found = posterior.log_evidence[position], posterior.log_evidence_mcse[position]
+        return replace(fit, log_evidence=float(found[0]), mcse=float(found[1]))
+
+    def _pool(self, rng: np.random.Generator) -> tuple[Evidence, np.ndarray]:
+        """Draws of the whole space as one fit, and the (chain, draw, term) model behind each."""
+        posterior, (chains, draws) = self.posterior, self.shape
+        members = posterior.members[allocate(posterior.share, chains * draws, rng)]
+        found = posterior.log_total, posterior.log_total_mcse
+        fit = self.regression.as_fit(
+            self.models.draw(members, rng), chains, *found, int(rng.integers(2**63))
+        )
+        return fit, members.reshape(chains, draws, -1)
+
+    def _as_mixture(self, rng: np.random.Generator) -> ModelAverage:
+        return ModelAverage.from_evidences({_POOL: self._pool(rng)[0]})
+
+    def _average(
+        self, var_names: Sequence[str] | None, absent: Mapping[str, Any], rng: np.random.Generator
+    ) -> xr.DataTree:
         if absent and dict(absent) != {"beta": 0}:
             raise ValueError(f"An excluded coefficient is zero, so absent cannot be {absent!r}.")
-        if self.saved_average is not None and var_names is None and random_seed is None:
-            return self.saved_average.copy(deep=True)
-        rng = np.random.default_rng(random_seed)
-        pool, drawn = self._pool(rng)
+        fit, members = self._pool(rng)
+        groups = {name: node.to_dataset() for name, node in fit.idata.children.items()}
+        posterior, source = groups["posterior"], self.regression
         if var_names is None:
-            var_names = ["Intercept", "beta", *self.regression.family.parameters]
-        return self._with_sources(pool.average(var_names, random_seed=rng), drawn)
+            var_names = [
+                str(n) for n in posterior if n == "beta" or posterior[n].ndim == len(SAMPLE_DIMS)
+            ]
+        if unknown := [name for name in var_names if name not in posterior]:
+            raise ValueError(f"No model has the variables {unknown}. They have {list(posterior)}.")
+        groups["posterior"] = posterior[list(dict.fromkeys([*var_names, *absent]))]
 
-    def predict(
-        self,
-        data: pd.DataFrame | pd.Series | Mapping[str, Any],
-        *,
-        coords: Mapping[str, Sequence[Any]] | None = None,
-        var_names: str | Iterable[str] | None = None,
-        random_seed: Seed = None,
-    ) -> xr.DataTree:
-        """The `predictions` of the whole space at new rows.
+        def simulate(positions: np.ndarray, rng: np.random.Generator) -> xr.Dataset:
+            return source.posterior_predictive(fit.take(positions), rng)
 
-        Parameters
-        ----------
-        data
-            The columns that the formula reads. Others are ignored.
-        coords
-            Labels for the new rows, as in `{"obs": [...]}`.
-        var_names
-            The response, which is the default, or its expected value `mu`.
-        """
-        rng = np.random.default_rng(random_seed)
-        pool, drawn = self._pool(rng)
-        table = as_data(data)
+        example, seed = simulate(np.zeros(1, int), rng), int(rng.integers(2**63))
+        groups["posterior_predictive"] = lazy_dataset(simulate, example, self.shape, seed)
+        del groups["point_mass"]
+        return tree_of(
+            {**groups, "sample_stats": self._sources(members)}, describe_weights(self.weights)
+        )
+
+    def _predict(self, request: Request, rng: np.random.Generator) -> xr.DataTree:
+        if request.steps is not None:
+            raise TypeError(
+                "A regression has no steps to go on from. Give the new rows to `predict`."
+            )
+        fit, members = self._pool(rng)
+        table = request.data
         if isinstance(table, Mapping):
             table = pd.DataFrame(table if any(map(np.ndim, table.values())) else [table])
         try:
-            tree = pool.predict(table, coords=coords, var_names=var_names, random_seed=rng)
+            tree = ModelAverage.from_evidences({_POOL: fit})._predict(
+                replace(request, data=table), rng
+            )
         except ValueError as error:  # The pool is no model that the user has heard of.
             raise ValueError(str(error).removeprefix(f"Model {_POOL!r}: ")) from error
-        return self._with_sources(tree, drawn)
-
-    def save(self, path: FilePath, *, random_seed: Seed = None) -> None:
-        """Write the result, its data and one average to a netCDF file, atomically."""
-        from pymc_bma.selection.saving import save_subsets  # It imports this class.
-
-        save_subsets(path, self, self.average(random_seed=random_seed))
-
-    def _as_model_average(self) -> ModelAverage:
-        raise TypeError(
-            "This needs each model's own fit, which a result of `fit_subsets` does not keep. Use "
-            "its `summary`, `inclusion_summary`, `coefficients`, `with_prior`, `average` and "
-            "`predict`, or write the models that matter in PyMC or Bambi for `fit`."
-        )
-
-    def _pool(self, rng: np.random.Generator) -> tuple[ModelAverage, np.ndarray]:
-        """Draws of the whole space as one fit, and the listed model behind each."""
-        posterior, (chains, draws) = self.posterior, self.shape
-        drawn = allocate(posterior.share, chains * draws, rng)
-        values = self.models.draw(posterior.members[drawn], rng)
-        fit = self.regression.as_fit(values, chains, posterior.log_total, posterior.log_total_mcse)
-        return ModelAverage.from_evidences({_POOL: fit}), drawn
-
-    def _with_sources(self, tree: xr.DataTree, drawn: np.ndarray) -> xr.DataTree:
-        source = tree["sample_stats"].to_dataset()["source_draw"]
-        members = self.posterior.members[drawn[source.values.ravel()]]
-        names = np.reshape([self.space.name(member) for member in members], source.shape)
-        included = members.reshape(*source.shape, -1).astype(np.int8)
-        tree["sample_stats"] = xr.Dataset(
-            {"source_model": (source.dims, names), "included": ((*source.dims, "term"), included)},
-            {**source.coords, "term": list(self.space.terms)},
-        )
+        source = tree["sample_stats"]["source_draw"].values
+        tree["sample_stats"] = self._sources(members.reshape(-1, members.shape[-1])[source])
         tree.attrs |= describe_weights(self.weights)
         return tree
+
+    def _sources(self, members: np.ndarray) -> xr.Dataset:
+        names = np.reshape([self.space.name(one) for chain in members for one in chain], self.shape)
+        return xr.Dataset(
+            {
+                "source_model": (SAMPLE_DIMS, names),
+                "included": ((*SAMPLE_DIMS, "term"), members.astype(np.int8)),
+            },
+            {**dict(zip(SAMPLE_DIMS, map(np.arange, self.shape))), "term": list(self.space.terms)},
+        )
+
+    def _archive(self) -> Archive:
+        records, header = describe(self.regression, self.models)
+        records |= {"space": self.space, POSTERIOR: self.posterior}
+        return pack("SubsetAverage", records, header | {"shape": self.shape, "seed": self.seed})
+
+    @classmethod
+    def _restore(cls, archive: Archive, supplied: Supplied) -> Self:
+        if supplied.transformed is not None:
+            raise ValueError(
+                "A result of fit_subsets takes no transformed: its formula says it all."
+            )
+        # A formula may call the functions of whoever called `load`.
+        regression, models = restore(archive, supplied.models, Environment.capture(2))
+        space, posterior = (
+            unpack(archive, "space", Space),
+            unpack(archive, POSTERIOR, SpacePosterior),
+        )
+        return cls(
+            space,
+            posterior,
+            models,
+            regression,
+            tuple(archive.header["shape"]),
+            archive.header["seed"],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,10 +266,12 @@ class _Fits(Mapping[str, xr.DataTree]):
 
     def __getitem__(self, name: str) -> xr.DataTree:
         result, (chains, draws) = self.result, self.result.shape
-        member = result.space.member(name)
+        member = result._member(name)
         rng = np.random.default_rng([result.seed, *np.flatnonzero(member).tolist()])
         values, log_evidence, mcse = result.models.fit(member, chains * draws, rng)
-        return result.regression.as_fit(values, chains, log_evidence, mcse).idata
+        return result.regression.as_fit(
+            values, chains, log_evidence, mcse, int(rng.integers(2**63))
+        ).idata
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.result.summary().index)

@@ -2,41 +2,41 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Literal
+from concurrent.futures import Executor
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from formulae.environment import Environment
 
 from pymc_bma.averaging.slots import Seed
-from pymc_bma.core.errors import EvidenceError
-from pymc_bma.options import check_counts
-from pymc_bma.selection.regression.design import Design, check_design
+from pymc_bma.core.draws import as_names
+from pymc_bma.core.storage import FilePath
+from pymc_bma.execution import seed_for
+from pymc_bma.options import LEAST_TOLERANCE, Settings
+from pymc_bma.selection.regression.exploring import Task, method_for
 from pymc_bma.selection.regression.families import FAMILIES, family_name
-from pymc_bma.selection.regression.fits import Regression
-from pymc_bma.selection.regression.formulas import factors, read_formula
-from pymc_bma.selection.regression.gaussian import GaussianModels
-from pymc_bma.selection.regression.gibbs import SWEEP_FLOOR
+from pymc_bma.selection.regression.families.ordinal import Ordinal
+from pymc_bma.selection.regression.fits import GivenWeights, Regression
+from pymc_bma.selection.regression.formulas import Reading, read_formula
 from pymc_bma.selection.regression.gprior import resolve_g
-from pymc_bma.selection.regression.least_squares import QR_FLOOR
-from pymc_bma.selection.regression.sampled import explore_sampled
+from pymc_bma.selection.regression.tables import as_frame, row_weights
 from pymc_bma.selection.space import options
-from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space
-from pymc_bma.selection.space.search import SearchSize, search_space
-from pymc_bma.selection.space.space import ModelPrior, Space, make_space
-from pymc_bma.selection.subset_average import Models, SubsetAverage
+from pymc_bma.selection.space.space import ModelPrior, Space, find_term, make_space
+from pymc_bma.selection.subset_average import SubsetAverage
 
-MAX_DRAWS = 1_000_000
+MAX_DRAWS = 1_000_000  # Each has a value for every coefficient of the whole formula.
 
 
 def fit_subsets(
     formula: str,
-    data: pd.DataFrame,
+    data: Any,
     *,
     family: str = "gaussian",
     g: float | str | None = None,
+    weights: Any = None,
     model_prior: ModelPrior = "beta-binomial",
     always: str | Iterable[str] = (),
+    compete: bool | str | Iterable[str] = False,
     max_size: int | None = None,
     heredity: bool = True,
     missing: Literal["error", "drop"] = "error",
@@ -45,26 +45,37 @@ def fit_subsets(
     draws: int = 1000,
     chains: int = 4,
     cores: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
 ) -> SubsetAverage:
     """Average the regressions on all subsets of a formula's terms.
 
     Parameters
     ----------
     formula
-        As in Bambi, without group effects. `.` stands for all other columns. A factor's columns
-        enter together, and the intercept and offsets are in every model.
+        As in Bambi, such as `"rt ~ a * b + (1 + a | subject)"`. `.` stands for all other columns.
+        A factor's columns enter together, and the intercept and offsets are in every model.
+    data
+        A pandas, Polars or Arrow table.
     family
-        "gaussian", "bernoulli", "binomial", "poisson", "negativebinomial" or "t".
+        By Bambi's name, such as "gaussian", "t", "bernoulli", "poisson", "gamma" or "cumulative".
     g
         The width of the g-prior: a number, "unit-information" (the number of rows, and the
-        default) or "benchmark"; for the Gaussian family also "hyper-g" or "zellner-siow".
+        default) or "benchmark". The Gaussian family also takes "hyper-g", "zellner-siow", and
+        "anova", which gives the default priors of JASP and of R's BayesFactor.
+    weights
+        How often each row counts: a column's name, or one number for each row.
     model_prior
         "uniform", "beta-binomial", `BetaBinomial(a, b)`, one probability of inclusion, or a
         mapping of terms to their probabilities, in which the others have a half. It is
         restricted to the admissible models and normalised over them.
     always
         Terms that are in every model.
+    compete
+        Group terms that a model may lack, as in `["a|subject"]`, or True for all of them. The
+        others are in every model, and are left out of the models' names.
     max_size
         The most terms in a model, not counting those in every model.
     heredity
@@ -74,73 +85,101 @@ def fit_subsets(
     method
         "auto" enumerates when that is quick, and otherwise searches.
     tolerance
-        The Monte Carlo standard error wanted of every inclusion probability. By default 0.003
-        for the Gaussian family and 0.01 for the others.
+        The Monte Carlo standard error wanted of every inclusion probability: by default 0.003
+        where evidences are exact, and otherwise 0.01. With group terms or ANOVA priors, each
+        evidence is refined to this error too.
     draws, chains
         The size of averages, predictions and single fits.
+    cores, executor, progressbar
+        As in `fit`. The last two concern models that need sampling, each of which is one task.
+    checkpoint
+        As in `fit`, for families other than the Gaussian that have group terms. Other models
+        take a fraction of a second each, and are fitted again with the same seed.
+    random_seed
+        Gives the same numbers whatever `cores` and `executor` are.
+
+    Returns
+    -------
+    SubsetAverage
+
+    References
+    ----------
+    Liang, Paulo, Molina, Clyde and Berger (2008), Mixtures of g priors for Bayesian variable
+    selection, JASA 103.
+
+    Rouder, Morey, Speckman and Province (2012), Default Bayes factors for ANOVA designs, Journal
+    of Mathematical Psychology 56.
 
     Examples
     --------
-    >>> result = fit_subsets("log(y) ~ Ed + Po1 + Po2 + Ineq", load_dataset("uscrime"))
-    >>> result.inclusion
+    >>> import pymc_bma as bma
+    >>> bma.fit_subsets("log(y) ~ Ed + Po1 + Ineq", bma.load_dataset("uscrime")).best_model
+    'Ed + Po1 + Ineq'
+    >>> teeth = bma.load_dataset("tooth_growth")
+    >>> result = bma.fit_subsets("len ~ supp * C(dose)", teeth, g="anova", progressbar=False)
+    >>> result.summary(reference="1")["log_bayes_factor"].round().tolist()
+    [34.0, 33.0, 29.0, 0.0, 0.0]
     """
-    family, cores = family_name(family), options.resolve_cores(cores)
-    exact = family == "gaussian"
-    tolerance = options.resolve_tolerance(tolerance, 0.003 if exact else 0.01)
-    check_counts(draws=draws, chains=chains)
+    kind, data, rng = (
+        FAMILIES[family_name(family)],
+        as_frame(data),
+        np.random.default_rng(seed_for(checkpoint, random_seed)),
+    )
+    anova, ordinal = isinstance(g, str) and g == "anova", issubclass(kind, Ordinal)
+    reading = read_formula(
+        formula,
+        data,
+        Environment.capture(1),
+        missing=missing,
+        weights=weights,
+        anova=anova,
+        ordinal=ordinal,
+    )
+    (design, encoder, _), space = _space(
+        reading, compete, bool(heredity), model_prior, always, max_size
+    )
+    g = resolve_g(g, design.size, len(design.columns))
+    likelihood = kind(design)
+    likelihood.check()
+    explore, default, quick, limit = method_for(likelihood, g)
+    tolerance = options.resolve_tolerance(tolerance, default)
+    settings = Settings(
+        draws, chains, max(tolerance, LEAST_TOLERANCE), cores, executor, progressbar, checkpoint
+    )
     if draws * chains > MAX_DRAWS:
         raise ValueError(f"draws * chains is {draws * chains:,}, and the limit is {MAX_DRAWS:,}.")
-    rng = np.random.default_rng(random_seed)
+    whole = options.enumerates(space, method, quick, limit)
 
-    design, encoder = read_formula(formula, data, missing, Environment.capture(1))
-    parts = factors(encoder)
-    needs = np.array([[bool(heredity) and other < part for other in parts] for part in parts])
-    space = make_space(design.terms, needs, model_prior, always, max_size)
-    g = resolve_g(g, len(design.y), len(design.columns))
-    likelihood = FAMILIES[family](design)
-    likelihood.check()
-    whole = options.enumerates(space, method, *((2**21, 2**30) if exact else (2**15, 2**18)))
-    floor = SWEEP_FLOOR if exact and not whole else QR_FLOOR
-    check_design(design, widest(design, space), space.forced, floor)
-
-    models: Models
-    if exact:
-        models, posterior = _explore_gaussian(design, g, space, whole, tolerance, rng, cores)
-    elif isinstance(g, str):
-        raise ValueError(f"g={g!r} is for the Gaussian family only. Give g a fixed value.")
-    else:
-        models, posterior = explore_sampled(
-            likelihood, g, space, whole, chains * draws, tolerance, rng, cores
-        )
+    models, posterior = explore(Task(likelihood, g, space, whole, tolerance, settings, rng))
     for problem in posterior.problems:
         warnings.warn(f"The result is unreliable: {problem}.", stacklevel=2)
-    regression, seed = Regression(likelihood, encoder), int(rng.integers(2**63))
+    column = weights if isinstance(weights, str) else None
+    given = None if weights is None else GivenWeights(column, row_weights(data, weights))
+    regression, seed = Regression(likelihood, encoder, given), int(rng.integers(2**63))
     return SubsetAverage(space, posterior, models, regression, (int(chains), int(draws)), seed)
 
 
-def widest(design: Design, space: Space) -> int:
-    """An upper limit on the number of columns in a model."""
-    optional = np.sort(design.widths[~space.forced])[::-1]
-    return int(design.widths[space.forced].sum() + optional[: space.cap].sum())
-
-
-def _explore_gaussian(
-    design: Design,
-    g: float | str,
-    space: Space,
-    whole: bool,
-    tolerance: float,
-    rng: np.random.Generator,
-    cores: int,
-) -> tuple[GaussianModels, SpacePosterior]:
-    models = GaussianModels(design, g, widest(design, space))
-    if isinstance(g, str) and models.least_residual < (QR_FLOOR if whole else 1e-12):
-        raise EvidenceError(
-            f"The predictors give {design.response!r} exactly, or nearly so, and then the "
-            f"evidence under {g!r} has no limit. Remove the terms that define it, or fix g."
-        )
-    if whole:
-        return models, enumerate_space(space, models.log_evidence, rng, cores)
-    return models, search_space(
-        space, models.kernel(space), SearchSize(32, 12), tolerance, rng, cores
+def _space(
+    reading: Reading,
+    compete: bool | str | Iterable[str],
+    heredity: bool,
+    model_prior: ModelPrior,
+    always: str | Iterable[str],
+    max_size: int | None,
+) -> tuple[Reading, Space]:
+    """The space of the fixed terms and the competing group terms, and those group terms first."""
+    fixed, groups = reading.design.terms, [group.name for group in reading.design.groups]
+    competes = np.full(len(groups), compete is True)
+    if not isinstance(compete, bool):
+        competes[[find_term(groups, name) for name in as_names(compete) or ()]] = True
+    every = [*fixed, *groups]
+    forced = [every[find_term(every, name)] for name in as_names(always) or ()]
+    reading = reading.with_groups(np.argsort(~competes, kind="stable").tolist())
+    terms = [*fixed, *(name for name, flag in zip(groups, competes) if flag)]
+    if not terms:
+        advice = " Let the group terms compete, with compete=True." if groups else ""
+        raise ValueError(f"The formula has no terms to choose among.{advice}")
+    needs = reading.contains[: len(terms), : len(terms)] & heredity
+    return reading, make_space(
+        terms, needs, model_prior, [t for t in forced if t in terms], max_size
     )

@@ -36,7 +36,8 @@ def test_inclusion_of_three_tenths_and_a_mean_of_two():
 
 def test_an_underflowing_probability_keeps_its_factor_and_value():
     row = bma.inclusion_summary(pair(-5000)).loc["b"]
-    assert_allclose(row[["log_bayes_factor", "mean_given_inclusion"]], [-5000, 2])
+    assert [row["log_bayes_factor"], row["mean_given_inclusion"]] == pytest.approx([-5000, 2])
+    assert f"{row['bayes_factor']:.2e}" == "3.37e-2172"
 
 
 def test_coefficients_match_their_closed_forms(result):

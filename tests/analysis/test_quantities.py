@@ -2,9 +2,19 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy import stats
 
-from pymc_bma import average_quantity
-from tests.conjugate import INPUTS, assert_moments, candidates, exact_mixture, result_of
+from pymc_bma import ModelAverage, average_quantity, fit_subsets
+from tests.conjugate import (
+    INPUTS,
+    SAMPLE,
+    assert_moments,
+    candidates,
+    exact_mixture,
+    fit_of,
+    result_of,
+)
+from tests.selection import oracle
 
 
 def test_both_variance_parts_match_their_closed_forms():
@@ -66,3 +76,46 @@ def test_a_function_cannot_change_the_fit():
 def test_bad_quantities(quantity, message):
     with pytest.raises((ValueError, KeyError, TypeError), match=message):
         average_quantity(result_of(), quantity)
+
+
+def normal_fits(**means):
+    """Models whose `theta` is normal with an sd of one, at evenly spaced quantiles."""
+    z = stats.norm.ppf((np.arange(4000) + 0.5) / 4000)[None]
+    fits = {name: fit_of(xr.Dataset({"theta": (SAMPLE, mean + z)})) for name, mean in means.items()}
+    return ModelAverage.from_evidences(fits)
+
+
+def test_rows_by_model_with_medians_bounds_and_tails():
+    result = normal_fits(low=0, high=3).with_prior([1, 3])
+    table = average_quantity(result, "theta").summary(0.95, by_model=True, bound="lower", above=1)
+    assert list(table.index) == ["high", "low", "average"]
+    assert_allclose(table["weight"], [0.75, 0.25, 1])
+    assert_allclose(table["lower95"][:2], [3 - 1.645, -1.645], atol=0.005)
+
+    def cdf(x):
+        return stats.norm.cdf(x, [0, 3]) @ [0.25, 0.75]
+
+    average = table.loc["average"]
+    found = [cdf(average["median"]), cdf(average["lower95"]), 1 - average["probability_above"]]
+    assert_allclose(found, [0.5, 0.05, cdf(1)], atol=0.001)
+
+
+def test_a_quantity_may_be_infinite_in_some_draws():
+    dose = average_quantity(
+        normal_fits(one=1), lambda p: (1 / p["theta"]).where(p["theta"] > 0, np.inf)
+    )
+    row = dose.summary(0.9, above=1e9).iloc[0]
+    assert_allclose(row[["mean", "sd", "eti90_ub"]], np.inf)
+    expected = [1, 1 / 2.645, stats.norm.cdf(-1)]
+    assert_allclose(row[["median", "eti90_lb", "probability_above"]], expected, atol=0.002)
+
+
+def test_a_space_gives_each_of_its_models_a_row():
+    result = fit_subsets("y ~ x0 + x1", oracle.table())
+    slope = average_quantity(result, lambda p: p["beta"].sel(coefficient="x1"), random_seed=0)
+    table, exact = slope.summary(by_model=True), result.coefficients().loc["x1"]
+    assert_allclose(table["weight"][:-1], result.weights)
+    assert table.loc["x0", "sd"] == 0
+    assert table.loc["average", "mean"] == pytest.approx(exact["mean"], abs=0.06 * exact["sd"])
+    numbers = average_quantity(result, {"1": 0, "x0": 0, "x1": 1, "x0 + x1": 1})
+    assert numbers.summary()["mean"].item() == pytest.approx(exact["inclusion"])

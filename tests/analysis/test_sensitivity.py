@@ -63,6 +63,11 @@ PRIORS = {
     "inverse gamma": lambda s: pm.InverseGamma("p", 3, 2 * s),
     "uniform": lambda s: pm.Uniform("p", 1 - 2 * s, 1 + 2 * s),
     "truncated": lambda s: pm.TruncatedNormal("p", 1, 2 * s, lower=0),
+    "half cauchy by truncation": lambda s: pm.Truncated("p", pm.Cauchy.dist(0, 2 * s), lower=0),
+    "truncated t": lambda s: pm.Truncated(
+        "p", pm.StudentT.dist(3, mu=1, sigma=2 * s), -1, 9, shape=2
+    ),
+    "truncated gamma": lambda s: pm.Truncated("p", pm.Gamma.dist(3, 2 / s), upper=9),
     "multivariate": lambda s: pm.MvNormal("p", [1, 2], s**2 * np.array([[2, 1], [1, 2]])),
     "zero sum": lambda s: pm.ZeroSumNormal("p", 2 * s, shape=3),
     "dims": lambda s: pmd.Normal("p", 1, 2 * s, dims="k").values,

@@ -1,10 +1,27 @@
 """The numbers of a regression, and the checks that its models exist."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+MAX_REPEATED = 2_000_000  # The most rows that frequency weights are ever written out to.
+
+
+def _no_effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    return {}
+
+
+class Draws(NamedTuple):
+    """Posterior draws: (draw, ...) `values` by name, and the group effects, which may be large.
+
+    `effects` takes the positions of some draws and a generator to (draw, level, column) arrays.
+    """
+
+    values: dict[str, np.ndarray]
+    effects: Callable[[np.ndarray, np.random.Generator], dict[str, np.ndarray]] = _no_effects
 
 
 class Standardised(NamedTuple):
@@ -15,19 +32,64 @@ class Standardised(NamedTuple):
     length: np.ndarray
 
 
-def standardise(x: np.ndarray) -> Standardised:
+def standardise(x: np.ndarray, weights: np.ndarray) -> Standardised:
     """Centre and scale along the first axis, without overflow in any units."""
-    centre = x.mean(axis=0)
+    shares = weights / weights.sum()
+    centre = shares @ x
     centred = x - centre
-    centred -= centred.mean(axis=0)  # What rounding left, if the mean dwarfs the spread.
+    centred -= shares @ centred  # What rounding left, if the mean dwarfs the spread.
     largest = np.abs(centred).max(axis=0)
-    length = largest * np.linalg.norm(centred / largest, axis=0)
+    length = largest * np.sqrt(weights @ (centred / largest) ** 2)
     return Standardised(centred / length, centre, length)
 
 
 @dataclass(frozen=True, eq=False)
+class GroupTerm:
+    """Effects that vary between the levels of a factor, as `x|subject` does.
+
+    Row i adds `z[i] @ effects[index[i]]` to the linear predictor. A level's effects are `basis`
+    (column, free) times independent normal values, which all have the term's one scale.
+    """
+
+    name: str
+    factor: str
+    levels: tuple[str, ...]
+    columns: tuple[str, ...]
+    index: np.ndarray
+    z: np.ndarray
+    basis: np.ndarray
+
+    @property
+    def scale_name(self) -> str:
+        """What Bambi calls the standard deviation of the effects."""
+        return f"{self.name}_sigma"
+
+    @property
+    def unit(self) -> float:
+        """Takes the scale of the free values to the standard deviation in the data's units."""
+        return float(np.linalg.norm(self.basis[:, 0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """The sum-to-zero constraints of an ANOVA, whose design has a column for every level.
+
+    The coefficients are `basis` (column, free) times unconstrained ones, of which term j has
+    `starts[j]:starts[j + 1]`. `continuous` flags the terms that involve a number.
+    """
+
+    basis: np.ndarray
+    starts: np.ndarray
+    continuous: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
-    """A response and its candidate predictors. Term j has columns `starts[j]:starts[j + 1]`."""
+    """A response and its candidate predictors. Term j has columns `starts[j]:starts[j + 1]`.
+
+    A model's flags run over `terms` and then over the `groups` that compete, which come first.
+    Row i counts `frequencies[i]` times.
+    """
 
     response: str
     terms: tuple[str, ...]
@@ -38,6 +100,9 @@ class Design:
     offset: np.ndarray
     trials: np.ndarray
     categorical: bool = False
+    frequencies: np.ndarray | None = None
+    groups: tuple[GroupTerm, ...] = ()
+    contrasts: Contrasts | None = None
 
     @property
     def widths(self) -> np.ndarray:
@@ -45,13 +110,66 @@ class Design:
         return np.diff(self.starts)
 
     @cached_property
+    def weights(self) -> np.ndarray:
+        """How often each row counts."""
+        return np.ones(len(self.y)) if self.frequencies is None else self.frequencies
+
+    @cached_property
+    def size(self) -> float:
+        """The number of observations."""
+        return float(self.weights.sum())
+
+    @cached_property
     def unit(self) -> Standardised:
         """The predictors, free of their units."""
-        return standardise(self.x)
+        return standardise(self.x, self.weights)
+
+    @cached_property
+    def weighted(self) -> np.ndarray:
+        """The standardised predictors, scaled so that plain cross products count the weights."""
+        return self.unit.values * np.sqrt(self.weights)[:, None]
+
+    def mean(self, values: np.ndarray) -> float:
+        """The mean over the observations."""
+        return float(self.weights @ values / self.size)
 
     def active(self, members: np.ndarray) -> np.ndarray:
         """Flags over terms (..., term) as flags over columns (..., column)."""
-        return np.repeat(members, self.widths, axis=-1)
+        return np.repeat(members[..., : len(self.terms)], self.widths, axis=-1)
+
+    def complete(self, members: np.ndarray) -> np.ndarray:
+        """Flags (..., term) with those added for the last group terms, which all models have."""
+        missing = len(self.terms) + len(self.groups) - members.shape[-1]
+        return np.concatenate([members, np.ones((*members.shape[:-1], missing), bool)], axis=-1)
+
+    def repeated(self) -> "Design":
+        """The same design with one row for each observation, if the weights allow that."""
+        if self.frequencies is None or not can_repeat(self.frequencies):
+            return self
+        at = np.repeat(np.arange(len(self.y)), self.frequencies.astype(int))
+        rows = {name: getattr(self, name)[at] for name in ("x", "y", "offset", "trials")}
+        groups = tuple(replace(one, index=one.index[at], z=one.z[at]) for one in self.groups)
+        return replace(self, frequencies=None, groups=groups, **rows)
+
+    def under_g_prior(self) -> "Design":
+        """Just the terms that share a g-prior, and so need columns of full rank."""
+        if self.contrasts is None:
+            return self
+        shared, widths = self.contrasts.continuous, np.diff(self.contrasts.starts)
+        terms = np.array(self.terms, object)[shared]
+        return replace(
+            self,
+            terms=tuple(terms),
+            columns=tuple(np.repeat(terms, widths[shared])),
+            starts=np.cumsum([0, *widths[shared]]),
+            x=self.x @ self.contrasts.basis[:, np.repeat(shared, widths)],
+            contrasts=None,
+        )
+
+
+def can_repeat(frequencies: np.ndarray) -> bool:
+    """Whether rows with these weights can be written out one by one."""
+    return not (frequencies % 1).any() and frequencies.sum() <= MAX_REPEATED
 
 
 def is_constant(x: np.ndarray) -> np.ndarray:
@@ -65,7 +183,7 @@ def check_design(design: Design, widest: int, forced: np.ndarray, floor: float) 
     `widest` is the most columns in any model. A column is collinear with others if they leave
     less than `floor` of its variance unexplained.
     """
-    rows, names = len(design.y), np.array(design.columns, object)
+    rows, names = int(design.size), np.array(design.columns, object)
     constant = [term for term, width in zip(design.terms, design.widths) if not width]
     if constant := constant + list(names[is_constant(design.x)]):
         raise ValueError(f"{constant} are constant, like the intercept. Remove them.")
@@ -77,8 +195,8 @@ def check_design(design: Design, widest: int, forced: np.ndarray, floor: float) 
             f"The largest model has {widest} columns, but {rows} rows allow at most "
             f"{max(rows - 2, 0)}. Remove terms or set max_size.{hint}"
         )
-    x = design.unit.values
-    if len(names) < rows:
+    x = design.weighted
+    if len(names) < len(x):
         groups = [np.arange(len(names))]
     else:
         # So many columns are bound to be dependent. Only small groups of them need not be.
@@ -88,9 +206,10 @@ def check_design(design: Design, widest: int, forced: np.ndarray, floor: float) 
         groups += list(np.argwhere(np.triu(np.abs(x.T @ x) > 1 - 1e-6, 1)))
     for group in groups:
         _, values, directions = np.linalg.svd(np.linalg.qr(x[:, group], mode="r"))
-        if values[-1] ** 2 < floor:
+        if len(values) < len(group) or values[-1] ** 2 < floor:
             involved = names[group[np.abs(directions[-1]) > 1e-4]]
             raise ValueError(
-                f"The columns {list(involved)} are collinear, or too nearly so for this method. "
-                "Remove one, or centre variables before taking their powers and products."
+                f"The columns {list(dict.fromkeys(involved))} are collinear, or too nearly so for "
+                "this method. Remove one, or centre variables before taking their powers and "
+                "products."
             )

@@ -2,18 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pymc_bma.core.evidence import SAMPLE_DIMS, Evidence
+from pymc_bma.core.lazy import lazy_arrays
+from pymc_bma.selection.regression.coding import Encoder, Rows
+from pymc_bma.selection.regression.design import Draws, GroupTerm
 from pymc_bma.selection.regression.families import Family
-from pymc_bma.selection.regression.formulas import Encoder
+from pymc_bma.selection.regression.families.continuous import Gaussian
 
 ROW = "obs"
 RESERVED = (*SAMPLE_DIMS, ROW, "mu")
+
+
+@dataclass(frozen=True, eq=False)
+class GivenWeights:
+    """The `weights` option, which is needed to read the formula again: a column, or values."""
+
+    column: str | None
+    values: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,52 +33,74 @@ class Regression:
 
     family: Family
     encoder: Encoder | None
+    weights: GivenWeights | None = None
     drops_bounds: ClassVar[bool] = False
 
     @property
     def response(self) -> str:
-        """The observed variable's name. A DataTree reads a slash as a level."""
-        name = self.family.design.response.replace("/", "%2F")
+        """The observed variable's name."""
+        name = _safe(self.family.design.response)
         return f"{name}_observed" if name in RESERVED else name
 
+    @cached_property
+    def by_row(self) -> Family:
+        """The family at the rows that fits show: weighted rows are repeated, where they can be."""
+        return type(self.family)(self.family.design.repeated())
+
     def as_fit(
-        self, draws: Mapping[str, np.ndarray], chains: int, log_evidence: float, mcse: float
+        self, draws: Draws, chains: int, log_evidence: float, mcse: float, seed: int
     ) -> Evidence:
-        """Arrange draws (draw, ...) in chains, with the data."""
-        design = self.family.design
-        shaped = {name: v.reshape(chains, -1, *v.shape[1:]) for name, v in draws.items()}
+        """Arrange draws in chains, with the data. Group effects are drawn when they are read."""
+        design, shape = self.by_row.design, (chains, len(draws.values["beta"]) // chains)
+        axes = {"beta": {"coefficient": design.columns}} | {g.name: _axes(g) for g in design.groups}
+        sizes = {name: tuple(map(len, own.values())) for name, own in axes.items()}
+
+        def effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            found = draws.effects(positions, rng)
+            return {name: own.reshape(len(positions), *sizes[name]) for name, own in found.items()}
+
+        arrays = {name: v.reshape(*shape, *v.shape[1:]) for name, v in draws.values.items()}
+        examples = {group.name: np.empty(sizes[group.name]) for group in design.groups}
+        arrays |= lazy_arrays(effects, examples, shape, seed, keep=True)
+        labels = {
+            dim: (dim, list(one), {"labelled": 1})
+            for own in axes.values()
+            for dim, one in own.items()
+        }
         posterior = xr.Dataset(
-            {name: ((*SAMPLE_DIMS, "coefficient")[: v.ndim], v) for name, v in shaped.items()},
-            coords={
-                **{dim: np.arange(n) for dim, n in zip(SAMPLE_DIMS, shaped["Intercept"].shape)},
-                "coefficient": ("coefficient", list(design.columns), {"labelled": 1}),
+            {
+                _safe(name): ((*SAMPLE_DIMS, *axes.get(name, ())), data)
+                for name, data in arrays.items()
             },
+            {**dict(zip(SAMPLE_DIMS, map(np.arange, shape))), **labels},
         )
         rows = {ROW: np.arange(len(design.y))}
-        y = design.y.astype(int) if self.family.discrete else design.y.copy()
-        mass = np.full(len(y), self.family.discrete, np.int8)
+        y = design.y.astype(int if self.family.discrete else float)
+        mass = self.by_row.point_mass().astype(np.int8)
         groups = {
             "posterior": posterior,
             "observed_data": xr.Dataset({self.response: (ROW, y)}, rows),
             "point_mass": xr.Dataset({self.response: (ROW, mass)}, rows),
             "constant_data": self._inputs(design.x),
         }
+        if isinstance(self.family, Gaussian):  # Such evidences compare only with each other.
+            groups["/"] = xr.Dataset(attrs={"improper_prior": 1})
         return Evidence(log_evidence, mcse, xr.DataTree.from_dict(groups), self)
 
     def deterministics(
         self, draws: xr.Dataset, var_names: Sequence[str] | None = None
     ) -> xr.Dataset:
-        """`mu`, the expected response of one trial."""
+        """`mu`, the inverse link of the linear predictor."""
         return _over_rows({"mu": self.family.mean(self._fitted(draws))})
 
     def log_likelihood(self, draws: xr.Dataset) -> xr.Dataset:
-        """Pointwise."""
-        values = self.family.log_density(self._fitted(draws), self._shape(draws))
-        return _over_rows({self.response: values})
+        """Of each row, times its weight."""
+        values = self.by_row.log_density(self._fitted(draws), self._shape(draws))
+        return _over_rows({self.response: values * self.by_row.design.weights})
 
     def posterior_predictive(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
         """One response for each draw and row."""
-        eta, trials = self._fitted(draws), self.family.design.trials
+        eta, trials = self._fitted(draws), self.by_row.design.trials
         return _over_rows(
             {self.response: self.family.simulate(eta, self._shape(draws), trials, rng)}
         )
@@ -79,25 +112,31 @@ class Regression:
         coords: Mapping[str, Sequence[Any]],
         var_names: Sequence[str] | None,
         rng: np.random.Generator,
+        new_groups: str | None = None,
+        same_rows: bool = False,
     ) -> tuple[xr.Dataset, xr.Dataset]:
-        """The response and `mu` at new rows, and their predictors."""
+        """The response and `mu` at new rows, and their predictors.
+
+        `same_rows` changes nothing, since a formula reads all that it needs from the table.
+        """
         if unknown := set(var_names or ()) - {self.response, "mu"}:
             raise ValueError(f"Cannot predict {sorted(unknown)}: only {self.response!r} and 'mu'.")
         if unknown := set(coords) - {ROW}:
             raise ValueError(f"coords can label only {ROW!r}, not {sorted(unknown)}.")
-        x, offset, trials = self._encoder().encode(data)
-        eta = _linear(draws, x, offset)
+        rows = self.formula().encode(data, allow_new=new_groups is not None)
+        eta = self._linear(draws, rows, rng if new_groups == "draw" else None)
         values = {"mu": self.family.mean(eta)}
         if var_names is None or self.response in var_names:
-            values[self.response] = self.family.simulate(eta, self._shape(draws), trials, rng)
+            values[self.response] = self.family.simulate(eta, self._shape(draws), rows.trials, rng)
         labels = {dim: (dim, list(given), {"labelled": 1}) for dim, given in coords.items()}
-        return _over_rows(values).assign_coords(labels), self._inputs(x).assign_coords(labels)
+        return _over_rows(values).assign_coords(labels), self._inputs(rows.x).assign_coords(labels)
 
     def inputs(self, var_names: Sequence[str] | None = None) -> frozenset[str]:
         """The columns that the formula reads."""
-        return frozenset(self._encoder().numeric)
+        return frozenset(self.formula().numeric)
 
-    def _encoder(self) -> Encoder:
+    def formula(self) -> Encoder:
+        """The encoder, or an error that says how to get it back."""
         if self.encoder is None:
             raise ValueError(
                 "The formula is needed for predictions, but the result was loaded without it. "
@@ -106,21 +145,45 @@ class Regression:
         return self.encoder
 
     def _fitted(self, draws: xr.Dataset) -> np.ndarray:
-        return _linear(draws, self.family.design.x, self.family.design.offset)
+        design = self.by_row.design
+        groups = [(group.index, group.z) for group in design.groups]
+        return self._linear(draws, Rows(design.x, design.offset, design.trials, groups), None)
+
+    def _linear(self, draws: xr.Dataset, rows: Rows, rng: np.random.Generator | None) -> np.ndarray:
+        """New groups' effects come from their prior if there is an `rng`, or else are zero."""
+        eta = draws["Intercept"].values[..., None] + draws["beta"].values @ rows.x.T + rows.offset
+        for group, (index, z) in zip(self.family.design.groups, rows.groups):
+            effects = draws[_safe(group.name)].values.reshape(*eta.shape[:2], -1, z.shape[1])
+            if (new := index.max() + 1 - len(group.levels)) > 0:
+                size = (*eta.shape[:2], new, group.basis.shape[1])
+                scale = draws[_safe(group.scale_name)].values[..., None, None] / group.unit
+                free = scale * rng.standard_normal(size) if rng else np.zeros(size)
+                effects = np.concatenate([effects, free @ group.basis.T], axis=2)
+            for column, values in enumerate(z.T):
+                eta += effects[..., index, column] * values
+        return eta
 
     def _shape(self, draws: xr.Dataset) -> list[np.ndarray]:
         return [draws[name].values[..., None] for name in self.family.parameters]
 
     def _inputs(self, x: np.ndarray) -> xr.Dataset:
         """One variable for each column, as `az.plot_lm` wants them."""
-        names = pd.Index(self.family.design.columns).str.replace("/", "%2F")
-        names = names.where(~names.isin(RESERVED), names + "_input")
+        names = [f"{n}_input" if n in RESERVED else _safe(n) for n in self.family.design.columns]
         columns = {name: (ROW, column) for name, column in zip(names, x.T.copy())}
         return xr.Dataset(columns, {ROW: np.arange(len(x))})
 
 
-def _linear(draws: xr.Dataset, x: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    return draws["Intercept"].values[..., None] + draws["beta"].values @ x.T + offset
+def _safe(name: str) -> str:
+    """A DataTree reads a slash as a level."""
+    return name.replace("/", "%2F")
+
+
+def _axes(group: GroupTerm) -> dict[str, Sequence[str]]:
+    """The dimensions of a term's effects, named as in Bambi, and their labels."""
+    axes = {f"{_safe(group.factor)}__factor_dim": group.levels}
+    if len(group.columns) > 1:
+        axes[f"{_safe(group.name)}__expr_dim"] = group.columns
+    return axes
 
 
 def _over_rows(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:

@@ -1,199 +1,253 @@
-"""Formulas and tables to columns of numbers."""
+"""A formula and a table to the numbers of a regression."""
 
-import re
 from collections.abc import Sequence
-from copy import deepcopy
-from dataclasses import dataclass
-from itertools import batched
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulae.environment import Environment
-from formulae.parser import ParseError, Parser
-from formulae.resolver import Resolver, ResolverError
-from formulae.scanner import ScanError, Scanner
-from formulae.terms import Intercept, Model, Term
+from formulae.terms import GroupSpecificTerm, Model, Term
+from scipy.linalg import block_diag
 
-from pymc_bma.selection.regression.design import Design
-from pymc_bma.selection.regression.tables import column_names, fitted_table, new_table
+from pymc_bma.selection.regression.coding import (
+    AnovaTerm,
+    Encoder,
+    GroupCoding,
+    finite,
+    is_number,
+    side_by_side,
+)
+from pymc_bma.selection.regression.design import Contrasts, Design, GroupTerm, can_repeat
+from pymc_bma.selection.regression.parsing import declared_factors, grouping, parse, variables
+from pymc_bma.selection.regression.tables import as_frame, column_names, fitted_table, row_weights
 
 FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
-MAX_LEVELS = 1_000
-LEVELS_OF = re.compile(r"\b[CST]\(\s*([\w.]+|`[^`]*`)\s*[,)]")
-QUOTED_OR_DOT = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
+MAX_LEVELS = 1_000  # A fixed factor with more is nearly always an identifier, left in by mistake.
 
 
-@dataclass(frozen=True, eq=False)
-class Encoder:
-    """Makes a fitted formula's columns from new rows, with the levels and scalings of the fit."""
+class Reading(NamedTuple):
+    """A formula at its data. `contains[i, j]` says that term j is a lower-order part of term i."""
 
-    terms: tuple[Term, ...]
-    offsets: tuple[Term, ...]
-    response: Term
-    numeric: dict[str, bool]
-    levels: dict[str, pd.Index]
+    design: Design
+    encoder: Encoder
+    contains: np.ndarray
 
-    def encode(self, data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The predictors (row, column), the offset (row) and the number of trials (row)."""
-        table = new_table(data, self.numeric, self.levels)
-        with np.errstate(all="ignore"):
-            x = [_finite(term.name, term.eval_new_data(table)) for term in self.terms]
-            offsets = [_finite(term.name, term.eval_new_data(table)) for term in self.offsets]
-        counted = self.response.kind == "proportion"
-        trials = self.response.eval_new_data(table) if counted else np.ones(len(table))
-        return np.hstack(x), _total(offsets, len(table)), np.asarray(trials, float)
+    def with_groups(self, order: Sequence[int]) -> "Reading":
+        """With the group terms in another order."""
+        design, encoder, fixed = self.design, self.encoder, len(self.design.terms)
+        terms = [*range(fixed), *(fixed + place for place in order)]
+        return Reading(
+            replace(design, groups=tuple(design.groups[place] for place in order)),
+            replace(encoder, groups=tuple(encoder.groups[place] for place in order)),
+            self.contains[np.ix_(terms, terms)],
+        )
 
 
 def read_formula(
-    formula: str, data: pd.DataFrame, missing: str, environment: Environment
-) -> tuple[Design, Encoder]:
-    """Evaluate a formula on a table. Terms come in order of degree, then as written."""
+    formula: str,
+    data: Any,
+    environment: Environment,
+    *,
+    missing: str = "error",
+    weights: Any = None,
+    anova: bool = False,
+    ordinal: bool = False,
+) -> Reading:
+    """Evaluate a formula on a table. With `anova`, every level of a factor has a column."""
     if missing not in ("error", "drop"):
         raise ValueError(f"missing must be 'error' or 'drop', not {missing!r}.")
+    data = as_frame(data)
     columns = column_names(data)
-    model = _parse(_expand_dot(formula, columns))
+    counts = weights if isinstance(weights, str) else None
+    model, groups = parse(formula, [name for name in columns if name != counts])
     environment = environment.with_outer_namespace(FUNCTIONS)
-    wanted = sorted(model.var_names - {""})
-    plain = {
-        part.name
-        for term in (model.response.term, *model.common_terms[1:])
-        for part in term.components
-        if not hasattr(part, "call")
-    }
-    # Inside a call, a name may also be one of the caller's own variables.
-    used = [n for n in wanted if n in columns or n in plain or n not in environment.namespace]
-    labels = {name.strip("`") for name in LEVELS_OF.findall(formula)}
-    table = fitted_table(data, used, missing, labels)
-    for name in plain:
-        # Before formulae builds a column for each level of what may be an identifier.
-        if table[name].dtype.kind not in "if" and (levels := table[name].nunique()) > MAX_LEVELS:
-            raise ValueError(
-                f"Column {name!r} has {levels} levels, and the limit is {MAX_LEVELS}. "
-                "Leave it out, or convert it to numbers."
-            )
+    slopes = [group.expr for group in groups if isinstance(group.expr, Term)]
+    parts = [part for term in (*model.common_terms[1:], *slopes) for part in term.components]
+    predictors = {part.name for part in parts if not hasattr(part, "call")}
     response = model.response.term
-    try:
-        with np.errstate(all="ignore"):
-            model.eval(table, environment)
-            model.response.set_type(table, environment)
-            model.response.set_data()
-    except KeyError as error:
-        raise ValueError(f"The formula uses {error}, which is not defined.") from error
+    plain = predictors | {p.name for p in response.components if not hasattr(p, "call")}
+    grouped = {name for group in groups for name in grouping(group)}
+    wanted = sorted(model.var_names.union(grouped, *(slope.var_names for slope in slopes)) - {""})
+    # Inside a call, a name may also be one of the caller's own variables.
+    used = [
+        n for n in wanted if n in {*columns, *plain, *grouped} or n not in environment.namespace
+    ]
+    labels = declared_factors(formula)
+    table, frequencies = fitted_table(
+        data,
+        used,
+        missing,
+        labels | grouped,
+        predictors if anova else (),
+        row_weights(data, weights),
+    )
+    _refuse_identifiers(table, plain)
 
-    terms = tuple(term for term in model.common_terms[1:] if term.kind != "offset")
+    # A call such as `bs(x, df=4)` learns from the rows, so it must see each as often as it counts.
+    learns = any(hasattr(part, "call") for part in (*parts, *response.components))
+    rows, first = _written_out(table, frequencies if learns else None)
+    _evaluate(model, groups, rows, environment, anova)
+    common = [term for term in model.common_terms[1:] if term.kind != "offset"]
     offsets = tuple(term for term in model.common_terms[1:] if term.kind == "offset")
-    if not terms:
-        raise ValueError(f"The formula {formula!r} has no terms to choose among.")
-    if circular := [term.name for term in terms if term.name == response.name]:
+    if circular := [term.name for term in common if term.name == response.name]:
         raise ValueError(f"The response {circular[0]!r} is also a predictor.")
-    blocks = [_finite(term.name, term.data) for term in terms]
-    y, trials = _response(response)
+
+    counted = (
+        frequencies if len(rows) == len(table) and frequencies is not None else np.ones(len(rows))
+    )
+    terms = [
+        AnovaTerm.of(t, counted if len(t.components) > 1 else None) if anova else t for t in common
+    ]
+    coded = [_group(group, groups, rows, counted, first, anova) for group in groups]
+    blocks = [finite(term.name, term.data)[first] for term in terms]
+    y, trials = _response(response, data if ordinal else None)
     design = Design(
         response=str(response.name),
         terms=tuple(term.name for term in terms),
         columns=tuple(label for term in terms for label in term.labels),
         starts=np.cumsum([0, *(block.shape[1] for block in blocks)]),
-        x=np.hstack(blocks),
-        y=y,
-        offset=_total([_finite(term.name, term.data) for term in offsets], len(table)),
-        trials=trials,
+        x=side_by_side(blocks, len(table)),
+        y=y[first],
+        offset=side_by_side([finite(t.name, t.data)[first] for t in offsets], len(table)).sum(1),
+        trials=trials[first],
         categorical=response.kind == "categoric",
+        frequencies=frequencies,
+        groups=tuple(term for _, term in coded),
+        contrasts=_contrasts(terms) if anova else None,
     )
-    inputs = set().union(*(term.var_names for term in terms + offsets))
+
+    inputs = set().union(*(part.var_names for part in parts))
     if response.kind == "proportion":
         inputs.add(str(response.components[0].call.args[1]))
-    numeric = {name: table[name].dtype.kind in "if" for name in used if name in inputs}
-    coded = [name for name in numeric if name in labels or (name in plain and not numeric[name])]
-    known = {name: pd.Index(table[name].unique().tolist()) for name in coded}
-    return design, Encoder(terms, offsets, response, numeric, known)
+    numeric = {
+        n: n in inputs and table[n].dtype.kind in "if" for n in used if n in inputs | grouped
+    }
+    factors = [n for n in numeric if n in inputs & labels or (n in predictors and not numeric[n])]
+    levels = {name: pd.Index(table[name].unique().tolist()) for name in factors}
+    codings = tuple(coding for coding, _ in coded)
+    encoder = Encoder(
+        tuple(terms), codings, offsets, response, table[list(numeric)], numeric, levels
+    )
+    keys = [(variables(term), set()) for term in common]
+    keys += [(variables(group.expr), set(grouping(group))) for group in groups]
+    contains = [[part < whole and by == own for part, by in keys] for whole, own in keys]
+    return Reading(design, encoder, np.array(contains, bool).reshape(len(keys), len(keys)))
 
 
-def factors(encoder: Encoder) -> list[frozenset[str]]:
-    """The variables that each term multiplies."""
-    return [frozenset(part.name for part in term.components) for term in encoder.terms]
+def _refuse_identifiers(table: pd.DataFrame, names: set[str]) -> None:
+    """Before formulae builds a column for each level."""
+    for name in names:
+        if table[name].dtype.kind not in "if" and (levels := table[name].nunique()) > MAX_LEVELS:
+            raise ValueError(
+                f"Column {name!r} has {levels} levels, and the limit is {MAX_LEVELS}. Leave it "
+                f"out, convert it to numbers, or make it a group, as in (1 | {name})."
+            )
 
 
-class _UnorderedResolver(Resolver):
-    """Writes `b:a` as `a:b` as soon as it is formed, so that subtracting either removes both."""
-
-    def __init__(self, expr: Any) -> None:
-        super().__init__(expr)
-        self.rank: dict[str, int] = {}
-
-    def visitBinaryExpr(self, expr: Any) -> Any:
-        result = super().visitBinaryExpr(expr)
-        for term in getattr(result, "common_terms", [result]):
-            if isinstance(term, Term):
-                for part in term.components:
-                    self.rank.setdefault(part.name, len(self.rank))
-                term.components.sort(key=lambda part: self.rank[part.name])
-        return result
+def _written_out(
+    table: pd.DataFrame, frequencies: np.ndarray | None
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table with its rows repeated, if they can be, and where each first occurs."""
+    if frequencies is None or not can_repeat(frequencies):
+        return table, np.arange(len(table))
+    counts = frequencies.astype(int)
+    return table.loc[table.index.repeat(counts)].reset_index(drop=True), counts.cumsum() - counts
 
 
-def _parse(formula: str) -> Model:
-    """The formula's distinct terms, with the intercept first."""
+def _evaluate(
+    model: Model,
+    groups: Sequence[GroupSpecificTerm],
+    table: pd.DataFrame,
+    environment: Environment,
+    anova: bool,
+) -> None:
+    """Have formulae compute each term. It is not given the groups, which it would make dense."""
     try:
-        model = _UnorderedResolver(Parser(Scanner(formula).scan()).parse()).resolve()
-    except (ScanError, ParseError, ResolverError, IndexError, TypeError) as error:
-        raise ValueError(
-            f"Cannot read the formula {formula!r}: {error}. Put odd column names in `backticks`."
-        ) from error
-    except RecursionError:
-        raise ValueError("The formula is too long to parse. Write 'y ~ .' instead.") from None
-    if getattr(model, "response", None) is None:
-        raise ValueError(f"The formula {formula!r} needs a response, as in 'y ~ a + b'.")
-    if model.group_terms:
-        raise ValueError("Group effects such as (1|g) are not supported. Use fit_choices.")
-    if not any(isinstance(term, Intercept) for term in model.common_terms):
-        raise ValueError("Every model has an intercept. Remove '0 +' or '- 1' from the formula.")
-    # Copies, because formulae stores a factor's coding on parts that terms may share.
-    terms = [Term(*deepcopy(t.components)) for t in model.common_terms if isinstance(t, Term)]
-    distinct = {tuple(part.name for part in term.components): term for term in terms}
-    ordered = sorted(distinct.values(), key=lambda term: len(term.components))
-    intercept = Intercept()
-    intercept.name = "`1`"  # formulae keys terms by name, and no column can have this one.
-    return Model(intercept, *ordered, response=model.response)
+        with np.errstate(all="ignore"):
+            if anova:
+                for term in model.common_terms[1:]:
+                    term.set_type(table, environment)
+                    term.set_data(True)
+            else:
+                model.eval(table, environment)
+            for group in groups:
+                if isinstance(group.expr, Term):
+                    group.expr.set_type(table, environment)
+                    group.expr.set_data(anova or not _beside_intercept(group, groups))
+            model.response.set_type(table, environment)
+            model.response.set_data()
+    except KeyError as error:
+        raise ValueError(f"The formula uses {error}, which is not defined.") from error
 
 
-def _expand_dot(formula: str, columns: Sequence[str]) -> str:
-    """Replace `.` by every column that the response does not use."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be text such as 'y ~ a + b', not {type(formula).__name__}.")
-
-    def expand(match: re.Match[str]) -> str:
-        if match[0] != ".":
-            return match[0]
-        taken = _parse(formula[: formula.rfind("~", 0, match.start()) + 1] + "1").var_names
-        others = [name for name in columns if name not in taken]
-        if not others or any("`" in name for name in others):
-            raise ValueError("'.' needs other columns, and none with a backtick in its name.")
-        # In groups, since the parser recurses once for each term of a flat sum.
-        groups = (" + ".join(f"`{name}`" for name in group) for group in batched(others, 50))
-        return "((" + ") + (".join(groups) + "))"
-
-    return QUOTED_OR_DOT.sub(expand, formula)
+def _beside_intercept(term: GroupSpecificTerm, groups: Sequence[GroupSpecificTerm]) -> bool:
+    """Whether the same groups have intercepts, so that a factor's slopes are only contrasts."""
+    factor = set(grouping(term))
+    return any(not variables(one.expr) and set(grouping(one)) == factor for one in groups)
 
 
-def _finite(name: str, values: Any) -> np.ndarray:
-    block = np.asarray(values, float).reshape(len(values), -1)
-    if bad := np.count_nonzero(~np.isfinite(block).all(axis=1)):
-        raise ValueError(f"{name!r} is infinite or undefined in {bad} of {len(block)} rows.")
-    return block
+def _group(
+    term: GroupSpecificTerm,
+    groups: Sequence[GroupSpecificTerm],
+    table: pd.DataFrame,
+    weights: np.ndarray,
+    first: np.ndarray,
+    anova: bool,
+) -> tuple[GroupCoding, GroupTerm]:
+    """A group term's coding, and its values at the rows `first`."""
+    names = grouping(term)
+    factor = ":".join(names)
+    distinct = table[names].drop_duplicates().sort_values(names)
+    levels = pd.MultiIndex.from_arrays([distinct[name].to_numpy() for name in names], names=names)
+    if len(levels) < 2:
+        raise ValueError(f"The groups {factor!r} have only one level. Remove their terms.")
+    slope, name, z, basis = None, f"1|{factor}", np.ones((len(table), 1)), np.eye(1)
+    if isinstance(term.expr, Term):
+        slope = AnovaTerm.of(term.expr, weights) if anova else term.expr
+        name = f"{slope.name}|{factor}"
+        z = finite(name, slope.data)
+        basis = slope.basis if anova and _beside_intercept(term, groups) else np.eye(z.shape[1])
+        if not basis.size or not (largest := np.abs(z).max()):
+            raise ValueError(f"The slope of {name!r} is constant. Remove that term.")
+        if any(map(is_number, term.expr.components)):  # The prior must not depend on its units.
+            squares = np.average(((z / largest) ** 2).sum(axis=1), weights=weights)
+            basis = basis / (largest * np.sqrt(squares))
+    coding = GroupCoding(slope, levels)
+    labels = tuple(":".join(map(str, level)) for level in levels)
+    columns = ("1",) if slope is None else tuple(slope.labels)
+    return coding, GroupTerm(
+        name, factor, labels, columns, coding.index(table)[first], z[first], basis
+    )
 
 
-def _total(offsets: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    return sum((offset[:, 0] for offset in offsets), np.zeros(rows))
+def _contrasts(terms: Sequence[AnovaTerm]) -> Contrasts:
+    bases = [term.basis for term in terms]
+    if constant := [term.name for term, basis in zip(terms, bases) if not basis.size]:
+        raise ValueError(f"{constant} are constant, like the intercept. Remove them.")
+    return Contrasts(
+        block_diag(np.empty((0, 0)), *bases),
+        np.cumsum([0, *(basis.shape[1] for basis in bases)]),
+        np.array([any(map(is_number, term.term.components)) for term in terms], bool),
+    )
 
 
-def _response(term: Term) -> tuple[np.ndarray, np.ndarray]:
-    """The response and the number of trials. Of two levels, the second is the success."""
-    values = _finite(term.name, term.data)
+def _response(term: Term, ordinal_data: pd.DataFrame | None) -> tuple[np.ndarray, np.ndarray]:
+    """The response and the number of trials. Levels are numbered from zero."""
+    values = finite(term.name, term.data)
     if term.kind == "proportion":
         return values[:, 0], values[:, 1]
+    if term.kind == "categoric" and values.shape[1] > 2 and ordinal_data is not None:
+        if not getattr(ordinal_data.dtypes.get(term.name), "ordered", False):
+            raise ValueError(
+                f"The levels of the response {term.name!r} have no order. Give it as numbers, or "
+                "as a pandas Categorical with ordered=True."
+            )
+        return values.argmax(axis=1).astype(float), np.ones(len(values))
     if values.shape[1] > (2 if term.kind == "categoric" else 1):
         raise ValueError(
             f"The response {term.name!r} has {values.shape[1]} levels or columns. It must be "
-            "numbers, two levels, or one level named as in \"y['yes'] ~ x\"."
+            "numbers, two levels, one level named as in \"y['yes'] ~ x\", or ordered levels "
+            "with family='cumulative'."
         )
     return values[:, -1], np.ones(len(values))

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import gammaln, softmax, stdtr
+from scipy.special import softmax, stdtr
 
 from pymc_bma.selection.regression import gibbs, gprior, least_squares
-from pymc_bma.selection.regression.design import Design, Standardised, standardise
+from pymc_bma.selection.regression.design import Design, Draws, Standardised, standardise
 from pymc_bma.selection.space.search import Kernel
 from pymc_bma.selection.space.space import Space
 
-PARTNERS = 3
-QUANTILES = 8
-CHUNK = 2_048
+PARTNERS = 3  # Half of a term's swaps are with one of this many terms that resemble it most.
+QUANTILES = 8  # Of g, for the probability of a coefficient's sign under a mixture.
+CHUNK = 2_048  # Models whose moments are computed at once, which bounds the memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +55,9 @@ class GaussianModels:
         )
         return Kernel(self.log_evidence, partial(gibbs.run_chains, target), self._baseline)
 
-    def draw(self, members: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def draw(self, members: np.ndarray, rng: np.random.Generator) -> Draws:
         """One independent posterior draw from each model."""
-        active, rows = self.design.active(members), len(self.design.y)
+        active, rows = self.design.active(members), self.design.size
         residual, estimate, _, noise = least_squares.solve(
             self._vectors, active, rng.standard_normal(active.shape)
         )
@@ -68,11 +68,12 @@ class GaussianModels:
         beta = (shrinkage * estimate + np.sqrt(shrinkage) * sigma[:, None] * noise) * self._units
         sigma = sigma * self._response.length
         level = rng.normal(self._response.centre, sigma / np.sqrt(rows))
-        return {"Intercept": level - beta @ self.design.unit.centre, "beta": beta, "sigma": sigma}
+        intercept = level - beta @ self.design.unit.centre
+        return Draws({"Intercept": intercept, "beta": beta, "sigma": sigma})
 
     def fit(
         self, member: np.ndarray, size: int, rng: np.random.Generator
-    ) -> tuple[dict[str, np.ndarray], float, float]:
+    ) -> tuple[Draws, float, float]:
         """Draws of one model, its log evidence and that value's error."""
         log_evidence = float(self.log_evidence(member[None].copy())[0])
         if log_evidence == -np.inf:
@@ -85,7 +86,7 @@ class GaussianModels:
         return np.concatenate([self._moments(chunk) for chunk in chunks], axis=1)
 
     def _moments(self, members: np.ndarray) -> np.ndarray:
-        active, rows = self.design.active(members), len(self.design.y)
+        active, rows = self.design.active(members), self.design.size
         residual, estimate, variance, _ = least_squares.solve(
             self._vectors, active, np.zeros(active.shape)
         )
@@ -110,7 +111,7 @@ class GaussianModels:
 
     def _g_posterior(self, active: np.ndarray, left: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nodes of g, and their weights (model, node)."""
-        rows = len(self.design.y)
+        rows = self.design.size
         g, log_weights = gprior.quadrature(self.g, rows, self.widest, self.least_residual)
         gain = (rows - 1 - active.sum(axis=1))[:, None] * np.log1p(g)
         loss = (rows - 1) * np.log1p(g * left[:, None])
@@ -125,7 +126,7 @@ class GaussianModels:
 
     @cached_property
     def _response(self) -> Standardised:
-        return standardise(self.design.y - self.design.offset)
+        return standardise(self.design.y - self.design.offset, self.design.weights)
 
     @cached_property
     def _units(self) -> np.ndarray:
@@ -134,16 +135,15 @@ class GaussianModels:
     @cached_property
     def _vectors(self) -> np.ndarray:
         """The data in as few coordinates as hold them, after which rows cost nothing."""
-        both = np.column_stack([self.design.unit.values, self._response.values])
+        response = self._response.values * np.sqrt(self.design.weights)
+        both = np.column_stack([self.design.weighted, response])
         return np.ascontiguousarray(np.linalg.qr(both, mode="r").T)
 
     @cached_property
     def _factors(self) -> gprior.BayesFactorTable:
-        return gprior.tabulate(self.g, len(self.design.y), self.widest, self.least_residual)
+        return gprior.tabulate(self.g, self.design.size, self.widest, self.least_residual)
 
     @cached_property
     def _baseline(self) -> float:
         """The log evidence of the intercept alone."""
-        rows = len(self.design.y)
-        log_scale = np.log(np.pi) / 2 + np.log(self._response.length)
-        return float(gammaln((rows - 1) / 2) - (rows - 1) * log_scale - np.log(rows) / 2)
+        return gprior.log_null_evidence(self.design.size, float(self._response.length))

@@ -131,8 +131,9 @@ def run_chains(
     """Move each of `origins` (chain, term) by `kept * thin` scans at inverse temperature `beta`.
 
     A scan gives every term a Gibbs update, then tries as many swaps of one term for another.
-    Returns every `thin`th state (chain * kept, term), their log Bayes factors, and a weight_sums as in
-    `posterior.weight_sums`. It sums each term's conditional probability, which varies less than its flag.
+    Returns every `thin`th state (chain * kept, term), their log Bayes factors, and sums laid out
+    as by `weight_sums`. These add up each term's conditional probability of inclusion, which
+    varies less than its flag does.
     """
     gram, starts, factors, forced, needs, related, log_odds, log_size, partners = target
     terms, width = len(forced), len(gram)

@@ -13,10 +13,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from pymc_bma.engine import Estimate, Target, estimate_near
-from pymc_bma.selection.regression.families import Family, Shape
+from pymc_bma.selection.regression.families.base import Family, Shape
 from pymc_bma.selection.regression.least_squares import QR_FLOOR
 
 BATCH_ENTRIES = 2**15  # Keeps a batch of linear predictors in the cache.
+MAX_STEPS, MAX_HALVINGS = 200, 60
+CLOSE_ENOUGH = 1e-3  # Twice the rise in log density that a step still promises.
 
 
 class Laplace(NamedTuple):
@@ -33,7 +35,7 @@ class Glm:
 
     `slopes` (row, 1 + column) takes the first two to the linear predictor, and `triangle`
     takes coefficients of standardised columns to their coordinates. `centre` and `spread` are
-    the prior's for the intercept and the logs of the family's parameters.
+    the prior's for the intercept and the family's free parameters.
     """
 
     family: Family
@@ -48,13 +50,14 @@ class Glm:
         """The regression on some terms, or None if their columns are collinear."""
         design = family.design
         columns = np.flatnonzero(design.active(member))
-        basis, triangle = np.linalg.qr(design.unit.values[:, columns])
-        if (np.diag(triangle) ** 2 < QR_FLOOR).any():
+        basis, triangle = np.linalg.qr(design.weighted[:, columns])
+        if len(triangle) < len(columns) or (np.diag(triangle) ** 2 < QR_FLOOR).any():
             return None
         scale, priors = family.priors
         centre, spread = np.transpose(priors)
+        basis /= np.sqrt(design.weights)[:, None]
         # The response fixes each axis's direction, so a seed's draws survive a change of sign.
-        width = np.sqrt(g) * scale * np.where(design.y @ basis < 0, -1, 1)
+        width = np.sqrt(g) * scale * np.where(design.weights * design.y @ basis < 0, -1, 1)
         slopes = np.column_stack([np.full(len(basis), spread[0]), basis * width])
         return cls(family, columns, slopes, triangle / width[:, None], centre, spread)
 
@@ -70,39 +73,37 @@ class Glm:
             self.dim,
             lambda rng, count: rng.standard_normal((count, self.dim)),
             self._terms,
-            self._slope,
+            self._gradient,
             cost=len(self.slopes) * (12 + 0.2 * self.dim),
         )
         return estimate_near(target, mode, np.linalg.inv(precision), draws, tolerance, rng)
 
     def laplace(self) -> Laplace:
         """By Fisher scoring. It only guides, so the curvature need not be exact."""
-        design, point = self.family.design, np.zeros(self.dim)
-        if self.family.discrete:
-            level = self.family.link((design.y.sum() + 0.5) / (design.trials.sum() + 1))
-            point[0] = level / self.spread[0]
-        height, linear = self._height(point), self.slopes.shape[1]
-        for _ in range(200):
-            eta, shape = self._unpack(point)
-            scores = self.family.scores(eta, shape)
+        weights, point = self.family.design.weights, np.zeros(self.dim)
+        point[0] = (self.family.start() - self.centre[0]) / self.spread[0]
+        value, linear = self._log_posterior(point), self.slopes.shape[1]
+        for _ in range(MAX_STEPS):
+            eta, free = self._unpack(point)
+            scores = self.family.scores(eta, free)
             precision = np.eye(self.dim)
-            weighted = self.slopes.T * self.family.information(eta, shape)
+            weighted = self.slopes.T * (weights * self.family.information(eta, free))
             precision[:linear, :linear] += weighted @ self.slopes
-            if shape:
+            if free:
                 others = np.array(scores[1:]) * self.spread[1:, None]
-                precision[linear:, linear:] += others @ others.T
+                precision[linear:, linear:] += weights * others @ others.T
             gradient = self._pull_back(scores) - point
             step = np.linalg.solve(precision, gradient)
-            if step @ gradient < 1e-3:
+            if step @ gradient < CLOSE_ENOUGH:
                 break
-            for _ in range(60):
-                if (reached := self._height(point + step)) > height:
+            for _ in range(MAX_HALVINGS):
+                if (reached := self._log_posterior(point + step)) > value:
                     break
                 step /= 2
             else:
                 break
-            point, height = point + step, reached
-        return Laplace(height - np.linalg.slogdet(precision)[1] / 2, point, precision)
+            point, value = point + step, reached
+        return Laplace(value - np.linalg.slogdet(precision)[1] / 2, point, precision)
 
     def natural(self, points: np.ndarray) -> np.ndarray:
         """Points as (draw, intercept + all the design's columns + the family's parameters)."""
@@ -111,28 +112,31 @@ class Glm:
         beta[:, self.columns] = solve_triangular(self.triangle, points[:, 1:linear].T).T
         beta /= unit.length
         intercept = self.centre[0] + self.spread[0] * points[:, 0] - beta @ unit.centre
-        return np.column_stack([intercept, beta, *self._shape(points)])
+        return np.column_stack([intercept, beta, *self.family.constrain(self._free(points))])
 
-    def _shape(self, points: np.ndarray) -> Shape:
-        logs = self.centre[1:] + self.spread[1:] * points[..., self.slopes.shape[1] :]
-        return [np.exp(logs[..., [index]]) for index in range(logs.shape[-1])]
+    def _free(self, points: np.ndarray) -> Shape:
+        free = self.centre[1:] + self.spread[1:] * points[..., self.slopes.shape[1] :]
+        return [free[..., [index]] for index in range(free.shape[-1])]
 
     def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, Shape]:
         eta = points[..., : self.slopes.shape[1]] @ self.slopes.T
         eta += self.centre[0] + self.family.design.offset
-        return eta, self._shape(points)
+        return eta, self._free(points)
 
     def _log_likelihood(self, points: np.ndarray) -> np.ndarray:
-        return self.family.log_density(*self._unpack(points)).sum(axis=-1)
+        (eta, free), family = self._unpack(points), self.family
+        values = family.log_density(eta, family.constrain(free)) @ family.design.weights
+        return np.where(np.isnan(values), -np.inf, values)  # SciPy's answer to an overflow.
 
-    def _height(self, point: np.ndarray) -> float:
+    def _log_posterior(self, point: np.ndarray) -> float:
         with np.errstate(all="ignore"):
             return float(self._log_likelihood(point) - point @ point / 2)
 
     def _pull_back(self, scores: list[np.ndarray]) -> np.ndarray:
         """The log likelihood's gradient, from its pointwise scores."""
-        others = [s.sum(axis=-1, keepdims=True) * w for s, w in zip(scores[1:], self.spread[1:])]
-        return np.concatenate([scores[0] @ self.slopes, *others], axis=-1)
+        weights = self.family.design.weights
+        others = [(s @ weights * sd)[..., None] for s, sd in zip(scores[1:], self.spread[1:])]
+        return np.concatenate([scores[0] * weights @ self.slopes, *others], axis=-1)
 
     def _batches(self, points: np.ndarray) -> list[np.ndarray]:
         size = max(1, BATCH_ENTRIES // len(self.slopes))
@@ -142,7 +146,7 @@ class Glm:
         log_prior = -((points**2).sum(axis=1) + self.dim * np.log(2 * np.pi)) / 2
         return log_prior, np.concatenate(list(map(self._log_likelihood, self._batches(points))))
 
-    def _slope(self, points: np.ndarray, beta: float) -> tuple[np.ndarray, ...]:
+    def _gradient(self, points: np.ndarray, beta: float) -> tuple[np.ndarray, ...]:
         parts = [
             self._pull_back(self.family.scores(*self._unpack(batch)))
             for batch in self._batches(points)

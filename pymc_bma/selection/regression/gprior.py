@@ -11,22 +11,25 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 from scipy.interpolate import CubicSpline
+from scipy.special import gammaln
 
-MIXTURES = ("hyper-g", "zellner-siow")
-KNOT_SPACING = 0.02
-LEAST_RESIDUAL = 1e-24
+MIXTURES = ("hyper-g", "zellner-siow", "anova")
+KNOT_SPACING = (
+    0.02  # Of the spline through a mixture's Bayes factors, in log(1 + n R^2 / (1 - R^2)).
+)
+LEAST_RESIDUAL = 1e-24  # Below this, 1 - R^2 is rounding.
 
 
 class BayesFactorTable(NamedTuple):
     """What `log_bayes_factor` needs: a fixed `g`, or else `spline` (columns, knot, 4)."""
 
-    rows: int
+    rows: float
     g: float
     log1p_g: float
     spline: np.ndarray
 
 
-def resolve_g(g: float | str | None, rows: int, columns: int) -> float | str:
+def resolve_g(g: float | str | None, rows: float, columns: int) -> float | str:
     """A user's `g` as a number or the name of a mixture."""
     if g is None or g == "unit-information":
         return float(rows)
@@ -37,13 +40,19 @@ def resolve_g(g: float | str | None, rows: int, columns: int) -> float | str:
     if isinstance(g, Real) and not isinstance(g, bool) and 0 < float(g) < np.inf:
         return float(g)
     raise ValueError(
-        "g must be a positive number, 'unit-information', 'benchmark', 'hyper-g' or "
-        f"'zellner-siow', not {g!r}."
+        "g must be a positive number, 'unit-information', 'benchmark', 'hyper-g', "
+        f"'zellner-siow' or 'anova', not {g!r}."
     )
 
 
+def log_null_evidence(rows: float, length: float) -> float:
+    """Of the intercept alone, for a response whose centred values have this length."""
+    log_scale = np.log(np.pi) / 2 + np.log(length)
+    return float(gammaln((rows - 1) / 2) - (rows - 1) * log_scale - np.log(rows) / 2)
+
+
 def quadrature(
-    g: float | str, rows: int, widest: int, least_residual: float
+    g: float | str, rows: float, widest: int, least_residual: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The prior of g as nodes and log weights: the trapezoid rule in log g."""
     if not isinstance(g, str):
@@ -58,7 +67,7 @@ def quadrature(
     return nodes, log_density + np.log(step * nodes)
 
 
-def tabulate(g: float | str, rows: int, widest: int, least_residual: float) -> BayesFactorTable:
+def tabulate(g: float | str, rows: float, widest: int, least_residual: float) -> BayesFactorTable:
     """Tabulate a mixture's integral once, so that a model costs no more than under a fixed g."""
     if not isinstance(g, str):
         return BayesFactorTable(rows, g, float(np.log1p(g)), np.empty((0, 0, 4)))

@@ -1,56 +1,61 @@
-"""Survey regressions that have no exact evidence: Laplace screens, and SMC measures."""
+"""Regressions whose posteriors have no closed form, and so are kept as draws."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
+from pymc_bma.fitting import sample_evidence
+from pymc_bma.selection.regression.design import MAX_REPEATED, Draws
 from pymc_bma.selection.regression.families import Family
 from pymc_bma.selection.regression.glm import Glm
-from pymc_bma.selection.space.cached_kernel import cached_kernel
-from pymc_bma.selection.space.correction import choose, correct
-from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space, in_threads, locate
-from pymc_bma.selection.space.search import SearchSize, search_space
-from pymc_bma.selection.space.space import Space
-from pymc_bma.weights.gate import check_reliable
+from pymc_bma.selection.regression.grouped import build_grouped, grouped_draws
+from pymc_bma.selection.space.posterior import locate
 
-BUDGETS = (256, 1024)  # Models to measure; the second if the first falls short of the tolerance.
-LEAST_DRAWS = 256
+TOLERANCE = 0.01  # Of the evidence of a model that is fitted on its own.
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Model m's draws are `values[starts[m]:starts[m + 1]]`, laid out as in `Glm.natural`."""
+    """Model m's draws are `values[starts[m]:starts[m + 1]]`.
+
+    A draw holds the intercept, the coefficients, the family's parameters, the scale of each group
+    term, and then the effects of each group term.
+    """
 
     members: np.ndarray
     starts: np.ndarray
     values: np.ndarray
 
+    @classmethod
+    def of(cls, members: np.ndarray, values: list[np.ndarray]) -> "Samples":
+        """From each model's own draws."""
+        return cls(members, np.cumsum([0, *map(len, values)]), np.concatenate(values))
+
 
 @dataclass(frozen=True, eq=False)
 class SampledModels:
-    """The posteriors of the measured models."""
+    """The posteriors of the models that were fitted."""
 
     family: Family
     g: float
     samples: Samples
 
-    def draw(self, members: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def draw(self, members: np.ndarray, rng: np.random.Generator) -> Draws:
         """One stored draw for each row. None repeats until its model has run out."""
         which, starts = locate(members, self.samples.members), self.samples.starts
         rows = np.empty(len(members), int)
         for model, count in zip(*np.unique(which, return_counts=True)):
             own = np.arange(starts[model], starts[model + 1])
             rows[which == model] = np.resize(rng.permutation(own), count)
-        return self._named(self.samples.values[rows])
+        return self._named(self.samples.values, rows)
 
     def moments(self, members: np.ndarray) -> np.ndarray:
         """The coefficients' means, sds and chances of being positive: (3, model, column)."""
-        betas = np.split(self._named(self.samples.values)["beta"], self.samples.starts[1:-1])
         length = self.family.design.unit.length  # Squares could overflow in the data's units.
+        betas = np.split(self.samples.values[:, 1 : 1 + len(length)], self.samples.starts[1:-1])
         rows = [
             (beta.mean(axis=0), (beta * length).std(axis=0) / length, (beta > 0).mean(axis=0))
             for beta in (betas[model] for model in locate(members, self.samples.members))
@@ -59,68 +64,54 @@ class SampledModels:
 
     def fit(
         self, member: np.ndarray, size: int, rng: np.random.Generator
-    ) -> tuple[dict[str, np.ndarray], float, float]:
+    ) -> tuple[Draws, float, float]:
         """Fit one model afresh: its draws, its log evidence and that value's error."""
-        values, evidence = _measure(self.family, self.g, member, size, 0.01, rng)
+        if self.family.design.groups:
+            glm = glm_of(one_row_each(self.family), self.g, member)
+            options = {"draws": size, "chains": 1, "tolerance": TOLERANCE, "progressbar": False}
+            evidence = sample_evidence(build_grouped(glm, member), random_seed=rng, **options)
+            values = grouped_draws(glm, evidence, np.arange(size))
+        else:
+            values, evidence = fit_glm(self.family, self.g, member, size, TOLERANCE, rng)
         if not evidence.reliable:
             raise EvidenceError(f"That model's fit is unreliable: {'; '.join(evidence.problems)}.")
-        return self._named(values), evidence.log_evidence, evidence.mcse
+        return self._named(values, np.arange(size)), evidence.log_evidence, evidence.mcse
 
-    def _named(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        end = 1 + len(self.family.design.columns)
-        others = dict(zip(self.family.parameters, values[:, end:].T))
-        return {"Intercept": values[:, 0], "beta": values[:, 1:end], **others}
+    def _named(self, values: np.ndarray, rows: np.ndarray) -> Draws:
+        design = self.family.design
+        scalars = [*self.family.parameters, *(group.scale_name for group in design.groups)]
+        sizes = [len(group.levels) * len(group.columns) for group in design.groups]
+        edges = np.cumsum([1, len(design.columns), len(scalars), *sizes])
+        intercept, beta, others, *flat = np.split(values, edges[:-1], axis=1)
 
+        def effects(positions: np.ndarray, _: np.random.Generator) -> dict[str, np.ndarray]:
+            return {
+                group.name: own[rows[positions]].reshape(len(positions), len(group.levels), -1)
+                for group, own in zip(design.groups, flat)
+            }
 
-def explore_sampled(
-    family: Family,
-    g: float,
-    space: Space,
-    whole: bool,
-    size: int,
-    tolerance: float,
-    rng: np.random.Generator,
-    cores: int,
-) -> tuple[SampledModels, SpacePosterior]:
-    """The posterior over a space, with enough draws of each model for an average of `size`."""
-
-    def approximate(member: np.ndarray) -> float:
-        glm = Glm.of(family, g, member)
-        return glm.laplace().log_evidence if glm else -np.inf
-
-    def measure(job: tuple[np.ndarray, float, np.random.Generator]) -> tuple[np.ndarray, Evidence]:
-        member, share, rng = job
-        # A model's error and draws count in proportion to its share, so most can be rough.
-        draws = int(np.clip(2 * share * size, min(LEAST_DRAWS, size), size))
-        allowed = np.clip(tolerance / 2 / np.sqrt(max(share, 1e-12)), tolerance, 3 * tolerance)
-        return _measure(family, g, member, draws, allowed, rng)
-
-    # The products are small, and their rounding must not depend on the number of threads.
-    with threadpool_limits(1, "blas"):
-        kernel = cached_kernel(space, approximate)
-        if whole:
-            screen = enumerate_space(space, kernel.log_evidence, rng, 1)
-        else:
-            screen = search_space(space, kernel, SearchSize(16, 4), 0.8 * tolerance, rng, 1)
-        for budget in BUDGETS:
-            chosen, chance = choose(screen, budget, rng)
-            members = screen.members[chosen]
-            jobs = zip(members, (screen.share / chance)[chosen], rng.spawn(len(chosen)))
-            values, evidences = zip(*in_threads(measure, jobs, cores))
-            names = map(space.name, members)
-            check_reliable(
-                dict(zip(names, evidences)), space.log_prior(members) - np.log(chance[chosen])
-            )
-            log_evidence, mcse = np.transpose([(e.log_evidence, e.mcse) for e in evidences])
-            posterior = correct(space, screen, chosen, chance, log_evidence, mcse)
-            if posterior.inclusion_mcse.max() <= tolerance or (chance == 1).all():
-                break
-    samples = Samples(members, np.cumsum([0, *map(len, values)]), np.concatenate(values))
-    method = f"{screen.method} and {len(chosen)} SMC evidences"
-    return SampledModels(family, g, samples), replace(posterior, method=method).checked(tolerance)
+        named = {"Intercept": intercept[rows, 0], "beta": beta[rows]}
+        return Draws(named | dict(zip(scalars, others[rows].T)), effects)
 
 
-def _measure(
+def one_row_each(family: Family) -> Family:
+    """The family for a PyMC model, which has no frequency weights."""
+    if (design := family.design.repeated()).frequencies is not None:
+        raise ValueError(
+            "With group terms in this family, the weights must be whole numbers with a sum of at "
+            f"most {MAX_REPEATED:,}."
+        )
+    return type(family)(design)
+
+
+def glm_of(family: Family, g: float, member: np.ndarray) -> Glm:
+    """One model's fixed part."""
+    if (glm := Glm.of(family, g, member)) is None:
+        raise ValueError("That model's columns are collinear, so it has no g-prior.")
+    return glm
+
+
+def fit_glm(
     family: Family,
     g: float,
     member: np.ndarray,
@@ -128,10 +119,10 @@ def _measure(
     tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, Evidence]:
-    if (glm := Glm.of(family, g, member)) is None:
-        raise ValueError("That model's columns are collinear, so it has no g-prior.")
+    """The draws of a model without group terms, and its evidence."""
+    glm = glm_of(family, g, member)
     found = glm.estimate(draws, tolerance, rng)
-    verdict = Evidence(
+    evidence = Evidence(
         found.log_evidence, found.mcse, xr.DataTree(), None, found.problems, found.ceiling
     )
-    return glm.natural(found.draws), verdict
+    return glm.natural(found.draws), evidence

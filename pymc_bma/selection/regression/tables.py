@@ -3,30 +3,82 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
+
+from pymc_bma.core.tables import as_pandas
 
 _NUMBERS = {"boolean", "integer", "floating", "mixed-integer-float", "decimal"}
 # As people and spreadsheets write them: 1,234.5, 1 234,5, (12), 12-, $3, 4%.
 _WRITTEN_NUMBER = re.compile(r"[\s(+\-−$€£]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?[\s)%$€£-]*")
 
 
+def as_frame(data: Any) -> pd.DataFrame:
+    """A table of any library as pandas has it."""
+    if not isinstance(data := as_pandas(data), pd.DataFrame):
+        raise TypeError(
+            f"data must be a pandas, Polars or Arrow DataFrame, not {type(data).__name__}."
+        )
+    return data
+
+
 def column_names(data: pd.DataFrame) -> list[str]:
     """The names as a formula spells them."""
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"data must be a pandas DataFrame, not {type(data).__name__}.")
     return [str(name) for name in data.columns]
 
 
-def fitted_table(
-    data: pd.DataFrame, used: Iterable[str], missing: str, labels: Collection[str]
-) -> pd.DataFrame:
-    """The used columns, complete and in the dtypes that formulae understands.
+def row_weights(data: pd.DataFrame, weights: Any) -> np.ndarray | None:
+    """The `weights` option, a column's name or its values, as one number for each row."""
+    if weights is None:
+        return None
+    if isinstance(weights, str):
+        if (columns := column_names(data)).count(weights) != 1:
+            raise ValueError(f"weights must name one of the columns {columns[:50]}: {weights!r}.")
+        weights = data.iloc[:, columns.index(weights)]
+    given_index = isinstance(weights, pd.Series)
+    if np.ndim(weights := as_pandas(weights)) != 1 or len(weights) != len(data):
+        raise ValueError(
+            f"weights must name a column, or give each of the {len(data)} rows a number."
+        )
+    if given_index and not weights.index.equals(data.index):
+        if not (weights.index.is_unique and data.index.isin(weights.index).all()):
+            raise ValueError("weights has another index than the data. Pass `weights.to_numpy()`.")
+        weights = weights.loc[data.index]
+    column = weights if isinstance(weights, pd.Series) else pd.Series(np.asarray(weights))
+    if infer_dtype(column) not in _NUMBERS:
+        raise ValueError(f"weights must be numbers, unlike {_least_numeric(column.tolist())!r}.")
+    values = column.to_numpy(float, na_value=np.nan)
+    if (wrong := (values < 0) | np.isinf(values)).any():
+        raise ValueError(f"weights must be finite and 0 or more, unlike {values[wrong][0]}.")
+    return values
 
-    `labels` are the columns that the formula declares to be factors.
+
+def fitted_table(
+    data: pd.DataFrame,
+    used: Iterable[str],
+    missing: str,
+    labels: Collection[str],
+    flags: Collection[str],
+    weights: np.ndarray | None,
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """The used columns, complete and in the dtypes that formulae understands, and their weights.
+
+    `labels` are the columns that the formula declares to be factors. Those in `flags` are
+    factors if they hold booleans. Rows of weight zero are left out.
     """
-    table = _complete(data, used, missing)
+    if weights is not None:
+        if missing == "error" and (gaps := np.isnan(weights).sum()):
+            raise ValueError(f"weights lacks {gaps} values. Fill them in, or pass missing='drop'.")
+        if np.nansum(weights) <= 2:
+            raise ValueError(
+                f"The weights add up to {np.nansum(weights):g}, but they are frequencies: their "
+                "sum is the number of observations."
+            )
+        data, weights = data[weights > 0], weights[weights > 0]
+    table, kept = _complete(data, used, missing)
     for name, column in table.items():
         # Whoever made a categorical has chosen its levels.
         if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
@@ -34,14 +86,20 @@ def fitted_table(
             if texts and name not in labels:
                 _refuse_numbers_as_text(name, column, texts)
             _refuse_two_spellings(name, texts)
-    return pd.DataFrame({name: _plain(name, table[name], name in labels) for name in table})
+        if name in flags and infer_dtype(column) == "boolean":
+            table[name] = column.astype(bool).astype("category")
+    plain = pd.DataFrame({name: _plain(name, table[name], name in labels) for name in table})
+    return plain, None if weights is None else weights[kept]
 
 
 def new_table(
-    data: pd.DataFrame, numeric: Mapping[str, bool], levels: Mapping[str, pd.Index]
+    data: pd.DataFrame,
+    numeric: Mapping[str, bool],
+    levels: Mapping[str, pd.Index],
+    labels: Collection[str],
 ) -> pd.DataFrame:
     """New rows, with numbers where the fit had numbers and with no level that it lacked."""
-    table = _complete(data, numeric, "error")
+    table, _ = _complete(data, numeric, "error")
     for name, column in table.items():
         if numeric[name] and infer_dtype(column) not in _NUMBERS:
             raise ValueError(
@@ -49,16 +107,25 @@ def new_table(
                 f"{_least_numeric(column.unique().tolist())!r}."
             )
         if name in levels and (unseen := column[~column.isin(levels[name])].unique().tolist()):
-            known = levels[name].tolist()
-            show = _showing([*unseen, *known])
-            raise ValueError(
-                f"Column {name!r} has the levels {show(unseen[:10])}, which were not fitted. "
-                f"The fit had {show(known[:20])}."
-            )
-    return pd.DataFrame({name: _plain(name, table[name], False) for name in table})
+            refuse_unseen(name, unseen, levels[name].tolist())
+        if name in levels and levels[name].dtype == bool:
+            table[name] = column.astype(bool).astype("category")
+    return pd.DataFrame({name: _plain(name, table[name], name in labels) for name in table})
 
 
-def _complete(data: pd.DataFrame, used: Iterable[str], missing: str) -> pd.DataFrame:
+def refuse_unseen(name: str, unseen: list[Any], known: list[Any], advice: str = "") -> NoReturn:
+    """Name the levels of new rows that the fit lacked."""
+    show = _showing([*unseen, *known])
+    raise ValueError(
+        f"Column {name!r} has the levels {show(unseen[:10])}, which were not fitted. "
+        f"The fit had {show(known[:20])}.{advice}"
+    )
+
+
+def _complete(
+    data: pd.DataFrame, used: Iterable[str], missing: str
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The used columns at the rows that have them all, and flags for those rows."""
     columns, used = column_names(data), list(used)
     if absent := [name for name in used if name not in columns]:
         raise ValueError(f"The data have no column {absent}. Their columns are {columns[:50]}.")
@@ -77,10 +144,11 @@ def _complete(data: pd.DataFrame, used: Iterable[str], missing: str) -> pd.DataF
             f"Values are missing in {counts}. Fill them in or, when fitting, pass "
             "missing='drop' to drop those rows from every model."
         )
-    table = table[~gaps.any(axis=1)].reset_index(drop=True)
+    kept = ~gaps.to_numpy().any(axis=1)
+    table = table[kept].reset_index(drop=True)
     if table.empty:
         raise ValueError("The data have no complete rows.")
-    return table
+    return table, kept
 
 
 def _refuse_numbers_as_text(name: str, column: pd.Series, texts: list[str]) -> None:

@@ -1,16 +1,46 @@
 """Markov chains over models whose evidences are costly, so that each is computed only once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import exp, inf
 
 import numpy as np
 
-from pymc_bma.selection.space.search import Chains, Kernel
+from pymc_bma.selection.space.correction import with_errors
+from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space
+from pymc_bma.selection.space.search import Chains, Kernel, SearchSize, search_space
 from pymc_bma.selection.space.space import Space
+
+SEARCH_SHARE = 0.8  # Of the tolerance. The errors of the evidences take the rest.
+# Each new model costs a fit, so the chains are few and are not tempered through the prior.
+COSTLY = SearchSize(runs=16, chains=1, tempered=False)
+
+
+def explore_by_fitting(
+    space: Space,
+    fit: Callable[[np.ndarray], Iterable[tuple[float, float]]],
+    whole: bool,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> SpacePosterior:
+    """Enumerate or search. `fit` takes models (model, term) to their log evidences and errors."""
+    errors: dict[bytes, float] = {}
+
+    def log_evidence(members: np.ndarray) -> np.ndarray:
+        values, mcse = np.transpose(list(fit(members)))
+        errors.update(zip(map(np.ndarray.tobytes, members), mcse))
+        return values
+
+    if whole:
+        posterior = enumerate_space(space, log_evidence, rng.spawn(1)[0])
+    else:
+        kernel = cached_kernel(space, lambda member: log_evidence(member[None])[0])
+        posterior = search_space(space, kernel, COSTLY, SEARCH_SHARE * tolerance, rng)
+    mcse = np.array([errors[member.tobytes()] for member in posterior.members])
+    return with_errors(space, posterior, mcse).checked(tolerance)
 
 
 def cached_kernel(space: Space, evaluate: Callable[[np.ndarray], float]) -> Kernel:
-    """The moves of `gibbs.run_chains`, for any function from a model's flags to its evidence."""
+    """Gibbs updates of each term and swaps of two, for any function from flags to an evidence."""
     known: dict[bytes, tuple[float, float]] = {}
     terms = len(space.terms)
 
@@ -31,13 +61,13 @@ def cached_kernel(space: Space, evaluate: Callable[[np.ndarray], float]) -> Kern
     ) -> Chains:
         states, totals = [], [0.0] * (2 * terms + space.cap + 1)
 
-        def height(member: bytearray) -> float:
+        def log_target(member: bytearray) -> float:
             score, log_prior = look_up(bytes(member))
             return beta * score + log_prior if score > -inf else -inf
 
         for origin in origins:
             member = bytearray(origin.tobytes())
-            current = height(member)
+            current = log_target(member)
             for scan in range(kept * thin):
                 # A few swaps: each that is new costs an evidence, and most are refused.
                 pairs = rng.integers(terms, size=(1 + terms // 4, 2)).tolist()
@@ -48,7 +78,7 @@ def cached_kernel(space: Space, evaluate: Callable[[np.ndarray], float]) -> Kern
                     proposal = member.copy()
                     for term in flips:
                         proposal[term] ^= 1
-                    proposed = height(proposal)
+                    proposed = log_target(proposal)
                     odds = exp(min(proposed - current, 700.0))
                     if len(flips) == 1:
                         totals[flips[0] + terms * proposal[flips[0]]] += 1 / (1 + odds)

@@ -1,4 +1,4 @@
-"""Correct a posterior made with approximate evidences, by measuring a sample of its models."""
+"""Correct a posterior made with approximate evidences, by fitting a sample of its models."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from pymc_bma.selection.space.space import Space
 def choose(
     screen: SpacePosterior, budget: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of about `budget` models to measure, and every listed model's chance.
+    """The positions of about `budget` models to fit, and every listed model's chance.
 
     The leading models are certain. Flattening the shares guards against a screen that underrates
     some of the others.
@@ -36,9 +36,9 @@ def correct(
     log_evidence: np.ndarray,
     mcse: np.ndarray,
 ) -> SpacePosterior:
-    """The posterior under measured evidences. It lists only the chosen models.
+    """The posterior under the fitted evidences. It lists only the chosen models.
 
-    Each of the screen's totals is multiplied by the mean ratio of measured to approximate
+    Each of the screen's totals is multiplied by the mean ratio of fitted to approximate
     evidence among the models that make it up: a ratio estimator, exact if all were chosen.
     """
     members, log_ratio = screen.members[chosen], log_evidence - screen.log_evidence[chosen]
@@ -57,11 +57,12 @@ def correct(
         """Models' variances as those of the inclusions and, last, of the log total."""
         return np.append(variance @ (models - inclusion) ** 2, variance.sum())
 
-    # The luck of the draw, as the sample shows it. Where few models of a kind were drawn it shows
-    # too little, so the ratios' pooled variance gives a floor, with the noise of the shares too.
+    # The sampling variance is estimated twice, and the larger counts. The estimate from the chosen
+    # models alone is too low for a term that few of them have. The pooled one assumes that the
+    # ratios vary alike everywhere, and adds the noise of the screen's own shares.
     seen = spread(members, (1 - chance[chosen]) * (share - stands_for) ** 2)
-    luck = screen.share**2 * (1 / chance - 1) + screen.share * screen.complete_above
-    pooled = np.var(ratio / mean_ratio) * spread(screen.members, luck)
+    sampling = screen.share**2 * (1 / chance - 1) + screen.share * screen.complete_above
+    pooled = np.var(ratio / mean_ratio) * spread(screen.members, sampling)
     error = np.sqrt(spread(members, (share * mcse) ** 2) + np.maximum(seen, pooled))
     joint = log_evidence + space.log_prior(members)
     log_total = screen.log_total + log_ratio.max() + np.log(mean_ratio)

@@ -2,17 +2,7 @@
 
 from numbers import Real
 
-from joblib import cpu_count
-
-from pymc_bma.options import check_counts
 from pymc_bma.selection.space.space import Space
-
-
-def resolve_cores(cores: int | None) -> int:
-    """All that are available, by default."""
-    cores = cpu_count() if cores is None else cores
-    check_counts(cores=cores)
-    return cores
 
 
 def resolve_tolerance(tolerance: float | None, default: float) -> float:

@@ -1,17 +1,18 @@
 """The posterior over a space, in a form whose size does not grow with the space's."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import batched
+from itertools import batched, chain
 
 import numpy as np
 from scipy.special import logsumexp
 
+from pymc_bma.engine.context import Spread
 from pymc_bma.selection.space.space import Space
 
-KEPT = 2**16
-BEST = 2**12
+KEPT = 2**16  # The size of the sample of models that stands for a larger space.
+BEST = 2**12  # So many of the most probable models are always listed.
+AHEAD = 32  # Blocks handed to the threads at once, which bounds the memory.
 LOWEST = -1e300  # Stands for the log of zero where that would be subtracted from itself.
 
 
@@ -77,16 +78,6 @@ def locate(members: np.ndarray, among: np.ndarray) -> np.ndarray:
     return first[which[len(among) :]]
 
 
-def in_threads[T, R](function: Callable[[T], R], items: Iterable[T], cores: int) -> Iterator[R]:
-    """Map in order, holding only a few items at a time."""
-    if cores == 1:  # In this thread, where Ctrl-C reaches it.
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(cores) as pool:
-        for batch in batched(items, 8 * cores):
-            yield from pool.map(function, batch)
-
-
 def weight_sums(space: Space, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The summed weight with each term, without each term, and of each size, end to end."""
     inside = np.einsum("m,mt->t", weights, members)
@@ -107,7 +98,7 @@ def enumerate_space(
     space: Space,
     log_evidence: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
-    cores: int,
+    spread: Spread = map,
 ) -> SpacePosterior:
     """Sum over every model exactly, in constant memory.
 
@@ -124,7 +115,8 @@ def enumerate_space(
     peak, totals = LOWEST, np.zeros(2 * len(space.terms) + space.cap + 1)
     held: list[tuple[np.ndarray, ...]] = []
     least_joint = least_priority = -np.inf
-    for block, evidence, joint, top, part in in_threads(score, space.blocks(), cores):
+    scored = chain.from_iterable(spread(score, some) for some in batched(space.blocks(), AHEAD))
+    for block, evidence, joint, top, part in scored:
         highest = max(peak, top)
         peak, totals = highest, totals * np.exp(peak - highest) + part * np.exp(top - highest)
         priority = joint + rng.standard_exponential(len(block))

@@ -1,28 +1,37 @@
 """What the posterior over a space of models says about its terms."""
 
 import warnings
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import expit
 
+from pymc_bma.analysis.odds import REST, ModelOdds, as_text, term_table, with_bayes_factor
+from pymc_bma.analysis.terms import term_key
 from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.core import display
-from pymc_bma.options import check_counts
+from pymc_bma.core.errors import check_counts
+from pymc_bma.core.evidence import Evidence
+from pymc_bma.interface import Result
+from pymc_bma.result import ModelAverage
 from pymc_bma.selection.space.correction import with_errors
 from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space
 from pymc_bma.selection.space.space import ModelPrior, Space, make_space
+from pymc_bma.weights.prior import PerModel, labels_of
 from pymc_bma.weights.probabilities import over_models
 
-LISTED = 1_024
+LISTED = 1_024  # Rows of a summary by default: all the subsets of ten terms.
 SHOWN_TERMS = 50
 SHOWN_MODELS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SpaceAverage(display.Shown):
+class SpaceAverage(Result):
     """The posterior over the subsets of some terms.
 
     A model is named by its terms, as in "a + b", or "1" if it has none. `saved_average` is
@@ -74,19 +83,51 @@ class SpaceAverage(display.Shown):
         member = self.posterior.inclusion >= 0.5
         return self.space.name(member | self.space.needs[member].any(axis=0))
 
-    def summary(self, reference: str | None = None, *, top: int = LISTED) -> pd.DataFrame:
-        """One unrounded row for each of the `top` models, the most probable first.
+    def reference_model(self, reference: str | None = None) -> str:
+        """The model that Bayes factors are against.
 
-        Probabilities are over the whole space, and `attrs["total_probability"]` is their sum.
-        Bayes factors are against `reference`, by default the listed model of highest evidence.
+        Parameters
+        ----------
+        reference
+            Its terms, in any order. By default, the listed model of highest evidence.
+
+        Returns
+        -------
+        str
+            Its name in `summary`.
+        """
+        at = (
+            self.posterior.log_evidence.argmax() if reference is None else self._position(reference)
+        )
+        return self.space.name(self.posterior.members[at])
+
+    def summary(self, reference: str | None = None, *, top: int = LISTED) -> pd.DataFrame:
+        """One unrounded row for each of the most probable models, in that order.
+
+        Parameters
+        ----------
+        reference
+            The model that Bayes factors are against. By default, that of highest evidence.
+        top
+            The most rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Probabilities are over the whole space, and `attrs["total_probability"]` is their sum.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+        >>> list(result.summary(reference="1", top=2).index)
+        ['Po1 + Ineq', 'Po1']
         """
         check_counts(top=top)
         posterior = self.posterior
         members, evidence = posterior.members[:top], posterior.log_evidence[:top]
         mcse, log_prior = posterior.log_evidence_mcse[:top], self.space.log_prior(members)
-        baseline = (
-            posterior.log_evidence.max() if reference is None else self._evidence_of(reference)
-        )
+        baseline = posterior.log_evidence[self._position(self.reference_model(reference))]
         probability = np.exp(evidence + log_prior - posterior.log_total)
         # A model's own error is also part of the total's, where it partly cancels.
         variance = mcse**2 * (1 - 2 * probability) + posterior.log_total_mcse**2
@@ -102,35 +143,103 @@ class SpaceAverage(display.Shown):
         table.attrs["total_probability"] = float(probability.sum())
         return table
 
-    def inclusion_summary(self) -> pd.DataFrame:
-        """Each term's prior and posterior probability, and the log Bayes factor for including it.
+    def inclusion_summary(
+        self, *, matched: bool = False, group_effects: bool = False
+    ) -> pd.DataFrame:
+        """Each term's prior and posterior probability, and the Bayes factor for including it.
 
-        A term that is in every model, or in none, has no Bayes factor.
+        Parameters
+        ----------
+        matched
+            Compare only pairs of models that differ in just that term, and that have no
+            interaction containing it. Probabilities are then given that one of those is true.
+        group_effects
+            Whether to list the group terms that are in every model. Those that compete are
+            always listed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A term that is in every model, or in none, has no Bayes factor.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 * Ineq", bma.load_dataset("uscrime"))
+        >>> result.inclusion_summary(matched=True).loc["Po1:Ineq", "prior"].round(2).item()
+        0.5
         """
-        posterior, prior_odds = self.posterior, self.space.prior_log_odds
-        with np.errstate(divide="ignore", invalid="ignore"):
-            log_bayes_factor = (
-                np.log(posterior.inclusion) - np.log(posterior.exclusion) - prior_odds
+        posterior, terms = self.posterior, self.space.terms
+        if matched:
+            self._require_all(
+                "Matched models may be among the others. Fit with method='enumerate'."
             )
-        columns = {
-            "prior": np.exp(-np.logaddexp(0, -prior_odds)),
-            "probability": posterior.inclusion,
-            "probability_mcse": posterior.inclusion_mcse,
-            "log_bayes_factor": log_bayes_factor,
-        }
-        return pd.DataFrame(columns, pd.Index(self.space.terms, name="term"))
+        if self._lists_all:  # In logs, since a probability of exclusion may underflow.
+            table = term_table(
+                self._odds(np.arange(len(posterior.members))), terms, posterior.members, matched
+            )
+        else:
+            prior_odds, mcse = self.space.prior_log_odds, posterior.inclusion_mcse
+            with np.errstate(divide="ignore", invalid="ignore"):
+                log_odds = np.log(posterior.inclusion) - np.log(posterior.exclusion)
+                columns = {
+                    "prior": expit(prior_odds),
+                    "probability": posterior.inclusion,
+                    "probability_mcse": mcse,
+                    "log_bayes_factor": log_odds - prior_odds,
+                    "log_bayes_factor_mcse": mcse / posterior.inclusion / posterior.exclusion,
+                }
+            table = with_bayes_factor(pd.DataFrame(columns, pd.Index(terms, name="term")))
+        if group_effects:
+            table = table.reindex([*terms, *self._in_every_model])
+            table.iloc[len(terms) :, :3] = 1.0, 1.0, 0.0
+        return table
 
     def size_distribution(self) -> pd.DataFrame:
-        """The prior and posterior probability of each number of terms, forced ones included."""
+        """The prior and posterior probability of each number of terms, forced ones included.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by `size`.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+        >>> int(result.size_distribution()["probability"].idxmax())
+        2
+        """
         sizes = pd.Index(self.space.forced.sum() + np.arange(self.space.cap + 1), name="size")
         columns = {"prior": self.space.prior_sizes, "probability": self.posterior.sizes}
         return pd.DataFrame(columns, sizes)
 
     def occams_window(self, ratio: float = 20.0, *, strict: bool = False) -> pd.DataFrame:
-        """The `summary` of the models within `ratio` of the best (Madigan and Raftery 1994).
+        """The models that are nearly as probable as the best.
 
-        `weight` is their probability within the window. `strict` also drops any model that
-        contains a more probable one.
+        Parameters
+        ----------
+        ratio
+            How many times less probable a model may be.
+        strict
+            Whether to drop any model that contains a more probable one.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Their `summary`, and `weight`, which is their probability within the window.
+
+        References
+        ----------
+        Madigan and Raftery (1994), Model selection and accounting for model uncertainty in
+        graphical models using Occam's window, JASA 89.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+        >>> list(result.occams_window().index)
+        ['Po1 + Ineq']
         """
         if not 1 <= ratio < np.inf:
             raise ValueError(f"ratio must be finite and at least 1, not {ratio!r}.")
@@ -149,18 +258,32 @@ class SpaceAverage(display.Shown):
         return table.assign(weight=table["probability"] / table["probability"].sum())
 
     def with_prior(self, model_prior: ModelPrior) -> Self:
-        """The same models under another model prior, if every one of them is listed."""
+        """The same models under another model prior, if every one of them is listed.
+
+        Parameters
+        ----------
+        model_prior
+            As in `fit_subsets`.
+
+        Returns
+        -------
+        SubsetAverage or ChoiceAverage
+            Nothing is refitted.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+        >>> result.with_prior("uniform").summary()["prior"].round(2).tolist()
+        [0.25, 0.25, 0.25, 0.25]
+        """
         old, posterior = self.space, self.posterior
-        if len(posterior.members) < old.count:
-            raise ValueError(
-                f"Only {len(posterior.members):,} of {old.count:,.0f} models are listed, and another "
-                "prior could favour the rest. Fit again with that model_prior."
-            )
+        self._require_all("Another prior could favour the rest. Fit again with that model_prior.")
         forced = [term for term, flag in zip(old.terms, old.forced) if flag]
         space = make_space(old.terms, old.needs, model_prior, forced, old.cap)
         place = posterior.positions
         rng = np.random.default_rng(0)  # Unused: a space that was listed whole is not thinned.
-        fresh = enumerate_space(space, lambda block: posterior.log_evidence[place(block)], rng, 1)
+        fresh = enumerate_space(space, lambda block: posterior.log_evidence[place(block)], rng)
         fresh = with_errors(space, fresh, posterior.log_evidence_mcse[place(fresh.members)])
         return replace(
             self,
@@ -169,11 +292,95 @@ class SpaceAverage(display.Shown):
             saved_average=None,
         )
 
-    def _evidence_of(self, name: str) -> float:
-        listed = (self.posterior.members == self.space.member(name)).all(axis=1)
+    def with_weights(self, weights: PerModel, *, kind: str | None = None) -> ModelAverage:
+        """Some of the models under other weights, such as those of `stacking_weights`.
+
+        Parameters
+        ----------
+        weights
+            By name, for any of the listed models; or in the order of `summary`, for all of those.
+        kind
+            As in `ModelAverage.with_weights`.
+
+        Returns
+        -------
+        ModelAverage
+            Of just those models.
+
+        Examples
+        --------
+        >>> import pymc_bma as bma
+        >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
+        >>> result.with_weights({"Po1": 3, "Ineq": 1}).weights.values.round(2)
+        array([0.75, 0.25])
+        """
+        names = labels_of(weights) or list(self.summary().index)
+        fits = {name: self._fit_of(self._position(name)) for name in names}
+        return self._weighed(fits).with_weights(weights, kind=kind)
+
+    @abstractmethod
+    def _fit_of(self, position: int) -> Evidence:
+        """The fit of one listed model."""
+
+    def _leading_models(self, count: int, rng: np.random.Generator) -> ModelAverage:
+        names = map(self.space.name, self.posterior.members[:count])
+        return self._weighed({name: self._fit_of(place) for place, name in enumerate(names)})
+
+    def _weighed(self, fits: Mapping[str, Evidence]) -> ModelAverage:
+        """Some models, with their probabilities given that one of them is true."""
+        log_prior = self.space.log_prior(np.array([self._member(name) for name in fits]))
+        return ModelAverage.from_evidences(fits, np.exp(log_prior - log_prior.max()))
+
+    def _model_odds(self, named: Sequence[str]) -> ModelOdds:
+        """The models of `summary` and the named ones, and then all the rest as one."""
+        first = range(min(LISTED, len(self.posterior.members)))
+        places = np.array(list(dict.fromkeys([*first, *map(self._position, named)])))
+        odds = self._odds(places)
+        if len(places) == self.space.count:
+            return odds
+        others = self._odds(np.delete(np.arange(len(self.posterior.members)), places))
+        with np.errstate(divide="ignore"):
+            log_prior, log_weight = (
+                np.log(max(1 - np.exp(v).sum(), 0)) for v in (odds.log_prior, odds.log_weights)
+            )
+        # One less the others is lost in rounding when it is small, and the listed rest is not.
+        log_weight = max(log_weight, np.logaddexp.reduce(others.log_weights))
+        evidence = log_weight - log_prior + self.posterior.log_total
+        rest = REST, evidence, self.posterior.log_total_mcse, log_prior, log_weight, True
+        return ModelOdds(*(np.array([*own, last], own.dtype) for own, last in zip(odds, rest)))
+
+    def _odds(self, places: np.ndarray) -> ModelOdds:
+        posterior, members = self.posterior, self.posterior.members[places]
+        evidence, log_prior = posterior.log_evidence[places], self.space.log_prior(members)
+        names = np.array([self.space.name(member) for member in members], object)
+        log_weights = evidence + log_prior - posterior.log_total
+        mcse, reliable = posterior.log_evidence_mcse[places], np.ones(len(places), bool)
+        return ModelOdds(names, evidence, mcse, log_prior, log_weights, reliable)
+
+    @property
+    def _in_every_model(self) -> tuple[str, ...]:
+        """Terms that are no part of the space, and so are left out of the models' names."""
+        return ()
+
+    @property
+    def _lists_all(self) -> bool:
+        return len(self.posterior.members) >= self.space.count
+
+    def _require_all(self, consequence: str) -> None:
+        if not self._lists_all:
+            listed, count = len(self.posterior.members), display.count(self.space.count)
+            raise ValueError(f"Only {listed:,} of {count} models are listed. {consequence}")
+
+    def _member(self, name: str) -> np.ndarray:
+        implied = set(map(term_key, self._in_every_model))
+        own = [part for part in str(name).split(" + ") if term_key(part) not in implied]
+        return self.space.member(" + ".join(own) or "1")
+
+    def _position(self, name: str) -> int:
+        listed = (self.posterior.members == self._member(name)).all(axis=1)
         if not listed.any():
             raise ValueError(f"The model {name!r} was not fitted. Choose one from `summary`.")
-        return float(self.posterior.log_evidence[listed][0])
+        return int(listed.argmax())
 
     def _over_terms(self, values: np.ndarray, name: str) -> xr.DataArray:
         return xr.DataArray(values.copy(), {"term": list(self.space.terms)}, "term", name)
@@ -189,10 +396,13 @@ class SpaceAverage(display.Shown):
             "log Bayes factor": [
                 "" if np.isnan(value) else f"{value:.2f}" for value in terms["log_bayes_factor"]
             ],
+            "Bayes factor": list(map(as_text, terms["log_bayes_factor"])),
         }
         count = display.count(self.space.count)
         title = f"{type(self).__name__} of {count} models, by {self.posterior.method}"
         more = [f"{hidden} more terms are less probable."] if hidden > 0 else []
+        if self._in_every_model:
+            more.append(f"Every model also has {', '.join(self._in_every_model)}.")
 
         best = self.summary(top=SHOWN_MODELS)
         notes = [f"These have a total probability of {display.share(best['probability'].sum())}."]

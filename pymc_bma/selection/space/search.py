@@ -13,13 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.averaging.slots import allocate
-from pymc_bma.selection.space.posterior import SpacePosterior, distinct, in_threads, probabilities
+from pymc_bma.engine.context import Spread
+from pymc_bma.engine.smc.resampling import next_temperature_step, systematic
+from pymc_bma.selection.space.posterior import SpacePosterior, distinct, probabilities
 from pymc_bma.selection.space.space import Space
 
-STAGE_SCANS = 6
-KEPT_PER_CHAIN = 48
-MAX_THIN = 256
+ESS_FRACTION = 0.5  # Each rise in temperature keeps this share of the effective sample.
+STAGE_SCANS = 6  # Scans over all terms at each temperature. Every state becomes a particle.
+KEPT_PER_CHAIN = 48  # States kept from a chain in one round, which bounds the memory.
+MAX_THIN = 256  # The most scans between kept states, summed over rounds: the limit of effort.
+LEAST_RECAPTURED = 200  # Fewer revisits than this give no usable estimate of the total.
 
 type Chains = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -28,8 +31,9 @@ type Chains = tuple[np.ndarray, np.ndarray, np.ndarray]
 class Kernel:
     """How to score models and move between them.
 
-    `move(origins, beta, kept, thin, rng)` is as `gibbs.run_chains`, and its scores may differ
-    from `log_evidence` by a constant, `baseline`.
+    `move(origins, beta, kept, thin, rng)` runs a Markov chain from each of `origins` (chain,
+    term) for `kept * thin` scans at the inverse temperature `beta`. It returns every `thin`th
+    state, their log evidences less the constant `baseline`, and sums as from `weight_sums`.
     """
 
     log_evidence: Callable[[np.ndarray], np.ndarray]
@@ -60,13 +64,13 @@ class Run(NamedTuple):
 def search_space(
     space: Space,
     kernel: Kernel,
-    effort: SearchSize,
+    size: SearchSize,
     tolerance: float,
     rng: np.random.Generator,
-    cores: int,
+    spread: Spread = map,
 ) -> SpacePosterior:
     """Estimate every inclusion probability to a standard error of `tolerance`."""
-    runs = list(in_threads(partial(_start, space, kernel, effort), rng.spawn(effort.runs), cores))
+    runs = list(spread(partial(_start, space, kernel, size), rng.spawn(size.runs)))
 
     def extend(thin: int, run: Run) -> Chains:
         chains = kernel.move(run.origins, 1.0, KEPT_PER_CHAIN, thin, run.rng)
@@ -76,16 +80,16 @@ def search_space(
     # The first round sizes the next, so a chance dip in its error cannot end the search.
     thin, counted, totals = 1, 0, np.zeros(1)
     for round_ in count():
-        states, scores, sums = zip(*in_threads(partial(extend, thin), runs, cores))
+        states, scores, sums = zip(*spread(partial(extend, thin), runs))
         counted, totals = counted + thin, totals + sums
         inclusion, exclusion, sizes = probabilities(space, totals)
         # A state too rare to have been visited can still shift the answer by about one visit.
-        unseen = ~space.forced / (effort.runs * effort.chains * KEPT_PER_CHAIN * counted)
+        unseen = ~space.forced / (size.runs * size.chains * KEPT_PER_CHAIN * counted)
         mcse = np.hypot(_standard_error(inclusion), unseen)
         if round_ and (mcse.max() <= tolerance or counted >= MAX_THIN):
             break
         wanted = min(1.15 * counted * (mcse.max() / tolerance) ** 2, MAX_THIN)
-        if not (round_ or effort.tempered):
+        if not (round_ or size.tempered):
             counted, totals = 0, np.zeros(1)
         thin = max(int(np.ceil(wanted)) - counted, 1)
 
@@ -112,10 +116,10 @@ def search_space(
     ).checked(tolerance)
 
 
-def _start(space: Space, kernel: Kernel, effort: SearchSize, rng: np.random.Generator) -> Run:
-    if not effort.tempered:
-        return Run(_prior_draws(space, effort.chains, rng), -np.inf, rng)
-    states = _prior_draws(space, effort.chains * STAGE_SCANS, rng)
+def _start(space: Space, kernel: Kernel, size: SearchSize, rng: np.random.Generator) -> Run:
+    if not size.tempered:
+        return Run(_prior_draws(space, size.chains, rng), -np.inf, rng)
+    states = _prior_draws(space, size.chains * STAGE_SCANS, rng)
     scores = kernel.log_evidence(states)
     states[np.isinf(scores)] = space.forced
     if space.needs.any() or np.ptp(space.log_odds) > 0 or np.isinf(scores).any():
@@ -124,11 +128,11 @@ def _start(space: Space, kernel: Kernel, effort: SearchSize, rng: np.random.Gene
     scores = scores - kernel.baseline
     beta, log_total = 0.0, kernel.baseline
     while beta < 1:
-        step = _step(scores, 1 - beta)
+        step = next_temperature_step(scores, 1 - beta, ESS_FRACTION)
         beta = 1.0 if step == 1 - beta else beta + step
         weights = np.exp(step * (scores - scores.max()))
         log_total += step * scores.max() + np.log(weights.mean())
-        origins = states[allocate(weights, effort.chains, rng)]
+        origins = states[systematic(weights, size.chains, rng)]
         states, scores, _ = kernel.move(origins, beta, STAGE_SCANS, 1, rng)
     return Run(states[STAGE_SCANS - 1 :: STAGE_SCANS].copy(), log_total, rng)
 
@@ -144,14 +148,6 @@ def _prior_draws(space: Space, number: int, rng: np.random.Generator) -> np.ndar
             keys[:, term] = np.maximum(keys[:, term], keys[:, parent])
     ranks = np.argsort(np.argsort(keys, axis=1, kind="stable"), axis=1)
     return (ranks < sizes[:, None]) | space.forced
-
-
-def _step(scores: np.ndarray, room: float) -> float:
-    """The longest step in temperature, on a log grid, that keeps half the effective sample."""
-    steps = room * 0.75 ** np.arange(80)
-    weights = np.exp(steps[:, None] * (scores - scores.max()))
-    enough = weights.sum(axis=1) ** 2 >= 0.5 * len(scores) * (weights**2).sum(axis=1)
-    return float(steps[enough.argmax()])
 
 
 def _standard_error(values: np.ndarray) -> np.ndarray:
@@ -176,7 +172,7 @@ def _log_total(joint: np.ndarray, visits: np.ndarray, runs: list[Run]) -> tuple[
     halves = np.split(visits, 2)
     seen = [np.bincount(half.ravel(), minlength=len(joint)) > 0 for half in halves]
     recaptured = np.concatenate([seen[1][halves[0]], seen[0][halves[1]]])
-    if recaptured.sum() >= (200 if np.isfinite(error) else 1):
+    if recaptured.sum() >= (LEAST_RECAPTURED if np.isfinite(error) else 1):
         known = np.repeat([mass[seen[1]].sum(), mass[seen[0]].sum()], len(runs) // 2)
         inverse = recaptured.mean(axis=1) / known
         # The halves share their matches, which at worst doubles the variance.

@@ -7,12 +7,15 @@ from numbers import Integral, Real
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from scipy.special import betaln, logit, logsumexp
 
+from pymc_bma.analysis.terms import term_key
 from pymc_bma.selection.space import counting
 
-BLOCK = 2**14
-MAX_TERMS = 2_000
+BLOCK = 2**14  # Models listed at once.
+FEW = 2**10  # So few models are listed in plain Python sooner than numba can load its code.
+MAX_TERMS = 2_000  # A search keeps several square matrices of this order.
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,9 @@ class Space:
     def blocks(self) -> Iterator[np.ndarray]:
         """Every model, in blocks (model, term). Each differs from the last only in its tail."""
         member, more = self.forced.copy(), True
+        count_up = _count_up.py_func if self.count <= FEW else _count_up
         while more:
-            block, more = _count_up(member, self.forced, self.needs, self.cap, BLOCK)
+            block, more = count_up(member, self.forced, self.needs, self.cap, BLOCK)
             yield block
 
     def name(self, member: np.ndarray) -> str:
@@ -104,8 +108,14 @@ class Space:
         for term in sorted(range(len(self.terms)), key=lambda term: -len(self._labels[term])):
             label = f" + {self._labels[term]} + "
             member[term], rest = label in rest, rest.replace(label, " + ", 1)
-        if rest not in (" + ", " + 1 + ") or not self.admits(member):
-            raise KeyError(f"There is no model {name!r} among the subsets of {self.terms}.")
+        unknown = KeyError(f"There is no model {name!r} among the subsets of {self.terms}.")
+        for other in set(rest.split("+")) - {" ", " 1 "}:  # Such as b:a for a:b.
+            try:
+                member[find_term(self.terms, other.strip())] |= other.strip() != "1"
+            except ValueError:
+                raise unknown from None
+        if not self.admits(member):
+            raise unknown
         return member
 
     @cached_property
@@ -171,13 +181,9 @@ def make_space(
 
 def find_term(terms: Sequence[str], name: str) -> int:
     """The position of a term, whatever the order, spacing and quoting of its factors."""
-
-    def key(text: str) -> list[str]:
-        return sorted(str(text).replace("`", "").replace(" ", "").split(":"))
-
     if name in terms:
         return terms.index(name)
-    matches = [index for index, term in enumerate(terms) if key(term) == key(name)]
+    matches = [index for index, term in enumerate(terms) if term_key(term) == term_key(name)]
     if len(matches) != 1:
         raise ValueError(f"There is no term {name!r}. The terms are {list(terms)}.")
     return matches[0]
@@ -196,7 +202,7 @@ def _parents(needs: np.ndarray) -> list[tuple[int, ...]]:
     return [tuple(np.flatnonzero(row).tolist()) for row in needs]
 
 
-@njit(cache=True, nogil=True)
+@register_jitable
 def has_parents(needs: np.ndarray, member: np.ndarray, term: int) -> bool:
     """Whether a model has all that a term needs."""
     lacking = False

@@ -5,6 +5,7 @@ from scipy.special import expit, logsumexp
 
 from pymc_bma import load
 from pymc_bma.selection import fit_subsets
+from pymc_bma.selection.regression import exploring
 from pymc_bma.selection.regression.glm import Glm
 from tests.selection import oracle
 
@@ -73,7 +74,7 @@ def test_gradients_match_finite_differences(family):
     glm = Glm.of(result.regression.family, 5.0, np.array([True]))
     point, steps = np.linspace(0.1, 0.4, glm.dim), 1e-6 * np.eye(glm.dim)
     expected = (sum(glm._terms(point + steps)) - sum(glm._terms(point - steps))) / 2e-6
-    np.testing.assert_allclose(glm._slope(point[None], 1.0)[2][0], expected, rtol=1e-5)
+    np.testing.assert_allclose(glm._gradient(point[None], 1.0)[2][0], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", FORMULAS)
@@ -97,7 +98,7 @@ def test_a_biased_screen_and_a_search_are_corrected(monkeypatch):
         return fit._replace(log_evidence=fit.log_evidence + 0.8 * (2 in glm.columns))
 
     monkeypatch.setattr(Glm, "laplace", biased)
-    monkeypatch.setattr(measured, "BUDGETS", (32,))
+    monkeypatch.setattr(exploring, "BUDGETS", (32,))
     for method in ("enumerate", "search"):
         some = fit_subsets(formula, data, method=method, tolerance=0.04, random_seed=1, **options)
         error = np.hypot(some.inclusion_mcse, every.inclusion_mcse)

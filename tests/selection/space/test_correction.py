@@ -10,7 +10,7 @@ def test_errors_cover_the_luck_of_the_draw():
     space = make_space(list("abcdefg"), np.zeros((7, 7), bool), "uniform", (), None)
     effects, bias = np.array([4, 1, 0.5, 0, -0.5, -1, 0]), np.array([0, 0, 0.8, 0, 0, -0.5, 0])
     rng = np.random.default_rng(0)
-    screen = enumerate_space(space, lambda members: members @ (effects + bias), rng, 1)
+    screen = enumerate_space(space, lambda members: members @ (effects + bias), rng)
     scores = []
     for _ in range(200):
         chosen, chance = choose(screen, 48, rng)

@@ -1,0 +1,51 @@
+"""The likelihoods of `fit_subsets`, by Bambi's names."""
+
+from pymc_bma.selection.regression.families import continuous, counts, ordinal, zeros
+from pymc_bma.selection.regression.families.base import Family
+
+FAMILIES: dict[str, type[Family]] = {
+    "gaussian": continuous.Gaussian,
+    "t": continuous.StudentT,
+    "laplace": continuous.Laplace,
+    "asymmetriclaplace": continuous.AsymmetricLaplace,
+    "exgaussian": continuous.ExGaussian,
+    "vonmises": continuous.VonMises,
+    "beta": continuous.Beta,
+    "lognormal": continuous.LogNormal,
+    "exponential": continuous.Exponential,
+    "gamma": continuous.Gamma,
+    "weibull": continuous.Weibull,
+    "wald": continuous.Wald,
+    "bernoulli": counts.Bernoulli,
+    "binomial": counts.Binomial,
+    "beta_binomial": counts.BetaBinomial,
+    "poisson": counts.Poisson,
+    "negativebinomial": counts.NegativeBinomial,
+    "zero_inflated_binomial": zeros.ZeroInflatedBinomial,
+    "zero_inflated_poisson": zeros.ZeroInflatedPoisson,
+    "zero_inflated_negativebinomial": zeros.ZeroInflatedNegativeBinomial,
+    "hurdle_poisson": zeros.HurdlePoisson,
+    "hurdle_negativebinomial": zeros.HurdleNegativeBinomial,
+    "hurdle_gamma": zeros.HurdleGamma,
+    "hurdle_lognormal": zeros.HurdleLogNormal,
+    "cumulative": ordinal.Cumulative,
+    "sratio": ordinal.StoppingRatio,
+}
+SEVERAL_PREDICTORS = ("categorical", "multinomial", "dirichletmultinomial")
+
+
+def family_name(name: str) -> str:
+    """The key in `FAMILIES`, however the name is hyphenated."""
+    letters = "".join(filter(str.isalpha, str(name).lower()))
+    keys = {key.replace("_", ""): key for key in FAMILIES} | {"studentt": "t", "normal": "gaussian"}
+    if letters in SEVERAL_PREDICTORS:
+        raise ValueError(
+            f"The family {name!r} has a linear predictor for each category, and fit_subsets has "
+            "one. Build the Bambi models with fit_choices."
+        )
+    if letters not in keys:
+        raise ValueError(f"family must be one of {list(FAMILIES)}, not {name!r}.")
+    return keys[letters]
+
+
+__all__ = ["FAMILIES", "Family", "family_name"]

@@ -1,0 +1,132 @@
+"""What a likelihood must provide, given a linear predictor `eta` (..., row).
+
+A family's own parameters come in two forms, each a list of (..., 1) arrays: `free`, which have
+normal priors, and `shape`, which `constrain` makes of those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from pymc_bma.selection.regression.design import Design, is_constant, standardise
+
+type Shape = Sequence[Any]
+
+STEP = 1e-5  # Of central differences: about the cube root of the machine's precision.
+
+
+class Priors(NamedTuple):
+    """The `scale` of eta, and the mean and sd of the intercept and then of each free parameter."""
+
+    scale: float
+    normals: list[tuple[float, float]]
+
+    def and_then(self, *normals: tuple[float, float]) -> "Priors":
+        """With further parameters."""
+        return Priors(self.scale, [*self.normals, *normals])
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A likelihood bound to its data.
+
+    A new family needs `priors`, `law` and `in_pymc`. It may override the rest for speed.
+    """
+
+    design: Design
+    discrete: ClassVar[bool] = False
+    has_trials: ClassVar[bool] = False
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the entries of `shape`."""
+        return ()
+
+    def check(self) -> None:
+        """Refuse a response that the family cannot produce."""
+        design = self.design
+        self.require(self.has_trials or (design.trials == 1).all(), "needs family='binomial'")
+        self.require(not design.categorical, "has levels, so it needs family='bernoulli'")
+        if self.discrete:
+            whole = (design.y >= 0) & (design.y % 1 == 0)
+            self.require(whole.all(), "must be whole numbers, 0 or more")
+        else:
+            self.require(not is_constant(design.y - design.offset), "is constant")
+
+    def require(self, holds: bool | np.bool_, fault: str) -> None:
+        """Raise an error about the response, unless a condition holds."""
+        if not holds:
+            raise ValueError(f"The response {self.design.response!r} {fault}.")
+
+    @cached_property
+    def priors(self) -> Priors:
+        """They are the same in every model."""
+        raise NotImplementedError
+
+    def spread_of(self, values: np.ndarray) -> tuple[float, float]:
+        """The mean and sd of the finite values on the scale of `eta`, less the offset."""
+        kept = np.isfinite(values)
+        values, weights = (values - self.design.offset)[kept], self.design.weights[kept]
+        self.require(kept.any() and not is_constant(values), "is constant")
+        _, centre, length = standardise(values, weights)
+        return float(centre), float(length / np.sqrt(weights.sum()))
+
+    def constrain(self, free: Shape, math: ModuleType = np) -> Shape:
+        """The parameters, by default positive. `math` is NumPy or `pytensor.tensor`."""
+        return [math.exp(value) for value in free]
+
+    def start(self) -> float:
+        """A rough intercept, from which to look for the mode."""
+        return self.priors.normals[0][0]
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """The inverse of the link."""
+        return eta
+
+    def point_mass(self) -> np.ndarray:
+        """Which rows have a probability, as opposed to a density."""
+        return np.full(len(self.design.y), self.discrete)
+
+    def law(self, eta: np.ndarray, shape: Shape, trials: np.ndarray) -> tuple[Any, ...]:
+        """SciPy's distribution, and then its arguments."""
+        raise NotImplementedError
+
+    def in_pymc(self, eta: Any, shape: Shape) -> tuple[Any, dict[str, Any]]:
+        """PyMC's distribution and its arguments, for models with group terms."""
+        raise NotImplementedError
+
+    def observed(self) -> np.ndarray:
+        """The response as that distribution takes it."""
+        return self.design.y.astype(int if self.discrete else float)
+
+    def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
+        """Of each row, counted once."""
+        law, *arguments = self.law(eta, shape, self.design.trials)
+        return (law.logpmf if self.discrete else law.logpdf)(self.design.y, *arguments)
+
+    def simulate(
+        self, eta: np.ndarray, shape: Shape, trials: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """One response for each `eta`."""
+        law, *arguments = self.law(eta, shape, trials)
+        return np.reshape(law.rvs(*arguments, size=eta.shape, random_state=rng), eta.shape)
+
+    def scores(self, eta: np.ndarray, free: Shape) -> list[np.ndarray]:
+        """Each row's derivatives of the log density, in `eta` and then in each of `free`."""
+        point, scores = [eta, *free], []
+        for place in range(len(point)):
+            step = STEP * (1 if place else self.priors.scale)
+            sides = []
+            for change in (step, -step):
+                moved = [*point[:place], point[place] + change, *point[place + 1 :]]
+                sides.append(self.log_density(moved[0], self.constrain(moved[1:])))
+            scores.append((sides[0] - sides[1]) / (2 * step))
+        return scores
+
+    def information(self, eta: np.ndarray, free: Shape) -> np.ndarray:
+        """Each row's expected curvature in `eta`. The squared score is an unbiased estimate."""
+        return self.scores(eta, free)[0] ** 2
