@@ -28,7 +28,7 @@ TOLERANCE = 0.05
 _PARTICLES = (1024, 4096)
 """For a costly density and a cheap one. Half the tolerance takes four times as many."""
 
-_WORK_OF_A_MOVE = 1e8
+_WORK_OF_A_MOVE = 5e7
 """Between those, as many particles as can be evaluated with this work, in rough nanoseconds."""
 
 _MOST_FITS = 64

@@ -2,10 +2,13 @@
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 RESAMPLES = 2000
+"""Of the bootstrap, which then gives a share to within about 0.01."""
+
 FOLDS = 10
+"""Of the cross-validation of stacking's weights."""
 
 
 def stack(log_density: np.ndarray) -> np.ndarray:
@@ -38,24 +41,9 @@ def resampled_totals(log_density: np.ndarray, rng: np.random.Generator) -> np.nd
     return count * np.array([log_density @ share for share in shares])
 
 
-def pseudo_bma(log_density: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Pseudo-BMA+: weights in proportion to exp(score), averaged over resampled data."""
-    return softmax(resampled_totals(log_density, rng), axis=1).mean(axis=0)
-
-
 def mixture_score(log_density: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The log density of a mixture with fixed weights, at each point."""
     return logsumexp(log_density, b=weights[:, None], axis=0)
-
-
-def left_out_probabilities(log_density: np.ndarray, log_probability: np.ndarray) -> np.ndarray:
-    """(model, point) posterior probabilities without that point: p(M | y) / p(y_i | y_-i, M)."""
-    return softmax(log_probability[:, None] - log_density, axis=0)
-
-
-def averaging_score(log_density: np.ndarray, log_probability: np.ndarray) -> np.ndarray:
-    """The log density of the Bayesian average, when each point is left out of its weights too."""
-    return -logsumexp(log_probability[:, None] - log_density, axis=0)
 
 
 def stacking_score(log_density: np.ndarray, rng: np.random.Generator) -> np.ndarray:

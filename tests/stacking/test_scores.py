@@ -8,6 +8,10 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_bma as bma
+from pymc_bma.stacking.importance import smoothed
+from pymc_bma.stacking.leaving import Scores
+from pymc_bma.stacking.loo import LeftOut
+from pymc_bma.stacking.scores import METHODS
 from tests.lines import QUIET, arms, exact_loo, fit, log_evidence, polynomial, vee
 
 X, Y = vee(np.random.default_rng(0), 40)
@@ -75,3 +79,23 @@ def test_densities_are_found_once_for_each_order_of_the_rows(monkeypatch):
     assert len(calls) == 2
     turned = bma.loo_score(fit({"line": result.evidences["line"]}))
     assert_allclose(turned.pointwise[::-1], score.pointwise)
+
+
+def test_pseudo_bma_on_two_points():
+    # The difference of the totals is uniform on (-2, 6), and expit integrates to softplus.
+    logs = np.array([[3.0, -1.0], [0, 0]])
+    scores = Scores({"y": LeftOut(logs, np.zeros((2, 2, 2)), np.nan * logs, np.arange(2))}, False)
+    weights, mcse = METHODS["pseudo-BMA+"](scores, np.random.default_rng(0))
+    exact = (np.logaddexp(0, 6) - np.logaddexp(0, -2)) / 8
+    assert abs(weights[0] - exact) < 3.5 * mcse[0] < 0.025
+
+
+def test_the_error_of_a_sum_of_smoothed_densities_is_honest():
+    """The mean of 30 normal values under a flat prior, with exact posterior draws."""
+    rng, z = np.random.default_rng(0), []
+    y = rng.normal(size=30)
+    exact = stats.norm.logpdf(y, (y.sum() - y) / 29, np.sqrt(1 + 1 / 29)).sum()
+    for _ in range(40):
+        found = smoothed(stats.norm.logpdf(y, rng.normal(y.mean(), 30**-0.5, (1000, 1))))
+        z.append((found.log_density.sum() - exact) / np.linalg.norm(found.noise.sum(axis=1)))
+    assert 0.7 < np.sqrt(np.mean(np.square(z))) < 1.45

@@ -21,13 +21,6 @@ def test_models_that_never_overlap_get_their_shares_of_the_points():
     assert_allclose(stacking.stack(logs), [0.75, 0.25], atol=1e-6)
 
 
-def test_pseudo_bma_on_two_points():
-    # The difference of the totals is uniform on (-2, 6), and expit integrates to softplus.
-    logs, rng = np.array([[3.0, -1.0], [0, 0]]), np.random.default_rng(0)
-    exact = (np.logaddexp(0, 6) - np.logaddexp(0, -2)) / 8
-    assert_allclose(stacking.pseudo_bma(logs, rng)[0], exact, atol=0.025)
-
-
 def test_copies_share_their_weight():
     logs = np.random.default_rng(0).normal(size=(2, 40))
     first, second = stacking.stack(logs)

@@ -36,11 +36,14 @@ _MOST_TEMPERATURES = 200
 _BLOCK_ENTRIES = 2**19
 """Particles times rows that are weighted at once, so that the work stays in the cache."""
 
-_INDEPENDENT_DIMENSIONS, _INDEPENDENT_ACCEPTANCE = 30, 0.35
-"""Fresh proposals are tried up to this dimension, and suffice if this share is accepted."""
+_COMPONENTS = {1: 30, 6: 10}
+"""The sizes of mixture that fresh proposals are drawn from, each with its largest dimension."""
+
+_LEAST_ACCEPTANCE = 0.35
+"""Below this, repeating fresh proposals would cost more than following the gradient."""
 
 _UNMOVED = 0.1
-"""They are repeated until at most this share of the particles is expected to remain a copy."""
+"""Proposals are repeated until at most this share of the particles is expected to remain a copy."""
 
 
 @dataclass(frozen=True)
@@ -174,13 +177,16 @@ def _refreshed(
     target: Target, x: np.ndarray, beta: float, rng: np.random.Generator
 ) -> tuple[Particles, bool]:
     """The particles after independent proposals, and whether enough of those were accepted."""
-    particles, unmoved = target.at(x), 1.0
-    if target.dim <= _INDEPENDENT_DIMENSIONS:
+    particles = target.at(x)
+    for components in (count for count, most in _COMPONENTS.items() if target.dim <= most):
         # Each half moves by what the other has seen. Tuning on itself would inflate the evidence.
-        mixtures = [fit_mixture(half, target.discrete, 1, rng) for half in np.split(x, 2)[::-1]]
+        halves, unmoved = np.split(particles.x, 2)[::-1], 1.0
+        mixtures = [fit_mixture(half, target.discrete, components, rng) for half in halves]
         while unmoved > _UNMOVED:
             particles, acceptance = moves.independent(target, particles, beta, mixtures, rng)
-            if acceptance < _INDEPENDENT_ACCEPTANCE:
+            if acceptance < _LEAST_ACCEPTANCE:
                 break
             unmoved *= 1 - acceptance
-    return particles, unmoved <= _UNMOVED
+        else:
+            return particles, True
+    return particles, False
