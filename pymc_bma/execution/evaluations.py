@@ -23,8 +23,11 @@ LEAST_PYTHON_COST = 1e5
 PROBE_POINTS = 4
 """At so many prior draws a user's code is timed, and tested for giving the same value twice."""
 
-AUDIT_RATE = 2.0
-"""Of n parallel values, this times the root of n are computed again: 2% of 10,000."""
+AUDIT_RATE = 1.5
+"""Of n parallel values, this times the root of n are computed again: 150 of 10,000."""
+
+AUDITED_FAILURES = 16
+"""From so many batches, a point without a finite likelihood is computed again too."""
 
 ROUNDING = 1e-7
 """The relative difference up to which a value computed again counts as the same."""
@@ -112,11 +115,12 @@ class Audit:
 
     Codes that share a scratch file or global state go wrong without an error. The picks are
     random, and thin out as values pass. A new highest density is picked too, since a wrong
-    value there would do the most harm.
+    value there would do the most harm, and so are the first failures, which a race can cause.
     """
 
     def __init__(self) -> None:
         self._seen, self._picked, self._highest = 0, 0, -np.inf
+        self._failures = 0
         self._rng = np.random.default_rng(0)
 
     def pick(self, x: np.ndarray, beta: tuple[float, ...], values: Values) -> list[Sample]:
@@ -131,6 +135,10 @@ class Audit:
         if height > self._highest + 1:
             rows.add(best)
             self._highest = height
+        failed = np.flatnonzero(np.isfinite(values[0]) & ~np.isfinite(values[1]))
+        if len(failed) and self._failures < AUDITED_FAILURES:
+            rows.add(int(self._rng.choice(failed)))
+            self._failures += 1
         at = sorted(rows)
         return [Sample(x[at], beta, np.array(values[:2])[:, at])] if at else []
 

@@ -29,10 +29,12 @@ type Task = tuple[Future, Callable[..., Any], tuple[Any, ...]]
 def can_fork() -> bool:
     """Whether to fork, which takes milliseconds where a fresh Python takes seconds to import PyMC.
 
-    Other systems' libraries do not survive a fork, nor does JAX, nor work in another thread.
+    Other systems' libraries do not survive a fork, nor does work in another thread, nor does JAX
+    once it has run. PyMC imports JAX wherever it is installed, so being imported says nothing.
     """
+    jax_has_run = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
     in_main = threading.current_thread() is threading.main_thread()
-    return sys.platform == "linux" and in_main and "jaxlib" not in sys.modules
+    return sys.platform == "linux" and in_main and not jax_has_run()
 
 
 class Processes(Executor):

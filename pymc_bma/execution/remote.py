@@ -22,6 +22,7 @@ import cloudpickle
 import numpy as np
 from pytensor.compile.ops import FromFunctionOp
 
+from pymc_bma.execution import scratch
 from pymc_bma.execution.evaluations import Values, evaluate_pieces, probe_points
 from pymc_bma.execution.jobs import Job, Outcome
 from pymc_bma.execution.processes import Processes, can_fork
@@ -29,6 +30,9 @@ from pymc_bma.execution.threads import ONE_BLAS_THREAD, workers
 
 PATIENCE = {True: 0.25, False: 3.0}
 """Seconds of work after which processes are worth starting, with and without a fork."""
+
+LEAST_EVALUATIONS = 1000
+"""Every fit takes so many, so their time counts as spent from the start."""
 
 _INHERITED: dict[str, Job] = {}
 """In a forked worker, the jobs by key."""
@@ -43,6 +47,14 @@ class Lost(NamedTuple):
     cause: str
 
 
+class Reply(NamedTuple):
+    """Some pieces' values, or None after an error, and the files that their process wrote."""
+
+    values: Values | None
+    process: int
+    files: set[str]
+
+
 _UNKNOWN_JOB = Lost("the worker does not have the job")
 
 
@@ -55,7 +67,8 @@ class Workers:
         self._keys = {name: uuid4().hex for name in jobs}
         self._pickles: dict[str, bytes] = {}
         self._futures: set[Future] = set()
-        self._opened, self._has_warned = monotonic(), False
+        self._seconds = sum(job.seconds for job in jobs.values())
+        self._opened, self._has_warned = monotonic() - LEAST_EVALUATIONS * self._seconds, False
         # A task on an executor cannot be killed. It stops by itself once this folder is gone.
         self._lease = None if self.is_local else TemporaryDirectory(prefix="pymc-bma-")
 
@@ -80,7 +93,7 @@ class Workers:
         if self._executor is None and self._count:
             if monotonic() - self._opened < PATIENCE[can_fork()]:
                 return False
-            patience = 2 + 20 * sum(job.seconds for job in self._jobs.values())
+            patience = 2 + 20 * self._seconds  # For `_adopt`, with room for a busy machine.
             self._executor = Processes(
                 min(self._count, needed or self._count), self._adopt, patience
             )
@@ -103,11 +116,11 @@ class Workers:
 
     def evaluate(
         self, name: str, tasks: Sequence[Sequence[np.ndarray]], *beta: float
-    ) -> list[Values | Exception | Lost]:
+    ) -> list[Reply | Lost]:
         """The values of each group of pieces. It returns when no task is running."""
 
         def attempt(chosen: Sequence[int], send: bool) -> dict[int, Any]:
-            futures = {i: self._submit(name, send, _evaluate, tasks[i], *beta) for i in chosen}
+            futures = {i: self._submit(name, send, _evaluate, self.is_local, tasks[i], *beta) for i in chosen}
             return {i: self.collect(future) for i, future in futures.items()}
 
         # A job may hold much data, so it is sent only to the workers that turn out to lack it.
@@ -186,12 +199,15 @@ def _call(key: str, content: bytes | None, function: Callable[..., Any], *args: 
         return _pickled(Lost(f"{type(error).__name__}: {error}"))
 
 
-def _evaluate(job: Job, pieces: Sequence[np.ndarray], *beta: float) -> Values | Exception:
+def _evaluate(job: Job, is_ours: bool, pieces: Sequence[np.ndarray], *beta: float) -> Reply:
+    files = scratch.written() if is_ours else set()
+    files.clear()
     with ONE_BLAS_THREAD:
         try:
-            return evaluate_pieces(job.target, pieces, *beta)
-        except Exception as error:
-            return RuntimeError(repr(error))
+            values = evaluate_pieces(job.target, pieces, *beta)
+        except Exception:
+            values = None
+    return Reply(values, os.getpid(), set(files))
 
 
 def _run(job: Job, threads: int, lease: tuple[str, str] | None) -> Outcome:

@@ -30,6 +30,7 @@ from pymc_bma.execution.evaluations import (
 from pymc_bma.execution.jobs import Job, Outcome
 from pymc_bma.execution.progress_bar import Report
 from pymc_bma.execution.remote import Lost, Workers, warn
+from pymc_bma.execution.scratch import Writers
 from pymc_bma.execution.threads import core_count
 
 SLOW_POINT = 5e-4
@@ -48,7 +49,7 @@ type Results = Generator[tuple[str, Callable[[], Estimate]]]
 
 
 class _Mismatch(Exception):
-    """A value from a worker is not the one that is computed here."""
+    """The workers' values cannot be trusted."""
 
 
 def run_jobs(
@@ -121,9 +122,9 @@ class _Run:
         outcome = job.run(self._context(name))
         if not isinstance(outcome.value, Exception):
             warn(
-                f"Model {name!r} gave other values in parallel than alone, so it was fitted again "
-                "on one core. Its code probably shares a scratch file or global state. Give each "
-                "call its own, or pass cores=1."
+                f"Model {name!r} gave other values in parallel than alone, or its calls write to "
+                "one scratch file, so it was fitted again on one core. Give each call its own "
+                "files and state, or pass cores=1."
             )
         return outcome
 
@@ -212,6 +213,7 @@ class _Spreading:
 
     def __init__(self, name: str, job: Job, workers: Workers) -> None:
         self.name, self.job, self.workers, self.audit = name, job, workers, Audit()
+        self.writers = Writers()
         self.seconds = job.seconds if job.calls_user_code else np.inf
 
     def __call__(self, x: np.ndarray, *beta: float) -> Values:
@@ -228,13 +230,16 @@ class _Spreading:
         tasks = [[pieces[i] for i in group] for group in np.array_split(range(len(pieces)), count)]
         parts = []
         for task, reply in zip(tasks, self.workers.evaluate(self.name, tasks, *beta)):
-            if isinstance(reply, Lost | Exception):
-                # An error of the model's own is raised here again, with its traceback.
+            if isinstance(reply, Lost):
                 parts.append(evaluate_pieces(target, task, *beta))
-                if isinstance(reply, Exception):
-                    raise _Mismatch
+            elif reply.values is None:
+                # An error of the model's own is raised here again, with its traceback.
+                evaluate_pieces(target, task, *beta)
+                raise _Mismatch
+            elif self.writers.clash(reply.process, reply.files):
+                raise _Mismatch
             else:
-                parts.append(reply)
+                parts.append(reply.values)
         values = joined(parts)
         if self.job.calls_user_code and not all_hold(self.audit.pick(x, beta, values), target):
             raise _Mismatch

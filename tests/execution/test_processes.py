@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +83,17 @@ def test_a_shared_scratch_file_is_noticed(one, three, names, tmp_path):
     with pytest.warns(UserWarning, match="scratch file"):
         result = fit(dict.fromkeys(names, model_of(sharing(tmp_path / "scratch"))), cores=2)
     assert_same(result, one if names == "a" else three)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_scratch_file_is_noticed_before_any_value_goes_wrong(one, shared, tmp_path, recwarn):
+    def code(a):
+        (tmp_path / f"input-{shared or os.getpid()}").write_text("")
+        with tempfile.TemporaryFile(dir=tmp_path), open(os.devnull, "w"):
+            return 2 * a
+
+    assert_same(fit({"a": model_of(code)}, cores=2), one)
+    assert any("scratch file" in str(warning.message) for warning in recwarn) == shared
 
 
 def test_a_code_that_fails_only_in_a_worker(one):
