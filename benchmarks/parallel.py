@@ -60,7 +60,9 @@ if __name__ == "__main__":
     args = parser.parse_args()
     # What PyMC sets up on first use would count against the first run alone.
     bma.fit(code(argparse.Namespace(call=0)), tolerance=0.1, cores=1, progressbar=False)
-    print(f"| case | one core, s | {args.cores} cores, s | ratio | identical |\n|---|---|---|---|---|")
+    print(
+        f"| case | one core, s | {args.cores} cores, s | ratio | identical |\n|---|---|---|---|---|"
+    )
     for name in args.cases:
         seconds, results = [], []
         for cores in (1, args.cores):

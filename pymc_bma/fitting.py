@@ -116,7 +116,7 @@ def fit(
     log_model_prior(list(named), model_prior)
     settings = options.Settings(draws, chains, tolerance, cores, executor, progressbar, checkpoint)
     candidates = options.candidates(named, potentials, explains, normalized, transformed, guide)
-    evidences = measure_models(candidates, settings, random_seed)
+    evidences = measure_models(candidates, settings, random_seed, same_data=True)
     return ModelAverage.from_evidences(evidences, model_prior)
 
 
@@ -225,9 +225,12 @@ def measure_models(
     settings: options.Settings,
     seed: Seed,
     *,
-    same_data: bool = True,
+    same_data: bool = False,
 ) -> dict[str, Evidence]:
-    """Check all the models that are not fitted yet, and then fit them."""
+    """Check all the models that are not fitted yet, and then fit them.
+
+    With `same_data`, one check is that they can be compared.
+    """
     finished = {name: model for name, model in models.items() if isinstance(model, Evidence)}
     waiting = {name: model for name, model in models.items() if not isinstance(model, Evidence)}
     entropy = np.random.default_rng(execution.seed_for(settings.checkpoint, seed)).integers(2**63)
@@ -275,8 +278,6 @@ def _job(
 def _check_same_data(
     names: Collection[str], problems: Mapping[str, Problem], finished: Mapping[str, Evidence]
 ) -> None:
-    if len(names) <= 1:
-        return
     data = {
         name: (group_of(fit, "observed_data"), group_of(fit, "point_mass"))
         for name, fit in finished.items()
@@ -284,7 +285,8 @@ def _check_same_data(
     for name, problem in problems.items():
         for potential, role in problem.declared.potentials.items():
             own = any(p.name == potential for p in problem.model.potentials)
-            if own and role == "likelihood" and potential not in problem.observations:
+            unexplained = own and role == "likelihood" and potential not in problem.observations
+            if unexplained and len(names) > 1:
                 raise EvidenceError(
                     f"Model {name!r}: say which data the Potential {potential!r} explains, with "
                     f"explains={{{potential!r}: values}}, so that the models can be compared.",

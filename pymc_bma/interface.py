@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_bma.averaging import recipe
 from pymc_bma.averaging.inputs import as_data
-from pymc_bma.averaging.parameters import check_absent
+from pymc_bma.averaging.parameters import Absent, check_absent
 from pymc_bma.averaging.request import Coords, NewGroups, Request
 from pymc_bma.averaging.slots import Seed, describe_weights
 from pymc_bma.core import display
@@ -61,7 +61,7 @@ class Result(display.Shown):
 
     @abstractmethod
     def _average(
-        self, var_names: Sequence[str] | None, absent: Mapping[str, float], rng: np.random.Generator
+        self, var_names: Sequence[str] | None, absent: Absent, rng: np.random.Generator
     ) -> xr.DataTree:
         """A new average, which depends on the arguments alone."""
 
@@ -82,7 +82,7 @@ class Result(display.Shown):
         self,
         var_names: str | Iterable[str] | None = None,
         *,
-        absent: Mapping[str, float] | None = None,
+        absent: Absent | None = None,
         random_seed: Seed = None,
     ) -> xr.DataTree:
         """The averaged fit, as ArviZ takes it.
@@ -97,7 +97,8 @@ class Result(display.Shown):
             there is no `posterior`.
         absent
             The value of a variable in the models, or at the labels, that lack it, as in
-            `{"beta": 0}`. These variables are included too.
+            `{"beta": 0}`, or the name of the variable that takes its place there. These
+            variables are included too.
         random_seed
             Without one, a loaded result keeps the draws of its saved average.
 
@@ -122,7 +123,7 @@ class Result(display.Shown):
         return tree if names is None and not values else self._with_variables(tree, names, values)
 
     def _with_variables(
-        self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Mapping[str, float]
+        self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Absent
     ) -> xr.DataTree:
         """The saved average with other variables in `posterior`."""
         return recipe.drawn(self._average, var_names, absent, recipe.seed_of(saved))

@@ -12,7 +12,7 @@ import xarray as xr
 from pymc_bma.averaging import recipe
 from pymc_bma.averaging.average import EVIDENCE, average_fits
 from pymc_bma.averaging.matching import Matching, match_observations
-from pymc_bma.averaging.parameters import mix_posterior
+from pymc_bma.averaging.parameters import Absent, mix_posterior
 from pymc_bma.averaging.predict import predict_fits
 from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import Slots
@@ -271,12 +271,12 @@ class ModelAverage(Result):
         return ModelAverage(self.evidences, self.log_prior, log_weights, kind, self.matching)
 
     def _average(
-        self, var_names: Sequence[str] | None, absent: Mapping[str, float], rng: np.random.Generator
+        self, var_names: Sequence[str] | None, absent: Absent, rng: np.random.Generator
     ) -> xr.DataTree:
         return average_fits(self.evidences, self.weights, self.matching, var_names, absent, rng)
 
     def _with_variables(
-        self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Mapping[str, float]
+        self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Absent
     ) -> xr.DataTree:
         # `sample_stats` says which draws were used, so free variables need no model.
         slots = Slots.of_average(saved, self.names)

@@ -1,14 +1,16 @@
-"""The functions of `fit`'s result, and `load`, on the other kinds of result."""
+"""Every public function and shared method, on every kind of result."""
+
+from inspect import isfunction, signature
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 import pymc_bma as bma
 from tests.lines import QUIET
-from tests.selection.test_choices import NAMES, finished
 
 X = np.linspace(-1, 1, 20)
 Y = np.exp(0.5 * X + np.random.default_rng(0).normal(size=20))
@@ -27,22 +29,146 @@ def build(chosen):
 
 
 MODELS = {"1": build(()), "slope": build(("slope",))}
+HELD_OUT = {"x": [0.3], "y": [1.2]}
+
+
+def quantity(result):
+    return "Intercept" if isinstance(result, bma.SubsetAverage) else "level"
+
+
+# What each call needs: nothing, one weight for each model, one posterior, or every model's fit.
+NOTHING = {
+    "summary": lambda r: r.summary(),
+    "weights": lambda r: r.weights,
+    "average": lambda r: r.average(random_seed=1),
+    "predict": lambda r: r.predict(NEW, new_groups=None, same_rows=False, random_seed=1),
+}
+WEIGHTS = {"plot_probabilities": bma.plot_probabilities}
+PROBABILITIES = {
+    "bayes_factors": bma.bayes_factors,
+    "family_summary": lambda r: bma.family_summary(r, {"flat": "1"}),
+    "model_prior_sensitivity": bma.model_prior_sensitivity,
+    "plot_bayes_factors": bma.plot_bayes_factors,
+    "plot_sensitivity": bma.plot_sensitivity,
+    "plot_inclusion": bma.plot_inclusion,
+    "plot_top_models": bma.plot_top_models,
+}
+POSTERIOR = {
+    "average_quantity": lambda r: bma.average_quantity(r, quantity(r)),
+    "check_averaging": lambda r: bma.check_averaging(r, **QUIET),
+    "inclusion_summary": bma.inclusion_summary,
+    "loo_score": lambda r: bma.loo_score(r, **QUIET),
+    "plot_coefficient": lambda r: bma.plot_coefficient(r, quantity(r)),
+    "plot_predictions": lambda r: bma.plot_predictions(r, "x"),
+}
+FITS = {
+    "add_models": lambda r: bma.add_models(
+        r, {"again": MODELS["1"]}, model_prior=[1, 1, 1], transformed={"again": pm.math.exp}
+    ),
+    "average_by_observable": lambda r: bma.average_by_observable(r, {"y": [1, 1]}),
+    "hierarchical_stacking": lambda r: bma.hierarchical_stacking(r, linear="x", **QUIET),
+    "holdout_weights": lambda r: bma.holdout_weights(r, HELD_OUT, tolerance=0.1, **QUIET),
+    "observable_summary": lambda r: bma.observable_summary(r, **QUIET),
+    "observable_weights": lambda r: bma.observable_weights(r, **QUIET),
+    "prior_width_sensitivity": lambda r: bma.prior_width_sensitivity(r, "slope", scales=[1]),
+    "sequential_probabilities": lambda r: bma.sequential_probabilities(r, tolerance=0.1, **QUIET),
+    "stacking_weights": lambda r: bma.stacking_weights(r, **QUIET),
+}
+OTHERS = {"plot_tempering": bma.plot_tempering, "plot_weights": lambda r: bma.plot_weights(r, "x")}
+CALLS = NOTHING | WEIGHTS | PROBABILITIES | POSTERIOR | FITS | OTHERS
+
+KINDS = ["fit", "choices", "search", "subsets", "domains", "stacking", "precision"]
+JOINT = [*PROBABILITIES, *POSTERIOR, *FITS]
+REFUSALS = {
+    "search": dict.fromkeys(FITS, "needs every model"),
+    "subsets": dict.fromkeys(FITS, "share one g-prior"),
+    "domains": dict.fromkeys(JOINT, "explain different observations"),
+    "stacking": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),
+    "precision": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),
+}
+for kind in ("subsets", "precision"):
+    REFUSALS[kind]["plot_tempering"] = "tempering"
+for kind in ("fit", "choices", "search", "subsets", "domains"):
+    REFUSALS.setdefault(kind, {})["plot_weights"] = "hierarchical_stacking"
 
 
 @pytest.fixture(scope="module")
 def results():
-    choices = bma.fit_choices(build, ["slope"], model_prior=0.3, fit_options=ROUGH, random_seed=1)
+    choices = bma.fit_choices(build, ["slope"], model_prior=0.3, fit_options=ROUGH, **QUIET)
     plain = bma.fit(choices.evidences)
+    fits = choices.evidences
     return {
+        "fit": plain,
         "choices": choices,
         "search": bma.fit_choices(
-            finished, NAMES, method="search", model_prior=0.05, random_seed=0
+            lambda chosen: fits["slope" if "a" in chosen else "1"],
+            list("abcdefg"),
+            method="search",
+            model_prior=0.05,
+            random_seed=0,
         ),
-        "subsets": bma.fit_subsets("y ~ x", pd.DataFrame({"x": X, "y": Y})),
-        "domains": bma.fit_domains(choices.evidences, {}),
+        "subsets": bma.fit_subsets("y ~ x", pd.DataFrame({"x": X, "y": Y}), draws=250, **QUIET),
+        "domains": bma.fit_domains(fits, {}),
         "stacking": bma.hierarchical_stacking(plain, linear="x", **QUIET),
-        "precision": bma.precision_mixing(choices.evidences, NEW, random_seed=1),
+        "precision": bma.precision_mixing(fits, NEW, random_seed=1),
     }
+
+
+def test_the_table_has_every_function_of_a_result():
+    functions = {n: f for n in bma.__all__ if isfunction(f := getattr(bma, n))}
+    takers = {n for n, f in functions.items() if {"result", "mix"} & set(signature(f).parameters)}
+    assert takers <= set(CALLS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_works_or_gives_its_statistical_reason(results, name, kind):
+    if reason := REFUSALS.get(kind, {}).get(name):
+        with pytest.raises(TypeError, match=reason):
+            CALLS[name](results[kind])
+    else:
+        assert CALLS[name](results[kind]) is not None
+
+
+def test_every_fitting_function_takes_the_same_options():
+    shared = {"draws", "chains", "cores", "executor", "checkpoint", "random_seed", "progressbar"}
+    for function in (bma.sample_evidence, bma.fit_subsets, bma.hierarchical_stacking):
+        assert shared <= set(signature(function).parameters)
+    assert set(signature(bma.fit).parameters) <= set(signature(bma.fit_domains).parameters)
+
+
+def vandalise(tree):
+    """Overwrite all that can be written in place, and then empty the tree."""
+    for node in tree.subtree:
+        for name, variable in node.variables.items():
+            if name not in node.xindexes and variable.values.flags.writeable:
+                variable.values[...] = np.zeros((), variable.dtype)
+            variable.attrs.clear()
+        node.attrs.clear()
+    tree.children = {}
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "search"])
+def test_editing_what_a_result_returns_changes_nothing(results, kind, loaded, tmp_path):
+    result = results[kind]
+    if loaded:
+        result.save(tmp_path / "result.nc", random_seed=1)
+        result = bma.load(tmp_path / "result.nc")
+
+    def trees():
+        found = [xr.DataTree(result.weights.to_dataset(name="weight"))]
+        found += [result.fits["1"]] if hasattr(result, "fits") else []
+        found += [xr.DataTree(result.parts)] if kind == "precision" else []
+        if loaded:
+            return [*found, result.average()]
+        return [*found, result.average(random_seed=1), result.predict(NEW, random_seed=1)]
+
+    before = [tree.load().copy(deep=True) for tree in trees()]
+    for tree in trees():
+        vandalise(tree)
+    for old, new in zip(before, trees()):
+        xr.testing.assert_identical(new, old)
 
 
 def test_enumerated_choices_keep_their_prior(results):

@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_bma.averaging.inputs import merge_inputs
 from pymc_bma.averaging.matching import Matching
-from pymc_bma.averaging.parameters import mix_posterior
+from pymc_bma.averaging.parameters import Absent, mix_posterior
 from pymc_bma.averaging.responses import fitted_inputs, mix_log_likelihood, mix_predictive
 from pymc_bma.averaging.slots import Slots, build_tree, describe_weights, stream
 from pymc_bma.core.draws import sample_shape, source_of
@@ -30,7 +30,7 @@ def average_fits(
     weights: xr.DataArray,
     matching: Matching,
     var_names: Sequence[str] | None,
-    absent: Mapping[str, float],
+    absent: Absent,
     rng: np.random.Generator,
 ) -> xr.DataTree:
     """Mix the fits by `weights`, whose attribute `weight_kind` says what they are."""

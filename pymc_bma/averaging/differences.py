@@ -90,5 +90,7 @@ def describe_measures(a: np.ndarray, b: np.ndarray, first: str, second: str) -> 
     return (
         f"{first!r} scores {np.count_nonzero(a)} values by a probability and {second!r} "
         f"{np.count_nonzero(b)}, and the rest by a density, as happens with censoring or a "
-        "hurdle. Use the same censored or hurdle points in every model."
+        "hurdle. Use the same censored or hurdle points in every model. An entry that follows "
+        "from the others, as the last of a Dirichlet or ZeroSumNormal does, counts as a "
+        "probability: densities on spaces of different dimension cannot be compared."
     )

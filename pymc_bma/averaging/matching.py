@@ -88,7 +88,10 @@ def match_observations(data: Mapping[str, tuple[xr.Dataset, xr.Dataset]]) -> Mat
     """
     for model, (observed, _) in data.items():
         if not observed.data_vars:
-            raise EvidenceError(f"Model {model!r} has no observed data, so it has no evidence.")
+            raise EvidenceError(
+                f"Model {model!r} has no observed data. Say which data its likelihood Potential "
+                "explains, with explains={name: values}, or use sample_evidence."
+            )
     first = next(iter(data))
     return Matching(data[first][0], {model: _pair(data, first, model) for model in data})
 

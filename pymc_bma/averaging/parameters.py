@@ -65,7 +65,9 @@ class Alignment:
             own = with_variables(fit, model, draws, [name])[name].values.reshape(size, -1)
             if len(entries) == self.layout.size:
                 return own[:, np.argsort(entries)]
-        values = np.broadcast_to(self._stand_in(model, fit, draws, absent), (size, self.layout.size))
+        values = np.broadcast_to(
+            self._stand_in(model, fit, draws, absent), (size, self.layout.size)
+        )
         if len(entries):
             values = values.astype(np.result_type(own, values))
             values[:, entries] = own
@@ -87,7 +89,9 @@ class Alignment:
         other = with_variables(fit, model, draws, [value])[value]
         if layout_of(other).size == 1:
             return other.values.reshape(-1, 1)
-        return conform(other, self.layout, f"{value!r} of model {model!r}").reshape(-1, self.layout.size)
+        return conform(other, self.layout, f"{value!r} of model {model!r}").reshape(
+            -1, self.layout.size
+        )
 
 
 def align(name: str, layouts: Mapping[str, xr.DataArray], matching: Matching) -> Alignment:
@@ -209,7 +213,9 @@ def check_absent(absent: Absent | None) -> dict[str, Any]:
     values = {} if absent is None else dict(absent)
     for name, value in values.items():
         if not (isinstance(value, str) or (isinstance(value, Real) and np.isfinite(float(value)))):
-            raise ValueError(f"absent[{name!r}] must be one finite number or a variable's name, not {value!r}.")
+            raise ValueError(
+                f"absent[{name!r}] must be one finite number or a variable's name, not {value!r}."
+            )
     return values
 
 

@@ -2,12 +2,13 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 
 import numpy as np
 import xarray as xr
 
+from pymc_bma.averaging.parameters import Absent
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.lazy import is_lazy
 
@@ -17,13 +18,11 @@ LARGEST_SAVED = 2**28
 RECIPE = "drawn_with"
 LEFT_OUT = "left_out"
 
-type Averager = Callable[
-    [Sequence[str] | None, Mapping[str, float], np.random.Generator], xr.DataTree
-]
+type Averager = Callable[[Sequence[str] | None, Absent, np.random.Generator], xr.DataTree]
 
 
 def drawn(
-    average: Averager, var_names: Sequence[str] | None, absent: Mapping[str, float], seed: Seed
+    average: Averager, var_names: Sequence[str] | None, absent: Absent, seed: Seed
 ) -> xr.DataTree:
     """A new average, with its arguments in an attribute."""
     number = int(
@@ -39,9 +38,7 @@ def seed_of(tree: xr.DataTree) -> int | None:
     return json.loads(tree.attrs.get(RECIPE, "{}")).get("seed")
 
 
-def amended(
-    tree: xr.DataTree, var_names: Sequence[str] | None, absent: Mapping[str, float]
-) -> xr.DataTree:
+def amended(tree: xr.DataTree, var_names: Sequence[str] | None, absent: Absent) -> xr.DataTree:
     """The average, with the record that its `posterior` now holds these variables."""
     if (seed := seed_of(tree)) is not None:
         values = {name: np.asarray(value).item() for name, value in absent.items()}

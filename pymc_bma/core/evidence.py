@@ -197,7 +197,7 @@ class Evidence:
 
     @cached_property
     def _posterior(self) -> tuple[Mapping[Any, xr.Variable], Mapping[Any, xr.Variable]]:
-        """The stored variables and their labels. Looking them up in the tree takes a millisecond."""
+        """The stored variables and their labels. The tree is slow to look them up."""
         posterior = self.stored["posterior"].to_dataset()
         labels = {n: v for n, v in posterior.coords.variables.items() if n not in SAMPLE_DIMS}
         return posterior.data_vars.variables, labels

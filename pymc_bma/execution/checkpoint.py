@@ -31,6 +31,7 @@ from pymc_bma.engine import Estimate, Target
 from pymc_bma.engine.smc.tempering import Stage
 from pymc_bma.execution.evaluations import (
     PROBE_POINTS,
+    ROUNDING,
     Evaluate,
     Sample,
     Values,
@@ -45,9 +46,6 @@ SECONDS_PER_BYTE = 1e-6
 
 RECHECKED = 8
 """Logged points that are computed again on resuming, to notice a changed external code."""
-
-SAME_BATCH = 1e-11
-"""The relative tolerance for a batch that is computed again as it was, and so rounds alike."""
 
 _LENGTH_BYTES = 8
 
@@ -104,7 +102,7 @@ class Checkpoint:
         probe, finished = (_read(self.folder / name) for name in ("probe.npz", "estimate.npz"))
         if probe is None:
             return False
-        if not all(_as_sample(r).holds(target, SAME_BATCH) for r in (probe, finished) if r):
+        if not all(_as_sample(r).holds(target, ROUNDING) for r in (probe, finished) if r):
             return False
         if finished and len(finished["audit_x"]):
             return Sample(finished["audit_x"], (), finished["audit_terms"]).holds(target)

@@ -29,11 +29,14 @@ AUDIT_RATE = 1.5
 AUDITED_FAILURES = 16
 """From so many batches, a point without a finite likelihood is computed again too."""
 
-ROUNDING = 1e-7
-"""The relative difference up to which a value computed again counts as the same."""
+NOISE = (1e-5, 1e-3)
+"""The relative and absolute difference, in nats, up to which a point's value counts as the same.
 
-NOISE = 1e-3
-"""Nats by which one point's values may differ, as with a solver that starts at its last result."""
+A solver's steps may depend on the other points of its batch, or on its last result.
+"""
+
+ROUNDING = (1e-11, 1e-7)
+"""The same for a batch that is computed again just as it was."""
 
 type Values = Sequence[np.ndarray]
 """The log prior, the log likelihood and perhaps the gradient, at each point of a batch."""
@@ -95,12 +98,12 @@ class Sample(NamedTuple):
     def of(cls, target: Target, x: np.ndarray) -> "Sample":
         return cls(x, (), np.array(evaluate(target, x)))
 
-    def holds(self, target: Target, tolerance: float = ROUNDING) -> bool:
+    def holds(self, target: Target, tolerance: tuple[float, float] = NOISE) -> bool:
         """Whether the target gives these values now."""
         if self.x.shape[1] != target.dim:
             return False
         now = np.array(evaluate(target, self.x, *self.beta)[:2])
-        return np.allclose(now, self.terms, rtol=tolerance, atol=ROUNDING, equal_nan=True)
+        return np.allclose(now, self.terms, *tolerance, equal_nan=True)
 
 
 def best_point(values: Values) -> tuple[int, float]:
@@ -108,6 +111,10 @@ def best_point(values: Values) -> tuple[int, float]:
     with np.errstate(invalid="ignore"):
         total = np.where(np.isnan(total := values[0] + values[1]), -np.inf, total)
     return int(total.argmax()), float(total.max())
+
+
+class Mismatch(Exception):
+    """Values that were computed in parallel cannot be trusted."""
 
 
 class Audit:
@@ -157,11 +164,11 @@ def probe_points(target: Target) -> np.ndarray:
 def probe(target: Target) -> float:
     """The seconds that a point takes. Refuses a function that gives two values at one point."""
     x = probe_points(target)
-    first, start = np.array(evaluate(target, x)), perf_counter()
+    start, first = perf_counter(), np.array(evaluate(target, x))
     # In the other order, so that a value which depends on the call before it shows.
-    second = np.array(evaluate(target, x[::-1]))[:, ::-1]
-    seconds = (perf_counter() - start) / len(x)
-    same = np.isclose(first, second, rtol=10 * ROUNDING, atol=NOISE, equal_nan=True)
+    middle, second = perf_counter(), np.array(evaluate(target, x[::-1]))[:, ::-1]
+    seconds = min(middle - start, perf_counter() - middle) / len(x)
+    same = np.isclose(first, second, *NOISE, equal_nan=True)
     if not same.all():
         raise EvidenceError(
             f"its log density was {first[~same][0]:.8g} and then {second[~same][0]:.8g} at one "

@@ -15,8 +15,10 @@ from pymc_bma.execution.checkpoint import Checkpoint
 from pymc_bma.execution.evaluations import (
     Audit,
     Evaluate,
+    Mismatch,
     Sample,
     Values,
+    all_hold,
     evaluate_pieces,
     evaluated_by,
     pieces_of,
@@ -88,7 +90,11 @@ class Job:
 
         def sampled(x: np.ndarray, *beta: float) -> Values:
             values = function(x, *beta)
-            samples.extend(audit.pick(x, beta, values))
+            picked = audit.pick(x, beta, values)
+            # Wrong values would have the engine spend its whole budget before the audit.
+            if not all_hold(picked, self.target):
+                raise Mismatch
+            samples.extend(picked)
             return values
 
         try:

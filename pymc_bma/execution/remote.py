@@ -120,7 +120,10 @@ class Workers:
         """The values of each group of pieces. It returns when no task is running."""
 
         def attempt(chosen: Sequence[int], send: bool) -> dict[int, Any]:
-            futures = {i: self._submit(name, send, _evaluate, self.is_local, tasks[i], *beta) for i in chosen}
+            futures = {
+                i: self._submit(name, send, _evaluate, self.is_local, tasks[i], *beta)
+                for i in chosen
+            }
             return {i: self.collect(future) for i, future in futures.items()}
 
         # A job may hold much data, so it is sent only to the workers that turn out to lack it.

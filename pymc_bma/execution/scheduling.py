@@ -20,6 +20,7 @@ from pymc_bma.engine.context import Context
 from pymc_bma.execution.evaluations import (
     MOST_PIECES,
     Audit,
+    Mismatch,
     Values,
     all_hold,
     evaluate_pieces,
@@ -46,10 +47,6 @@ MOST_SPREAD = 3
 
 type Results = Generator[tuple[str, Callable[[], Estimate]]]
 """Each job's name, and a function that gives its result or raises its error."""
-
-
-class _Mismatch(Exception):
-    """The workers' values cannot be trusted."""
 
 
 def run_jobs(
@@ -114,19 +111,18 @@ class _Run:
             report=lambda stage, done: self.report(f"{name}: {stage}", self.finished + done),
         )
 
-    def _serially(self, name: str) -> Outcome:
-        """Start again from nothing, since any value from a worker may have been wrong."""
-        job = self.jobs[name]
-        if job.checkpoint:
-            job.checkpoint.forget()
-        outcome = job.run(self._context(name))
-        if not isinstance(outcome.value, Exception):
-            warn(
-                f"Model {name!r} gave other values in parallel than alone, or its calls write to "
-                "one scratch file, so it was fitted again on one core. Give each call its own "
-                "files and state, or pass cores=1."
-            )
-        return outcome
+    def _serially(self, names: list[str]) -> Results:
+        """Start again from nothing, since any value that was computed in parallel may be wrong."""
+        for name in names:
+            if checkpoint := self.jobs[name].checkpoint:
+                checkpoint.forget()
+        for name in names:
+            yield from self.hand_over(name, self.jobs[name].run(self._context(name)))
+        warn(
+            f"The code in {names} gave other values in parallel than alone, or its calls write to "
+            "one scratch file, so it was run again on one core. Give each call its own files and "
+            "state, or pass cores=1."
+        )
 
     def side_by_side(self, names: list[str]) -> Results:
         jobs = {name: self.jobs[name] for name in names}
@@ -144,12 +140,17 @@ class _Run:
                         yield from self.hand_over(name, outcome)
         except KeyboardInterrupt as error:
             interrupt = error
-        # Nothing else runs now, so what is computed here can be trusted.
-        for name, outcome in doubtful.items():
-            if isinstance(outcome.value, Estimate) and all_hold(outcome.samples, jobs[name].target):
-                yield from self.hand_over(name, outcome)
-            elif not failure and not interrupt:
-                yield from self.hand_over(name, self._serially(name))
+        # Nothing else runs now, so what is computed here can be trusted. A race has two sides,
+        # and only one may show it, so one fault condemns all the jobs.
+        raced = any(
+            isinstance(outcome.value, Mismatch) or not all_hold(outcome.samples, jobs[name].target)
+            for name, outcome in doubtful.items()
+        )
+        again = [n for n, one in doubtful.items() if raced or isinstance(one.value, Exception)]
+        for name in (name for name in doubtful if name not in again):
+            yield from self.hand_over(name, doubtful[name])
+        if again and not failure and not interrupt:
+            yield from self._serially(again)
         if interrupt:
             raise interrupt
         if failure:
@@ -203,9 +204,10 @@ class _Run:
         with Workers(jobs, self.executor, min(core_count(self.cores), MOST_PIECES)) as workers:
             for name, job in jobs.items():
                 outcome = job.run(self._context(name), _Spreading(name, job, workers))
-                if isinstance(outcome.value, _Mismatch):
-                    outcome = self._serially(name)
-                yield from self.hand_over(name, outcome)
+                if isinstance(outcome.value, Mismatch):
+                    yield from self._serially([name])
+                else:
+                    yield from self.hand_over(name, outcome)
 
 
 class _Spreading:
@@ -235,12 +237,12 @@ class _Spreading:
             elif reply.values is None:
                 # An error of the model's own is raised here again, with its traceback.
                 evaluate_pieces(target, task, *beta)
-                raise _Mismatch
+                raise Mismatch
             elif self.writers.clash(reply.process, reply.files):
-                raise _Mismatch
+                raise Mismatch
             else:
                 parts.append(reply.values)
         values = joined(parts)
         if self.job.calls_user_code and not all_hold(self.audit.pick(x, beta, values), target):
-            raise _Mismatch
+            raise Mismatch
         return values

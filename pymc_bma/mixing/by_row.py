@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from pymc_bma.averaging.parameters import Absent
 from pymc_bma.averaging.pointwise import mix_pointwise
 from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import Seed
@@ -39,7 +40,7 @@ class ByRow(Result):
         """The models' draws and weights, at the requested rows or else at the fitted ones."""
 
     def _average(
-        self, var_names: Sequence[str] | None, absent: Mapping[str, float], rng: np.random.Generator
+        self, var_names: Sequence[str] | None, absent: Absent, rng: np.random.Generator
     ) -> xr.DataTree:
         check_no_posterior(var_names, absent)
         trees = {model: one._average([], {}, rng) for model, one in self._alone().items()}
@@ -69,7 +70,7 @@ class ByRow(Result):
         return self.saved_average if random_seed is None else self.average(random_seed=random_seed)
 
 
-def check_no_posterior(var_names: Sequence[str] | None, absent: Mapping[str, float]) -> None:
+def check_no_posterior(var_names: Sequence[str] | None, absent: Absent) -> None:
     """Refuse a choice of posterior variables."""
     if var_names or absent:
         raise ValueError(

@@ -88,7 +88,7 @@ def fit_domains(
     candidates = options.candidates(named, potentials, explains, normalized, transformed, guide)
     rows = all_rows({model: _observed(one) for model, one in candidates.items()}, declared)
     rng = np.random.default_rng(seed_for(checkpoint, random_seed))
-    fits = measure_models(candidates, settings, rng, same_data=False)
+    fits = measure_models(candidates, settings, rng)
     check_shared_values(fits, rows.name)
 
     covers, cell = find_cells(covering(fits, declared, rows))

@@ -19,6 +19,7 @@ from pymc_bma.averaging.slots import Seed, sample_array
 from pymc_bma.core import display
 from pymc_bma.core.draws import as_names, group_of
 from pymc_bma.core.errors import EvidenceError
+from pymc_bma.core.evidence import Evidence
 from pymc_bma.core.labels import layout_of, own_dims
 from pymc_bma.core.storage import Archive, FilePath, pack_evidences, unpack_evidences
 from pymc_bma.execution import seed_for
@@ -72,6 +73,16 @@ class HierarchicalStacking(ByRow):
 
     def __post_init__(self) -> None:
         self.coefficients.flags.writeable = False
+
+    @property
+    def evidences(self) -> Mapping[str, Evidence]:
+        """Each model's `Evidence`, by name."""
+        return self.result.evidences
+
+    @property
+    def fits(self) -> Mapping[str, xr.DataTree]:
+        """Each model's own DataTree."""
+        return self.result.fits
 
     @property
     def weights(self) -> xr.DataArray:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.moments import part_moments
+from pymc_bma.averaging.parameters import Absent
 from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import Seed, sample_array, tree_of
 from pymc_bma.core import display
@@ -150,7 +151,7 @@ class PrecisionMixing(Result):
         return replace(self, inputs=frame, _parts=parts, saved_average=None)
 
     def _average(
-        self, var_names: Sequence[str] | None, absent: Mapping[str, float], rng: np.random.Generator
+        self, var_names: Sequence[str] | None, absent: Absent, rng: np.random.Generator
     ) -> xr.DataTree:
         check_no_posterior(var_names, absent)
         return self._predict(Request(self.inputs), rng)

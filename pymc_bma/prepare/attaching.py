@@ -18,6 +18,7 @@ from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.options import per_model
 from pymc_bma.predictive.bambi_source import source_for
 from pymc_bma.predictive.prior import Constrained, ModelPrior
+from pymc_bma.prepare.faults import solvers_in
 from pymc_bma.prepare.problem import Reading, _prior_mass
 from pymc_bma.weights.prior import check_names
 
@@ -107,7 +108,9 @@ def attach(
     points = np.hstack([points[:, :0], *(blocks[variable] for variable in sizes)])
     joint = reading.density(integrated, [*reading.priors, *reading.likelihoods], lambda *_: points)
     (log_density,) = Program([joint.x], [joint.total])(points)
-    if not np.allclose(log_density, fingerprint["log_density"].values, rtol=1e-9, atol=1e-6):
+    # Another version may round differently, or run a solver at another tolerance.
+    nats = 0.02 if solvers_in(joint) else 1e-6
+    if not np.allclose(log_density, fingerprint["log_density"].values, rtol=1e-7, atol=nats):
         raise refusal("its priors, likelihood or inputs differ")
     source = source_for(snapshot, seen, declared)
     return replace(evidence, source=source, prior=prior_of(snapshot, declared))

@@ -51,10 +51,12 @@ def sharing(scratch):
     def code(a):
         with open(scratch, "r+b", buffering=0) as file:
             file.write(np.float64(a).tobytes())
-            time.sleep(1e-4)
+            if os.getpid() != parent:
+                time.sleep(1e-3)
             file.seek(0)
             return 2 * np.frombuffer(file.read(8))[0]
 
+    parent = os.getpid()
     Path(scratch).write_bytes(bytes(8))
     return code
 

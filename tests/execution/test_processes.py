@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 from scipy import stats
 
 import pymc_bma as bma
-from pymc_bma.execution import evaluations, processes, remote, scheduling
+from pymc_bma.execution import evaluations, processes, remote, scheduling, scratch
 from tests.execution.codes import (
     OPTIONS,
     assert_same,
@@ -37,6 +37,7 @@ def eager(monkeypatch):
     """Send even the quickest work to the workers, so that the tests need no slow models."""
     monkeypatch.setattr(remote, "PATIENCE", {True: 0, False: 0})
     monkeypatch.setattr(scheduling, "LEAST_TASK", {True: 1e-3, False: 5e-3})
+    monkeypatch.setattr(scheduling, "SLOW_POINT", np.inf)
     # Another test may have imported JAX, which these models do not use.
     for module in (processes, remote):
         monkeypatch.setattr(module, "can_fork", lambda: True)
@@ -79,7 +80,8 @@ def test_array_models_run_side_by_side(monkeypatch):
 
 
 @pytest.mark.parametrize("names", ["a", "abc"])
-def test_a_shared_scratch_file_is_noticed(one, three, names, tmp_path):
+def test_a_shared_scratch_file_is_noticed_by_its_values(one, three, names, tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "WATCHED_TASKS", 0)
     with pytest.warns(UserWarning, match="scratch file"):
         result = fit(dict.fromkeys(names, model_of(sharing(tmp_path / "scratch"))), cores=2)
     assert_same(result, one if names == "a" else three)
