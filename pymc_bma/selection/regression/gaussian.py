@@ -30,7 +30,7 @@ class GaussianModels:
 
     def log_evidence(self, members: np.ndarray) -> np.ndarray:
         """Each model's log marginal likelihood."""
-        return self._baseline + least_squares.log_bayes_factors(
+        return self._baseline + least_squares.score_models(
             self._vectors, self.design.starts, self.widest, self._factors, members
         )
 
@@ -53,7 +53,7 @@ class GaussianModels:
             # Rounded, so that ties are broken alike in any units.
             partners=np.argsort(-likeness.round(8), axis=1, kind="stable")[:, :PARTNERS].copy(),
         )
-        return Kernel(self.log_evidence, partial(gibbs.run_chains, target), self._baseline)
+        return Kernel(self.log_evidence, partial(gibbs.move_chains, target), self._baseline)
 
     def draw(self, members: np.ndarray, rng: np.random.Generator) -> Draws:
         """One independent posterior draw from each model."""

@@ -125,7 +125,7 @@ def _hereditary(needs: np.ndarray, member: np.ndarray, leaving: int, entering: i
 
 
 @kernel
-def run_chains(
+def move_chains(
     target: Target, origins: np.ndarray, beta: float, kept: int, thin: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Move each of `origins` (chain, term) by `kept * thin` scans at inverse temperature `beta`.

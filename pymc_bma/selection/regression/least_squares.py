@@ -64,7 +64,7 @@ def _workspace(vectors: np.ndarray, widest: int) -> tuple[np.ndarray, np.ndarray
 
 
 @kernel
-def log_bayes_factors(
+def score_models(
     vectors: np.ndarray,
     starts: np.ndarray,
     widest: int,
