@@ -1,4 +1,8 @@
-"""Mixtures of Student-t distributions, with tables for integers that take few values."""
+"""Mixtures of Student-t distributions, with tables for integers that take few values.
+
+They are fitted by a few steps of EM (Peel and McLachlan 2000) from the seeds of k-means++ (Arthur
+and Vassilvitskii 2007), with correlations shrunk as by Schäfer and Strimmer (2005).
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +13,6 @@ from scipy import special
 from pymc_bma.engine.moments import robust_scale, safe_cholesky
 from pymc_bma.engine.settings import Mixtures
 
-_MOST_LEVELS = 12
-_FREEDOMS = (500.0, 150.0, 60.0, 30.0, 15.0, 8.0, 5.0, 3.0)
-
 
 def log_sum_exp(values: np.ndarray) -> np.ndarray:
     """Over the first axis, without SciPy's overhead."""
@@ -20,7 +21,7 @@ def log_sum_exp(values: np.ndarray) -> np.ndarray:
 
 
 def few_valued(x: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-    return discrete[np.ptp(x[:, discrete], axis=0) <= _MOST_LEVELS]
+    return discrete[np.ptp(x[:, discrete], axis=0) <= Mixtures.LEVELS]
 
 
 @dataclass(frozen=True)
@@ -125,15 +126,16 @@ class Mixture:
         distances = distances[self.log_components(x, distances).argmax(axis=0), np.arange(len(x))]
         dim, scale, candidates = len(self.smooth), max(np.median(distances), 1e-9), []
         scale /= dim
-        # Components that tile a shape each see a light-tailed piece, but must reach past its ends.
-        most = np.inf if len(self.means) == 1 else 4 + 2 * dim
-        for freedom in (freedom for freedom in _FREEDOMS if freedom <= most):
+        # When several components cover one shape, each sees a piece with light tails. They get
+        # heavy ones all the same, to reach past the shape's ends.
+        most = np.inf if len(self.means) == 1 else Mixtures.TILE_FREEDOM + 2 * dim
+        for freedom in (freedom for freedom in Mixtures.FREEDOMS if freedom <= most):
             for _ in range(3):
-                pull = (freedom + dim) / (freedom + distances / scale)
-                scale = (pull @ distances) / (pull.sum() * dim) + 1e-30
+                weight = (freedom + dim) / (freedom + distances / scale)
+                scale = (weight @ distances) / (weight.sum() * dim) + 1e-30
             fit = self._radial(distances / scale, freedom).mean() - dim / 2 * np.log(scale)
             # A small bonus for heavy tails: they cost little, and light ones hide mass.
-            candidates.append((fit - 0.01 * np.log(freedom), freedom, scale))
+            candidates.append((fit - Mixtures.TAIL_BONUS * np.log(freedom), freedom, scale))
         _, freedom, scale = max(candidates)
         return replace(self, freedom=freedom, roots=self.roots * np.sqrt(scale))
 
@@ -149,25 +151,27 @@ def refine_mixture(x: np.ndarray, discrete: np.ndarray, shares: np.ndarray) -> M
     """A few steps of EM from memberships of shape (k, n). Tiny components are dropped."""
     tabled = few_valued(x, discrete)
     smooth = np.setdiff1d(np.arange(x.shape[1]), tabled)
-    pulls = np.ones(shares.shape)
+    robust_weights = np.ones(shares.shape)
     if len(shares) == 1:
         middle, scale = robust_scale(x[:, smooth])
         extremes = np.abs((x[:, smooth] - middle) / scale).max(axis=1, initial=0)
-        pulls /= np.maximum(extremes / 8, 1) ** 2
-    for remaining in reversed(range(6 if len(shares) > 1 else 1)):
+        robust_weights /= np.maximum(extremes / Mixtures.OUTLIER, 1) ** 2
+    for remaining in reversed(range(Mixtures.EM_STEPS if len(shares) > 1 else 1)):
         sizes = shares.sum(axis=1)
-        kept = sizes >= min(4, sizes.max())
-        mixture = _maximised(x, smooth, tabled, shares[kept], pulls[kept])
+        kept = sizes >= min(Mixtures.LEAST_POINTS, sizes.max())
+        mixture = _maximised(x, smooth, tabled, shares[kept], robust_weights[kept])
         if remaining:
             distances = mixture.distances(x)
             shares = mixture.shares(x, distances)
-            pulls = (mixture.freedom + len(smooth)) / (mixture.freedom + distances)
+            robust_weights = (mixture.freedom + len(smooth)) / (mixture.freedom + distances)
     return mixture.with_tails_of(x)
 
 
 def _seeded_clusters(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Memberships of shape (count, n), from the seeding of k-means++."""
-    z = np.clip((x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300), -8, 8)
+    z = np.clip(
+        (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300), -Mixtures.OUTLIER, Mixtures.OUTLIER
+    )
     distances = np.empty((count, len(x)))
     nearest = np.ones(len(x))
     for index in range(count):
@@ -178,9 +182,13 @@ def _seeded_clusters(x: np.ndarray, count: int, rng: np.random.Generator) -> np.
 
 
 def _maximised(
-    x: np.ndarray, smooth: np.ndarray, tabled: np.ndarray, shares: np.ndarray, pulls: np.ndarray
+    x: np.ndarray,
+    smooth: np.ndarray,
+    tabled: np.ndarray,
+    shares: np.ndarray,
+    robust_weights: np.ndarray,
 ) -> Mixture:
-    sizes, weights, values = shares.sum(axis=1), shares * pulls, x[:, smooth]
+    sizes, weights, values = shares.sum(axis=1), shares * robust_weights, x[:, smooth]
     weights /= weights.sum(axis=1, keepdims=True)
     means = weights @ values
     rows = (np.ascontiguousarray(values.T) - means[..., None]) * np.sqrt(weights)[:, None]
@@ -189,10 +197,14 @@ def _maximised(
     lowest = np.rint(x[:, tabled]).min(axis=0) - 1
     levels = np.rint(x[:, tabled]) - lowest
     members = levels[..., None] == np.arange(levels.max(initial=0) + 2)
-    counts = np.tensordot(shares, members, 1) + np.where(members.any(axis=0), 0.5, 0.02)
+    counts = np.tensordot(shares, members, 1) + np.where(
+        members.any(axis=0), *Mixtures.PSEUDO_COUNTS
+    )
     log_tables = np.log(counts / counts.sum(axis=-1, keepdims=True))
     log_weights = np.log(sizes / sizes.sum())
-    return Mixture(log_weights, means, roots, 10.0, smooth, tabled, lowest, log_tables)
+    return Mixture(
+        log_weights, means, roots, Mixtures.EM_FREEDOM, smooth, tabled, lowest, log_tables
+    )
 
 
 def _shrunk(covariances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -205,8 +217,8 @@ def _shrunk(covariances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     squares = np.minimum(correlations**2, 1)
     noise = ((1 - squares) ** 2).sum(axis=(1, 2)) / sizes
     shrinkage = noise / np.maximum(squares.sum(axis=(1, 2)) - dim, noise + 1e-300)
-    # With points to spare, a thin direction is real, and must not be blurred.
-    if (ample := sizes > 10 * dim).any():
+    # With ample points a thin direction is no accident, so shrinking must not widen it.
+    if (ample := sizes > Mixtures.AMPLE * dim).any():
         thinnest = np.linalg.eigvalsh(np.nan_to_num(correlations[ample]))[:, 0]
         shrinkage[ample] *= np.clip(3 * thinnest, 0, 1)
     shrunk = covariances * (1 - shrinkage[:, None, None])

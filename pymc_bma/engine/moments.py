@@ -1,28 +1,34 @@
-"""Scales and covariances from few, heavy-tailed points."""
+"""Scales and covariances from few, heavy-tailed points.
+
+The estimate from gradients is that of nutpie's mass matrix. The cross-validated one is that of
+Lam (2016).
+"""
 
 import numpy as np
+
+from pymc_bma.engine.settings import Moments
 
 
 def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median, and a standard deviation that ignores the outer tenths."""
-    columns = values[:: 1 + len(values) // 1000].T.copy()
+    columns = values[:: 1 + len(values) // Moments.POINTS].T.copy()
     columns.sort()
     count = columns.shape[1]
     low, middle, high = columns[:, [count // 10, count // 2, -1 - count // 10]].T
-    scale = (high - low) / 2.563
+    scale = (high - low) / 2.563  # the distance between a standard normal's outer deciles
     if not scale.all():
         scale = np.where(scale > 0, scale, np.ptp(values, axis=0))
     return middle, np.where(scale > 0, scale, 1e-8 * np.abs(middle) + 1e-100)
 
 
-def _tamed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _robust_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows whose cross product is a covariance, in units of the scale, with outliers pulled in.
 
     Whole rows are weighted, which keeps tight linear relations between columns.
     """
     middle, scale = robust_scale(values)
     z = np.clip((values - middle) / scale, -1e100, 1e100)
-    weights = 1 / np.maximum(np.abs(z).max(axis=1) / 6, 1) ** 2
+    weights = 1 / np.maximum(np.abs(z).max(axis=1) / Moments.OUTLIER, 1) ** 2
     weights /= weights.sum()
     return (z - weights @ z) * np.sqrt(weights)[:, None], scale
 
@@ -30,7 +36,7 @@ def _tamed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def safe_cholesky(covariance: np.ndarray) -> np.ndarray:
     """Of a matrix or a stack, with the least jitter that makes it work."""
     diagonal = (np.abs(covariance) + 1e-300) * np.eye(covariance.shape[-1])
-    for jitter in (1e-13, 1e-9, 1e-5):
+    for jitter in Moments.JITTERS:
         try:
             return np.linalg.cholesky(covariance + jitter * diagonal)
         except np.linalg.LinAlgError:
@@ -42,21 +48,23 @@ def covariance_root(x: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """A square root of the geometric mean of cov(x) and the inverse of cov(gradients).
 
     That mean is exact for a Gaussian, however few the points, and is a good Hamiltonian metric
-    otherwise. With fewer than three points a
-    dimension the result is the diagonal, as a vector.
+    otherwise. With few points a dimension the result is the diagonal, as a vector.
     """
-    positions, scale = _tamed(x)
-    slopes, slope_scale = _tamed(gradients * scale)
+    positions, scale = _robust_rows(x)
+    slopes, slope_scale = _robust_rows(gradients * scale)
     slopes = slopes * np.minimum(slope_scale, 1e100)
     variance, curvature = (positions**2).sum(axis=0) + 1e-30, (slopes**2).sum(axis=0)
-    # A smooth density has variance * curvature >= 1. Less means that an edge holds it in.
-    edge = np.where(variance * curvature < 0.5, 1 / variance - curvature, 0.0)
-    if len(x) < 3 * x.shape[1]:
+    # A smooth density has variance * curvature >= 1. Less means that a wall confines the points,
+    # and the wall then stands in for the missing curvature.
+    edge = np.where(variance * curvature < Moments.WALLED, 1 / variance - curvature, 0.0)
+    if len(x) < Moments.DENSE * x.shape[1]:
         return scale * (variance / (curvature + edge)) ** 0.25
     factor = safe_cholesky(positions.T @ positions)
     whitened = slopes @ factor
     values, vectors = np.linalg.eigh(whitened.T @ whitened + (factor.T * edge) @ factor)
-    return scale[:, None] * (factor @ vectors) * np.maximum(values, 0.01) ** -0.25
+    return (
+        scale[:, None] * (factor @ vectors) * np.maximum(values, Moments.LEAST_CURVATURE) ** -0.25
+    )
 
 
 def cross_validated_root(x: np.ndarray, gradients: np.ndarray | None) -> np.ndarray:
@@ -68,12 +76,12 @@ def cross_validated_root(x: np.ndarray, gradients: np.ndarray | None) -> np.ndar
     halves = [slice(len(x) // 2), slice(len(x) // 2, None)]
     covariance = np.zeros((x.shape[1], x.shape[1]))
     for first, second in (halves, halves[::-1]):
-        rows, units = _tamed(x[first] / scale)
+        rows, units = _robust_rows(x[first] / scale)
         root = (rows * units).T
-        if gradients is not None and len(rows) >= 3 * x.shape[1]:
+        if gradients is not None and len(rows) >= Moments.DENSE * x.shape[1]:
             root = covariance_root(x[first] / scale, gradients[first] * scale)
         directions = np.linalg.eigh(root @ root.T)[1]
-        rows, units = _tamed(x[second] / scale)
+        rows, units = _robust_rows(x[second] / scale)
         variances = (((rows * units) @ directions) ** 2).sum(axis=0)
         covariance += (directions * variances) @ directions.T / 2
     return scale[:, None] * safe_cholesky(covariance)

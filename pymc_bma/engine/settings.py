@@ -25,6 +25,18 @@ class Work:
     PER_CALL = 5e4  # the engine's own NumPy calls around each evaluation of a batch
     PER_GRADIENT = 2.5  # evaluations, as is usual for reverse-mode differentiation
 
+    THREAD_TASK = 1e7  # a shorter task gains nothing from a thread
+
+    @staticmethod
+    def of_point(dim: int) -> float:
+        """The engine's own arithmetic for each point that it evaluates."""
+        return 100 + 25 * dim + 0.05 * dim**2
+
+    @staticmethod
+    def threads_worth(count: int, dim: int, cost: float, overhead: float) -> float:
+        """Into how many tasks a batch can be split, each with 50 times the work of its calls."""
+        return min(count * (cost + 0.2 * dim**2) / (50 * (overhead + 2e4)), count / 32, 16)
+
     @staticmethod
     def of_mixture(components: int, dim: int) -> float:
         """A mixture's density at one point."""
@@ -88,9 +100,7 @@ class Search:
     LEAST_CLIMBS = 2
     MOST_CLIMBS = 80
     KNOWN_STARTS = 8  # climbs from the posterior points under the weakened prior
-    # A hidden mode matters only if the prior costs it less than the misfit costs the other. Any
-    # power below about 0.1 then removes the valley between them, and keeps the prior proper.
-    WEAK_PRIOR = 0.01
+    WEAK_PRIOR = 1e-6  # its power: even a sharp shrinkage prior lets go, but bounds still hold
     SCREENED = (100, 30_000)  # prior draws among which the starts are chosen,
     MIXTURE_SCREENING = 16  # and this many times more if a narrow bump gives no sign from afar
     PRIOR_DRAWS = (200, 2000)  # for the prior's scales and quantiles,
@@ -251,6 +261,8 @@ class Measuring:
     LEAST_DRAWS = 500
     AIM = 0.85  # of the tolerance, so that the batch after the pilot is nearly always the last
     GROWTH = 10  # of the run in one step, since a short pilot's error is itself uncertain
+    NO_OVERLAP = 500  # if the proposal's draws are all this far below, no bridge joins them
+    BLOCKS = 24  # of neighbouring chains, whose spread gives the error if they share ancestors
     HOPELESS_ERROR = 0.3  # if the whole budget would leave more, none of it is spent
 
 
@@ -259,7 +271,16 @@ class Checks:
     USABLE_TOLERANCES = 10  # or this many times the tolerance, if that is more
     ERRORS = 5  # standard errors that chance does not explain
     CONTRADICTION = 0.5  # between two estimates
-    CEILING_MARGIN = 20
+    ONE_RUN_ABOVE = 6  # by Markov's inequality an unbiased run is this high once in 400
+    NEGLIGIBLE = 0.01  # a smaller discrepancy is no cause for alarm, however significant
+    FALSE_ALARMS = 2e-4  # of the test that the runs' chains agree
+    DRIFT_ERRORS = 4  # standard errors between early and late sweeps
+    RISE = 0.05  # in the last rounds, when the budget ended
+    OVERLAP = 50  # effective draws from the proposal, below which the error is itself unsure
+    UNCOVERED_SHARE = 0.25  # of the posterior, whose weights exceed those of all such draws
+    COMPONENT_REACH = 9  # a squared distance, beyond twice the dimension
+    RARE_MASS = 0.04  # that at most one search reached; as much again may be unseen
+    CEILING_MARGIN = 20  # above everything that an unreliable fit has seen
     LOWEST_PEAK = 0.01  # a climb that ended below this quantile of the draws has found nothing
     DOUBTFUL_MASS = 0.2  # that fewer than four searches reached
     STRAY_POINTS = 100  # explored points that are tried,
@@ -268,16 +289,157 @@ class Checks:
 
 class Moves:
     INTEGER_MOVES = 32  # in one sweep, at most
+    WALK = 2.5  # over the root of the dimension: about the best step (Roberts and others 1997)
+    # For narrow places, log steps are shortened by an exponential variable of this mean.
+    WALK_SPREAD = 0.7
+    DIFFERENTIAL_SPREAD = 1.5
+    JUMPS = 0.2  # of the differential steps are whole differences, which pass between modes
+    UNUSUAL = 0.1  # of the moves go beyond the integers seen, or take a very short step,
+    SHORTEST = 5  # by up to this log factor
+    TRAJECTORY = 1.5  # about a quarter period of a standard normal
+    LEAPFROGS = 10  # at most
+    JITTER = (0.7, 1.2)  # of the step, against periodic trajectories
+    FIRST_STEP = 1.2  # over the fourth root of the dimension (Beskos and others 2013)
+    ACCEPTANCE = 0.72  # a little above their optimum of 0.65
+    TUNING = 1.2  # the change in the log step for each unit of acceptance
+    STEP = (1e-4, 1.5)  # leapfrogs on a standard normal diverge at 2
 
 
 class Chains:
-    FAIR = 0.5  # an acceptance rate of the proposal above which few local moves are needed
+    # Acceptance rates of the proposal above which local moves come every second or fourth sweep.
+    FAIR = 0.5
+    GOOD = 0.7
+    DIMENSIONS_PER_WALK = 4  # without a gradient,
+    WALKS = 8  # up to this many walks in a sweep
+    LEAVING_A_COMPONENT = 0.15  # of the trajectories are rejected for that, whatever the step
+    POOL = 256  # draws from the proposal, whose differences are steps
+    INDEPENDENT_WORK = 1.5  # evaluations, with the proposal's own densities
     DENSITIES_PER_SWEEP = 6  # of the mixture
+    BATCH = (64, 4096)  # independent draws at once,
+    BATCH_ENTRIES = 2**17  # as far as they fit in the cache
+
+
+class Fitting:
+    """The choice of a proposal. Variances are of its log weights, and gains are in divergence."""
+
+    CLOSE = 0.3  # a better fit would cost more than it saves,
+    CLOSE_PER_DIMENSION = 0.025  # and more components hardly help in many dimensions
+    STRAY = (
+        20  # the most that one test point counts against a fit, beyond the root of the dimension
+    )
+    WARP_POINTS = 200
+    COMPONENTS = 64
+    SIMPLICITY = 0.02  # that a more complex candidate must gain
+    GAIN = 0.05  # that a doubling must bring,
+    BEHIND = 0.2  # or, if it is this far behind the best,
+    CATCHING_UP = 0.3  # this much
+    PATIENCE = 2  # doublings without a gain,
+    POOR = 4  # and twice as many above this variance
+    PATCHES = 3
+    PATCH_POINTS = 3000
+    UNCOVERED = 5  # a log weight this far above the lowest tenth, beyond the root of the dimension
+    POINTS_PER_ENTRY = 10  # of a covariance, with which positions alone estimate it well
+
+    @staticmethod
+    def least_points(dim: int) -> int:
+        """For one component."""
+        return 4 * dim + 20
+
+    @staticmethod
+    def ample_points(components: int, dim: int) -> int:
+        """More would only slow the fit."""
+        return components * (10 * dim + 50) + 1000
+
+    @staticmethod
+    def gradient_points(dim: int) -> int:
+        return 12 * dim + 300
+
+    @staticmethod
+    def patched_variance(dim: int) -> float:
+        """Above this, some points are covered far worse than the rest."""
+        return 2 + dim / 10
 
 
 class Mixtures:
-    BLOCK_ENTRIES = 2**16
+    LEVELS = 12  # an integer with more values is treated as continuous
+    PSEUDO_COUNTS = (0.5, 0.02)  # in a table, for a level that was seen and one that was not
+    FREEDOMS = (500.0, 150.0, 60.0, 30.0, 15.0, 8.0, 5.0, 3.0)
+    TILE_FREEDOM = 4  # at most, beyond twice the dimension, when there are several components
+    TAIL_BONUS = 0.01  # for each factor of e in the degrees of freedom
+    EM_STEPS = 6  # further ones gain less than another component does
+    EM_FREEDOM = 10.0
+    OUTLIER = 8  # sds, beyond which a point counts less
+    LEAST_POINTS = 4  # of a component
+    AMPLE = 10  # points for each dimension
+    BLOCK_ENTRIES = 2**16  # points times components that fit in the cache
+
+
+class Moments:
+    POINTS = 1000  # that are sorted for quantiles
+    OUTLIER = 6  # sds, beyond which a point counts less
+    JITTERS = (1e-13, 1e-9, 1e-5)  # relative to the diagonal
+    DENSE = 3  # points for each dimension, below which only the diagonal is estimated
+    WALLED = 0.5  # variance times curvature, which is at least one without a wall
+    LEAST_CURVATURE = 0.01  # so that no direction gets over about three times its sd
+
+
+class Folding:
+    TRIALS = 8  # points at which a swap, and a rotation, must leave the density unchanged
+    KEYS = 20  # rows that are tried for sorting the labels
+    GAIN = 0.3  # in log volume, below which the copies overlap too much to be cut apart
+
+
+class Centring:
+    DIMENSIONS = 1500  # the regression that finds the powers is cubic in these
+    PRIOR_DRAWS = 100
+    NECK = 0.02  # the quantile of a scale's posterior at which its neck is measured
+    SPARE_POINTS = 60  # for that regression, beyond twice the dimension
+    JITTER = 0.02  # sds
+    MISFIT = 1e-3  # of the variance: a true power fits exactly
+    POWERS = (0.2, 3)  # a scale enters as an sd, a variance, a precision or a root of those
+    TRIALS = 9  # points at which a power is confirmed,
+    UNCHANGED = 0.5  # if a long step along it changes the likelihood by less than this
+    TIED = 3  # a marginal prior sd over the conditional one
+    VARIATION = 0.12  # of the effects' log scale, below which there is no funnel to undo
+
+
+class Rotation:
+    DIMENSIONS = 1500  # the eigenvectors are cubic in these
+    POINTS = 40
+    PRIOR_DRAWS = 100
+    INFLATION = 1.2  # of a coefficient's variance by the others, below which it is left alone
+    LEAST_CURVATURE = 0.1  # of the prior, in units of its width
+    STRAIGHTER = 2  # the gain in log mass along the axes, for bounded coefficients' own scale
+
+    @staticmethod
+    def condition(dim: int) -> float:
+        """The condition number above which rotating pays."""
+        return 1000 if dim <= 8 else 10
 
 
 class Warping:
-    CONDITIONERS = 8  # each adds two terms to every coordinate's regressions
+    CONDITIONERS = 8  # each adds two terms to every coordinate's regressions,
+    INDICATORS = 40  # and an integer of few values one
+    POINTS = 4000
+    ALTERNATIONS = 4  # between the fits of the location and of the scale
+    SIGNIFICANCE = (
+        2.0,
+        4.0,
+    )  # standard errors, in two passes; high since the points are correlated
+    HEAVIER = (0.9, 1.2)  # factors on the stretch and the tail of a conditioner that sets scales
+    QUANTILES = (
+        0.005,
+        0.02,
+        0.07,
+        0.16,
+        0.3,
+        0.5,
+        0.7,
+        0.84,
+        0.93,
+        0.98,
+        0.995,
+    )  # that are matched
+    TAILS = (1.0, 0.6, 0.75, 0.87, 1.12, 1.25, 1.4, 1.6, 1.85, 2.2, 2.7, 3.3)  # the normal's first
+    SKEWS = (-1.2, 1.2, 31)  # an even grid
+    NORMAL_BONUS = 60  # in misfit times points, so that noise alone bends nothing

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_bma.engine.settings import Work
+
 
 def _nothing() -> np.ndarray:
     return np.zeros(0, int)
@@ -112,12 +114,12 @@ class Target:
     @property
     def work(self) -> float:
         """The cost of a point, with the engine's own arithmetic."""
-        return self.cost + 100 + 25 * self.dim + 0.05 * self.dim**2
+        return self.cost + Work.of_point(self.dim)
 
     def lanes(self, count: int) -> int:
         """Into how many tasks to split a batch. Small ones would only fight over the GIL."""
-        room = count * (self.cost + 0.2 * self.dim**2) / (50 * (self.overhead + 2e4))
-        return 2 ** int(np.log2(max(min(room, 16, count / 32), 1))) if self.threadsafe else 1
+        tasks = Work.threads_worth(count, self.dim, self.cost, self.overhead)
+        return 2 ** int(np.log2(max(tasks, 1))) if self.threadsafe else 1
 
     def at(self, x: np.ndarray) -> "Particles":
         return Particles.checked(x, *self.terms(x))

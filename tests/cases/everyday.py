@@ -3,7 +3,6 @@ periods, change points and saturating curves. Each takes a generator for its dat
 """
 
 import zlib
-from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -19,7 +18,9 @@ EVERYDAY = {}
 
 
 def case(build, cases=EVERYDAY):
-    cases[build.__name__] = lambda: build(np.random.default_rng(zlib.crc32(build.__name__.encode())))
+    cases[build.__name__] = lambda: build(
+        np.random.default_rng(zlib.crc32(build.__name__.encode()))
+    )
     return build
 
 
@@ -92,7 +93,9 @@ def two_groups(rng):
 @case
 def twelve_cell_means(rng):
     cells = np.eye(12)[np.arange(480) % 12].T
-    return curve(rng.normal(rng.normal(13, 1, 12) @ cells, 0.4), lambda xp: cells, 1, noise(pm.HalfCauchy, 1))
+    return curve(
+        rng.normal(rng.normal(13, 1, 12) @ cells, 0.4), lambda xp: cells, 1, noise(pm.HalfCauchy, 1)
+    )
 
 
 @case
@@ -213,7 +216,7 @@ def cauchy_errors_against_prior(rng):
 @case
 def autoregression_far_from_zero(rng):
     y = rng.normal(9, 0.3, 201)
-    return curve(y[1:] , lambda xp: [1.0, y[:-1]], [1, 0.5], noise(pm.HalfNormal, 1))
+    return curve(y[1:], lambda xp: [1.0, y[:-1]], [1, 0.5], noise(pm.HalfNormal, 1))
 
 
 @case
@@ -290,10 +293,14 @@ def wide_concentration(rng):
             np.c_[np.zeros(len(p)), np.log(share + steps / kappa).cumsum(axis=1)]
             for share in (p, 1 - p, 1)
         ]
-        return np.log(special.comb(12, y)) + rising[0][:, y] + rising[1][:, 12 - y] - rising[2][:, 12:]
+        return (
+            np.log(special.comb(12, y)) + rising[0][:, y] + rising[1][:, 12 - y] - rising[2][:, 12:]
+        )
 
     return small(
-        lambda p, kappa: pm.BetaBinomial("y", n=12, alpha=p * kappa, beta=(1 - p) * kappa, observed=y),
+        lambda p, kappa: pm.BetaBinomial(
+            "y", n=12, alpha=p * kappa, beta=(1 - p) * kappa, observed=y
+        ),
         log_density,
         Prior(pm.Beta, (1, 1), linspace(0.1, 0.55, 90)),
         noise(pm.LogNormal, 0, 12, low=0.1, high=1e28, points=1200),
@@ -306,7 +313,12 @@ def wide_dispersion(rng):
 
     def log_density(mu, alpha):
         rising = np.c_[np.zeros(len(mu)), np.log1p(np.arange(y.max()) / alpha).cumsum(axis=1)]
-        return rising[:, y] + y * np.log(mu) - (alpha + y) * np.log1p(mu / alpha) - special.gammaln(y + 1)
+        return (
+            rising[:, y]
+            + y * np.log(mu)
+            - (alpha + y) * np.log1p(mu / alpha)
+            - special.gammaln(y + 1)
+        )
 
     return small(
         lambda mu, alpha: pm.NegativeBinomial("y", mu=mu, alpha=alpha, observed=y),
@@ -447,7 +459,10 @@ def amplitude_and_phase(rng):
 def damped_oscillation(rng):
     t = linspace(0, 30, 120)
     y = rng.normal(2 * np.exp(-t / 9) * np.cos(7.3 * t), 0.5)
-    omega, life = Prior(pm.Uniform, (0, 12), linspace(7, 7.6, 200)), noise(pm.HalfNormal, 20, low=2, high=60, points=90)
+    omega, life = (
+        Prior(pm.Uniform, (0, 12), linspace(7, 7.6, 200)),
+        noise(pm.HalfNormal, 20, low=2, high=60, points=90),
+    )
 
     def basis(xp, omega, life):
         return [xp.exp(-t / life) * f(omega * t) for f in (xp.sin, xp.cos)]
@@ -503,7 +518,13 @@ def step_at_a_real_time(rng):
 def two_change_points(rng):
     t = np.arange(200)
     y = rng.normal(3.0 * ((t >= 120) & (t < 126)), 1)
-    return curve(y, lambda xp, a, b: [1.0, t >= a, t >= b], 5, near(pm.HalfNormal, 2, sd=1), *[integers(1, 199)] * 2)
+    return curve(
+        y,
+        lambda xp, a, b: [1.0, t >= a, t >= b],
+        5,
+        near(pm.HalfNormal, 2, sd=1),
+        *[integers(1, 199)] * 2,
+    )
 
 
 @case
@@ -511,7 +532,9 @@ def broken_stick(rng):
     x = rng.uniform(0, 1000, 80)
     y = rng.normal(5 + 0.01 * x + 0.08 * np.maximum(x - 930, 0), 1)
     knot = Prior(pm.Uniform, (0, 1000), linspace(0, 1000, 4000))
-    return curve(y, lambda xp, k: [1.0, x, xp.maximum(x - k, 0)], 10, near(pm.HalfNormal, 5, sd=1), knot)
+    return curve(
+        y, lambda xp, k: [1.0, x, xp.maximum(x - k, 0)], 10, near(pm.HalfNormal, 5, sd=1), knot
+    )
 
 
 @case
@@ -531,7 +554,9 @@ def steep_sigmoid_switch(rng):
     t = np.arange(120.0)
     y = rng.normal(np.where(t < 33, 2, 3.5), 1)
     time = Prior(pm.Normal, (0, 100), linspace(0, 120, 12_000))
-    return curve(y, lambda xp, k: [1.0, xp.tanh(20 * (t - k))], 10, near(pm.HalfNormal, 5, sd=1), time)
+    return curve(
+        y, lambda xp, k: [1.0, xp.tanh(20 * (t - k))], 10, near(pm.HalfNormal, 5, sd=1), time
+    )
 
 
 # Saturating curves
@@ -542,7 +567,13 @@ def michaelis_menten(rng):
     s = np.repeat([0.02, 0.06, 0.11, 0.22, 0.56, 1.1], 2)
     y = rng.normal(210 * s / (0.06 + s), 10)
     k = noise(pm.HalfNormal, 1000, low=1e-4, high=5000)
-    return curve(y, lambda xp, k: [s / (k + s)], 1000, noise(pm.HalfNormal, 100, low=1, high=600, points=150), k)
+    return curve(
+        y,
+        lambda xp, k: [s / (k + s)],
+        1000,
+        noise(pm.HalfNormal, 100, low=1, high=600, points=150),
+        k,
+    )
 
 
 @case
@@ -550,7 +581,9 @@ def unsaturated_emax(rng):
     dose = np.repeat([0.0, 5, 10, 20, 40], 6)
     y = rng.normal(2 + 30 * dose / (200 + dose), 1)
     half = noise(pm.HalfCauchy, 100, low=0.1, high=1e6)
-    return curve(y, lambda xp, k: [1.0, dose / (k + dose)], 100, near(pm.HalfNormal, 10, sd=1), half)
+    return curve(
+        y, lambda xp, k: [1.0, dose / (k + dose)], 100, near(pm.HalfNormal, 10, sd=1), half
+    )
 
 
 @case
@@ -559,7 +592,14 @@ def logistic_growth_in_days(rng):
     y = rng.normal(15 * special.expit(0.05 * (t - 140)), 0.4)
     rate = noise(pm.HalfNormal, 1, low=0.03, high=0.08, points=120)
     middle = Prior(pm.Normal, (0, 15), linspace(125, 150, 120))
-    return curve(y, lambda xp, r, m: [1 / (1 + xp.exp(-r * (t - m)))], 10, near(pm.HalfCauchy, 1, sd=0.4), rate, middle)
+    return curve(
+        y,
+        lambda xp, r, m: [1 / (1 + xp.exp(-r * (t - m)))],
+        10,
+        near(pm.HalfCauchy, 1, sd=0.4),
+        rate,
+        middle,
+    )
 
 
 @case
@@ -567,7 +607,13 @@ def slow_decay_under_a_unit_prior(rng):
     t = linspace(0, 5e4, 40)
     y = rng.normal(8 * np.exp(-t / 1.2e4), 0.5)
     rate = noise(pm.Exponential, 1, low=1e-7, high=20, points=4000)
-    return curve(y, lambda xp, k: [xp.exp(-k * t)], 10, noise(pm.HalfNormal, 5, low=0.1, high=20, points=120), rate)
+    return curve(
+        y,
+        lambda xp, k: [xp.exp(-k * t)],
+        10,
+        noise(pm.HalfNormal, 5, low=0.1, high=20, points=120),
+        rate,
+    )
 
 
 @case
@@ -575,7 +621,13 @@ def two_exponentials(rng):
     t = geomspace(0.1, 50, 35)
     y = rng.normal(6 * np.exp(-1.2 * t) + 3 * np.exp(-0.08 * t), 0.15)
     rates = [noise(pm.HalfNormal, 10, low=0.03, high=5, points=260)] * 2
-    return curve(y, lambda xp, a, b: [xp.exp(-a * t), xp.exp(-b * t)], 10, near(pm.HalfNormal, 1, sd=0.15), *rates)
+    return curve(
+        y,
+        lambda xp, a, b: [xp.exp(-a * t), xp.exp(-b * t)],
+        10,
+        near(pm.HalfNormal, 1, sd=0.15),
+        *rates,
+    )
 
 
 @case
@@ -584,7 +636,14 @@ def hill_curve(rng):
     y = rng.normal(100 / (1 + (2e-7 / dose) ** 1.3), 5)
     half = noise(pm.HalfNormal, 1, low=5e-8, high=1e-6, points=160)
     power = noise(pm.HalfNormal, 5, low=0.5, high=4, points=110)
-    return curve(y, lambda xp, k, h: [1 / (1 + (k / dose) ** h)], 100, near(pm.HalfNormal, 20, sd=5), half, power)
+    return curve(
+        y,
+        lambda xp, k, h: [1 / (1 + (k / dose) ** h)],
+        100,
+        near(pm.HalfNormal, 20, sd=5),
+        half,
+        power,
+    )
 
 
 @case
@@ -601,4 +660,27 @@ def fish_growth(rng):
     y = rng.normal(90 * (1 - np.exp(-0.12 * (age + 0.5))), 3)
     rate = noise(pm.Uniform, 0, 10, low=2e-3, high=1, points=350)
     start = Prior(pm.Normal, (0, 10), linspace(-5, 1.5, 160))
-    return curve(y, lambda xp, k, t0: [1 - xp.exp(-k * (age - t0))], 200, near(pm.HalfNormal, 10, sd=3), rate, start)
+    return curve(
+        y,
+        lambda xp, k, t0: [1 - xp.exp(-k * (age - t0))],
+        200,
+        near(pm.HalfNormal, 10, sd=3),
+        rate,
+        start,
+    )
+
+
+@case
+def gompertz_curve(rng):
+    t = linspace(0, 48, 40)
+    y = rng.normal(1.4 * np.exp(-np.exp(-0.25 * (t - 14))), 0.04)
+    rate = noise(pm.Exponential, 0.01, low=0.15, high=0.4, points=120)
+    lag = Prior(pm.Uniform, (-1000, 1000), linspace(12.5, 15.5, 120))
+    return curve(
+        y,
+        lambda xp, k, m: [xp.exp(-xp.exp(-k * (t - m)))],
+        100,
+        near(pm.HalfNormal, 10, sd=0.04),
+        rate,
+        lag,
+    )

@@ -1,4 +1,8 @@
-"""Many short Markov chains on the posterior, guided by a reference."""
+"""Many short Markov chains on the posterior.
+
+Each sweep tries an independent draw from the proposal (Tierney 1994). Local moves follow, which
+find the mass that the proposal lacks; the closer it is, the fewer of them are made.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +10,7 @@ import numpy as np
 
 from pymc_bma.engine.bridge.proposal import Proposal
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.settings import Chains, Work
+from pymc_bma.engine.settings import Chains, Moves, Work
 from pymc_bma.engine.smc import moves
 from pymc_bma.engine.target import Particles
 
@@ -14,11 +18,11 @@ from pymc_bma.engine.target import Particles
 class Trace(NamedTuple):
     """What the chains saw. The last of the kept sweeps is their present state."""
 
-    log_weights: np.ndarray  # (sweeps, chains): log of target over reference
+    log_weights: np.ndarray  # (sweeps, chains): log of target over proposal
     x: np.ndarray  # (kept, chains, dim)
     log_density: np.ndarray  # (kept, chains)
     step: float
-    acceptance: float  # of proposals from the reference
+    acceptance: float  # of draws from the proposal
 
 
 def advance(
@@ -34,7 +38,7 @@ def advance(
 ) -> Trace:
     """Run a chain from each of the points `x`, keeping evenly spaced sweeps."""
     lanes = np.array_split(x, proposal.target.lanes(len(x)))
-    pool = proposal.mixture.draw(rng, 256)
+    pool = proposal.mixture.draw(rng, Chains.POOL)
     marks = set(np.linspace(sweeps - 1, 0, min(kept, sweeps), endpoint=False).astype(int))
     if kept >= sweeps:
         marks = set(range(sweeps))
@@ -61,31 +65,15 @@ def _run(
 ) -> Trace:
     target, mixture = proposal.target, proposal.mixture
     particles: Particles = target.at(proposal.forward(x))
-    continuous = np.arange(target.dim)[target.continuous]
-    roots = mixture.roots_of(continuous)
-    spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
+    roots = mixture.roots_of(np.arange(target.dim)[target.continuous])
     log_weights, states, log_density, rates = [], [], [], []
     for sweep in range(sweeps):
         particles, rate = moves.independent(target, particles, 1.0, [mixture], rng)
         rates.append(rate)
-        # Local moves find what the reference lacks. A close reference needs fewer of them.
-        if sweep % (4 if rates[0] > 0.7 else 2 if rates[0] > 0.5 else 1) == 0:
-            for _ in range(min(len(target.discrete), 2 if rates[0] > 0.5 else 32)):
-                particles = moves.one_integer(target, particles, 1.0, spans, rng).particles
-            if target.has_gradient:
-                gradient = moves.gradient_at(target, particles.x, 1.0)[1]
-                metric = moves.local_metric(mixture, roots, particles.x, rng)
-                (particles, rate), _ = moves.hamiltonian(
-                    target, particles, gradient, 1.0, metric, step, rng
-                )
-                # Leaving a component's reach is a rejection that no step size would avoid.
-                step = moves.adapted(step, rate + 0.15 * (len(roots) > 1)) if adapt else step
-            else:
-                for _ in range(1 if rates[0] > 0.5 else min(1 + target.dim // 4, 8)):
-                    particles = moves.differential(target, particles, 1.0, pool, rng).particles
-                    if len(continuous):
-                        metric = moves.local_metric(mixture, roots, particles.x, rng)
-                        particles = moves.walk(target, particles, metric, rng).particles
+        if sweep % _sweeps_per_local_move(rates[0]) == 0:
+            is_close = rates[0] > Chains.FAIR
+            particles, tuned = _moved_locally(proposal, particles, roots, pool, step, is_close, rng)
+            step = tuned if adapt else step
         log_weights.append(particles.log_density() - mixture.log_density(particles.x))
         if sweep in marks:
             restored, log_jacobian = proposal.inverse(particles.x)
@@ -97,22 +85,58 @@ def _run(
     return Trace(*arrays, step, float(np.mean(rates)))
 
 
+def _sweeps_per_local_move(acceptance: float) -> int:
+    return 4 if acceptance > Chains.GOOD else 2 if acceptance > Chains.FAIR else 1
+
+
+def _random_walks(dim: int) -> int:
+    return min(1 + dim // Chains.DIMENSIONS_PER_WALK, Chains.WALKS)
+
+
+def _moved_locally(
+    proposal: Proposal,
+    particles: Particles,
+    roots: np.ndarray,
+    pool: np.ndarray,
+    step: float,
+    is_close: bool,
+    rng: np.random.Generator,
+) -> tuple[Particles, float]:
+    """The moved particles, and a tuned Hamiltonian step size."""
+    target, mixture = proposal.target, proposal.mixture
+    spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
+    for _ in range(min(len(target.discrete), 2 if is_close else Moves.INTEGER_MOVES)):
+        particles = moves.one_integer(target, particles, 1.0, spans, rng).particles
+    if target.has_gradient:
+        gradient = moves.gradient_at(target, particles.x, 1.0)[1]
+        metric = moves.local_metric(mixture, roots, particles.x, rng)
+        moved, _ = moves.hamiltonian(target, particles, gradient, 1.0, metric, step, rng)
+        excused = Chains.LEAVING_A_COMPONENT if len(roots) > 1 else 0.0
+        return moved.particles, moves.adapted(step, moved.acceptance + excused)
+    for _ in range(1 if is_close else _random_walks(target.dim)):
+        particles = moves.differential(target, particles, 1.0, pool, rng).particles
+        if len(target.discrete) < target.dim:
+            metric = moves.local_metric(mixture, roots, particles.x, rng)
+            particles = moves.walk(target, particles, metric, rng).particles
+    return particles, step
+
+
 def sweep_work(proposal: Proposal, trace: Trace) -> float:
     """Counted work of one sweep of one chain, in units of one evaluation."""
     target = proposal.target
-    local = (
-        2.5 * (1 + moves.leapfrogs(trace.step)) if target.gradient else min(2 + target.dim / 2, 16)
-    )
-    local += min(len(target.discrete), 32)
-    return 1.5 + local / (4 if trace.acceptance > 0.7 else 2 if trace.acceptance > 0.5 else 1)
+    hamiltonian = Work.PER_GRADIENT * (1 + moves.leapfrogs(trace.step))
+    local = hamiltonian if target.gradient else 2 * _random_walks(target.dim)
+    local += min(len(target.discrete), Moves.INTEGER_MOVES)
+    return Chains.INDEPENDENT_WORK + local / _sweeps_per_local_move(trace.acceptance)
 
 
 def proposal_weights(
     proposal: Proposal, count: int, rng: np.random.Generator, context: Context
 ) -> np.ndarray:
-    """Log weights of independent draws from the reference."""
+    """Log weights of independent draws from the proposal."""
     target, mixture = proposal.target, proposal.mixture
-    size = int(np.clip(min(2**17 / target.dim, 2e7 / target.cost), 64, 4096))
+    fitting = min(Chains.BATCH_ENTRIES / target.dim, 2 * Work.THREAD_TASK / target.cost)
+    size = int(np.clip(fitting, *Chains.BATCH))
     sizes = [min(size, count - start) for start in range(0, count, size)]
 
     def batch(task: tuple[int, np.random.Generator]) -> np.ndarray:
@@ -124,5 +148,7 @@ def proposal_weights(
 
     tasks = list(zip(sizes, rng.spawn(len(sizes))))
     return np.concatenate(
-        context.over(batch, tasks, threaded=target.threadsafe and size * target.work > 1e7)
+        context.over(
+            batch, tasks, threaded=target.threadsafe and size * target.work > Work.THREAD_TASK
+        )
     )

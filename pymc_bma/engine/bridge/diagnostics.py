@@ -1,4 +1,7 @@
-"""Signs that an estimate is wrong by more than its error bar says."""
+"""Signs that an estimate is wrong by more than its error bar says.
+
+Each check returns its complaint in words, or None.
+"""
 
 from collections.abc import Sequence
 
@@ -6,9 +9,7 @@ import numpy as np
 from scipy import special
 
 from pymc_bma.engine.bridge.measuring import Measurement
-
-_NEGLIGIBLE = 0.01
-"""Nats. A discrepancy below this is no cause for alarm, however significant."""
+from pymc_bma.engine.settings import Checks
 
 
 def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) -> np.ndarray:
@@ -22,7 +23,7 @@ def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) ->
     if len(proposal.mixture.means) == 1:
         return np.eye(len(searches) + 1)[-1]
     # Several components may tile one mode, so a point counts for all that it is close to.
-    reach = 9 + 2 * proposal.target.dim
+    reach = Checks.COMPONENT_REACH + 2 * proposal.target.dim
     near = (proposal.mixture.distances(proposal.forward(x)) < reach for x in searches)
     finders = sum(close.any(axis=1) | (counts(x) > 0) for close, x in zip(near, searches))
     return np.bincount(finders, counts(draws) / len(draws), len(searches) + 1)
@@ -30,7 +31,7 @@ def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) ->
 
 def rare_modes(by_finders: np.ndarray) -> str | None:
     """What only one exploration found hints at what none did (Good 1953)."""
-    if (mass := by_finders[:2].sum()) > 0.04:
+    if (mass := by_finders[:2].sum()) > Checks.RARE_MASS:
         return (
             f"the explorations disagree: {mass:.0%} of the posterior was found by at most one of "
             "them, so other modes may have been missed"
@@ -42,16 +43,16 @@ def contradiction(log_evidence: float, mcse: float, explored: np.ndarray) -> str
     """An exploration that lags comes out low. One that comes out high has seen more mass."""
     spread = explored.std(ddof=1) if len(explored) > 1 else 1.0
     excess = explored - log_evidence - 3 * mcse
-    if excess.mean() > max(0.5, 2 * spread) or excess.max() > 6:
+    if excess.mean() > max(Checks.CONTRADICTION, 2 * spread) or excess.max() > Checks.ONE_RUN_ABOVE:
         return (
-            f"the measuring pass gave {log_evidence:.2f}, but exploring gave up to "
+            f"measuring gave {log_evidence:.2f}, but exploring gave up to "
             f"{explored.max():.2f}, so part of the posterior was lost"
         )
     return None
 
 
 def still_rising(rise: float, mcse: float) -> str | None:
-    if rise > max(0.05, 5 * mcse):
+    if rise > max(Checks.RISE, Checks.ERRORS * mcse):
         return (
             f"the chains were still finding new mass, {rise:.2f} nats of it, when the budget ended"
         )
@@ -60,10 +61,10 @@ def still_rising(rise: float, mcse: float) -> str | None:
 
 def heavy_weights(measurement: Measurement) -> str | None:
     beyond = np.mean(measurement.posterior_weights > measurement.proposal_weights.max() + 1e-6)
-    if beyond > 0.25 or not measurement.bridge.overlap >= 50:
+    if beyond > Checks.UNCOVERED_SHARE or not measurement.bridge.overlap >= Checks.OVERLAP:
         return (
             f"the weights are heavy-tailed: {beyond:.0%} of the posterior lies beyond the "
-            f"reference's draws, of which {measurement.bridge.overlap:.0f} count"
+            f"proposal's draws, of which {measurement.bridge.overlap:.0f} count"
         )
     return None
 
@@ -74,11 +75,13 @@ def unsettled(measurement: Measurement, runs: int) -> str | None:
     groups = np.array_split(influence.mean(axis=0), runs)
     between = np.var([group.mean() for group in groups], ddof=1) / runs
     within = np.mean([group.var(ddof=1) for group in groups]) / influence.shape[1]
-    limit = special.chdtri(runs - 1, 2e-4) / (runs - 1)
-    if between > limit * within and np.sqrt(between) > _NEGLIGIBLE:
+    limit = special.chdtri(runs - 1, Checks.FALSE_ALARMS) / (runs - 1)
+    if between > limit * within and np.sqrt(between) > Checks.NEGLIGIBLE:
         return "chains started from independent explorations disagree about the evidence"
     early, late = (half.mean(axis=0) for half in np.array_split(influence, 2))
     drift = late - early
-    if abs(drift.mean()) > max(4 * drift.std() / np.sqrt(len(drift)), 2 * _NEGLIGIBLE):
+    if abs(drift.mean()) > max(
+        Checks.DRIFT_ERRORS * drift.std() / np.sqrt(len(drift)), 2 * Checks.NEGLIGIBLE
+    ):
         return f"the estimate was still drifting, by {abs(drift.mean()):.2f} nats"
     return None

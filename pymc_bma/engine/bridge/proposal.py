@@ -1,4 +1,9 @@
-"""The normalised distribution against which the evidence is measured."""
+"""The normalised distribution against which the evidence is measured.
+
+It is a mixture of Student-t distributions, perhaps behind a warp, as in warp bridge sampling (Meng
+and Schilling 2002). Candidates of growing complexity are fitted to training points, and scored by
+their Kullback-Leibler divergence at held-out points.
+"""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,17 +15,14 @@ from pymc_bma.engine.mixture import Mixture, fit_mixture, refine_mixture
 from pymc_bma.engine.moments import covariance_root, cross_validated_root
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.warp import Warp, fit_warp
-from pymc_bma.engine.settings import Work
+from pymc_bma.engine.settings import Fitting, Work
 from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.target import Target
-
-_CLOSE = 0.3
-"""A variance of log weights below which a better fit would cost more than it saves."""
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A mixture over the straightened coordinates `u`, and the target over the same."""
+    """A mixture over the warp's coordinates `u`, and the target over the same."""
 
     target: Target
     mixture: Mixture
@@ -44,13 +46,13 @@ class Proposal:
         return replace(self, target=transformed(target, self.warp) if self.warp else target)
 
     def log_weights(self, x: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-        """The log of target over reference, at points whose log density is known."""
+        """The log of target over proposal, at points whose log density is known."""
         weights = log_density - self.log_density(x)
         return np.where(np.isnan(weights), np.inf, weights)
 
 
 class Candidate(NamedTuple):
-    """A reference, with the mean and variance of its log weights at held-out posterior points.
+    """A proposal, with the mean and variance of its log weights at held-out posterior points.
 
     The mean is the Kullback-Leibler divergence, up to a constant.
     """
@@ -79,7 +81,7 @@ class _Trial(NamedTuple):
         weights = self.test_log_density - mixture.log_density(self.test)
         weights[np.isnan(weights)] = np.inf
         # A lone stray point should count against a fit, but not settle the choice.
-        weights = np.minimum(weights, np.median(weights) + 20 + np.sqrt(self.target.dim))
+        weights = np.minimum(weights, np.median(weights) + Fitting.STRAY + np.sqrt(self.target.dim))
         mean, variance = np.nan_to_num([weights.mean(), weights.var()], nan=np.inf)
         return Candidate(mean, variance, Proposal(self.target, mixture, self.warp))
 
@@ -94,7 +96,7 @@ def fit_proposal(
     *,
     evaluating: bool = True,
 ) -> Candidate:
-    """The simplest reference that is close at the test points, or else the closest.
+    """The simplest proposal that is close at the test points, or else the closest.
 
     In `train`, the states of one chain are adjacent. Mixtures start at `fewest` components.
     If `evaluating`, the target and its gradient may be evaluated to improve the fit.
@@ -103,28 +105,36 @@ def fit_proposal(
     target.charge(Work.of_proposal(len(train), target.dim))
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
-    if singles[0].variance > _CLOSE and len(target.discrete) < target.dim and len(train) >= 200:
+    if (
+        singles[0].variance > Fitting.CLOSE
+        and len(target.discrete) < target.dim
+        and len(train) >= Fitting.WARP_POINTS
+    ):
         warped = trials[0].warped(fit_warp(train, target))
         if len(warped.train) > len(train) / 2:
             trials.append(warped)
             singles.append(_single(warped, rng))
     best = reduce(_better, singles)
-    # Each line of search ends when doubling its components has repeatedly gained nothing.
+    # With and without the warp, components are doubled until that repeatedly gains nothing.
     scores, misses, components = [single.mean for single in singles], [0] * len(trials), fewest
-    most = min(len(train) // (4 * target.dim + 20), 64)
+    most = min(len(train) // Fitting.least_points(target.dim), Fitting.COMPONENTS)
     components = min(components, max(most, 2))
-    patience = 2 if best.variance < 4 else 4
+    patience = Fitting.PATIENCE * (1 if best.variance < Fitting.POOR else 2)
     while (
-        components <= most and best.variance > _CLOSE + target.dim / 40 and min(misses) < patience
+        components <= most
+        and best.variance > Fitting.CLOSE + Fitting.CLOSE_PER_DIMENSION * target.dim
+        and min(misses) < patience
     ):
-        stride = max(1, len(train) // (components * (10 * target.dim + 50) + 1000))
+        stride = max(1, len(train) // Fitting.ample_points(components, target.dim))
         for index, trial in enumerate(trials):
             if misses[index] < patience:
                 mixture = fit_mixture(trial.train[::stride], target.discrete, components, rng)
                 target.charge(Work.of_fitting(len(trial.train) // stride, components, target.dim))
                 candidate = trial.scored(mixture)
-                hopeless = candidate.mean > best.mean + 0.2
-                gained = candidate.mean < scores[index] - (0.3 if hopeless else 0.05)
+                hopeless = candidate.mean > best.mean + Fitting.BEHIND
+                gained = candidate.mean < scores[index] - (
+                    Fitting.CATCHING_UP if hopeless else Fitting.GAIN
+                )
                 misses[index] = 0 if gained else misses[index] + 1 + hopeless
                 scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
         components *= 2
@@ -133,15 +143,17 @@ def fit_proposal(
 
 def _patched(trial: _Trial, best: Candidate) -> Candidate:
     """Add components for the points that the fit covers worst, such as a spike within a mode."""
-    if not best.variance > 2 + trial.target.dim / 10:
+    if not best.variance > Fitting.patched_variance(trial.target.dim):
         return best
-    x = trial.train[:: 1 + len(trial.train) // 3000]
+    x = trial.train[:: 1 + len(trial.train) // Fitting.PATCH_POINTS]
     log_density = trial.target.at(x).log_density()
-    for _ in range(3):
+    for _ in range(Fitting.PATCHES):
         mixture = best.proposal.mixture
         weights = log_density - mixture.log_density(x)
-        uncovered = weights > np.quantile(weights, 0.1) + 5 + np.sqrt(trial.target.dim)
-        if uncovered.sum() < 10 + 2 * trial.target.dim:
+        uncovered = weights > np.quantile(weights, 0.1) + Fitting.UNCOVERED + np.sqrt(
+            trial.target.dim
+        )
+        if uncovered.sum() < Fitting.least_points(trial.target.dim) / 2:
             break
         shares = np.vstack([mixture.shares(x) * ~uncovered, uncovered])
         patched = _better(best, trial.scored(refine_mixture(x, trial.target.discrete, shares)))
@@ -152,7 +164,7 @@ def _patched(trial: _Trial, best: Candidate) -> Candidate:
 
 
 def _better(simple: Candidate, other: Candidate) -> Candidate:
-    return other if other.mean < simple.mean - 0.02 else simple
+    return other if other.mean < simple.mean - Fitting.SIMPLICITY else simple
 
 
 def _single(trial: _Trial, rng: np.random.Generator) -> Candidate:
@@ -160,22 +172,24 @@ def _single(trial: _Trial, rng: np.random.Generator) -> Candidate:
     target, train = trial.target, trial.train
     mixture = fit_mixture(train, target.discrete, 1, rng)
     best = trial.scored(mixture)
-    if len(train) > 10 * len(mixture.smooth) ** 2:
+    if len(train) > Fitting.POINTS_PER_ENTRY * len(mixture.smooth) ** 2:
         return best
-    x = train[:: max(1, len(train) // (12 * target.dim + 300))]
+    x = train[:: max(1, len(train) // Fitting.gradient_points(target.dim))]
     values, gradients, means = x[:, mixture.smooth], None, mixture.means
 
     def shaped(root: np.ndarray) -> Candidate:
         root = np.diag(root) if root.ndim == 1 else root
         return trial.scored(replace(mixture, means=means, roots=root[None]).with_tails_of(x))
 
+    # The gradient has no columns for integers.
     if target.has_gradient and not len(target.discrete):
         gradients = gradient_at(target, x, 1.0)[1]
         root = covariance_root(x, gradients)
         if root.ndim == 2:
+            # One Newton step from the points' mean, which is exact for a Gaussian.
             means = x.mean(axis=0)[None] + root @ (root.T @ gradients.mean(axis=0))
         best = _better(best, shaped(root))
-    if best.variance > _CLOSE:
+    if best.variance > Fitting.CLOSE:
         means = best.proposal.mixture.means
         best = _better(best, shaped(cross_validated_root(values, gradients)))
     return best

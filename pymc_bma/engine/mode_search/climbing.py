@@ -147,11 +147,11 @@ def climb(
     history = np.zeros((2, len(x), pairs, scale.shape[1]))
     memory = _Memory(*history, np.zeros((len(x), pairs)), first * scale**2)
     active, fraction, calm = np.arange(len(x)), np.ones(len(x)), np.zeros(len(x), int)
-    radius = np.full(len(x), Climbing.RADIUS)
+    radius, is_speeding_up = np.full(len(x), Climbing.RADIUS), np.zeros(len(x), bool)
     for iteration in range(Climbing.ITERATIONS if scale.size else 0):
         step = memory.newton_step(gradient)
         gain = np.vecdot(step, gradient)
-        calm = np.where(fraction * gain > Climbing.CONVERGED, 0, calm + 1)
+        calm = np.where((fraction * gain > Climbing.CONVERGED) | is_speeding_up, 0, calm + 1)
         going = calm < Climbing.PATIENCE
         # A climb also ends at a wall, or where rounding stops it on its way up a funnel.
         ends.converged[active] = ~going & (gain < Climbing.HOP_GAIN) & np.isfinite(height)
@@ -177,7 +177,8 @@ def climb(
         curved = np.flatnonzero(better & (bend > 1e-8))
         memory.remember(curved, step[curved], fall[curved])
         # A step that hardly flattened the slope was too short, and one that failed too long.
-        longer = np.where(bend < Climbing.FLATTENING, 3 * taken, np.minimum(3 * fraction, 1))
+        is_speeding_up = better & (bend < Climbing.FLATTENING)
+        longer = np.where(is_speeding_up, 3 * taken, np.minimum(3 * fraction, 1))
         radius = np.where(better & (reach <= fraction), 2 * radius, radius)
         fraction = np.where(better, longer, np.minimum(taken, 1) / 5)
         x[better], gradient[better] = tried[better], new_gradient[better]

@@ -94,7 +94,7 @@ def laplace_mixture(
 def peak_proposal(target: Target, x: np.ndarray, scale: np.ndarray, centres: np.ndarray) -> Mixture:
     """A proposal for the peaks among `x` that have mass. `centres` are the periodic windows'."""
     heights = target.at(x).log_density()
-    x = x[heights > heights.max() - Peaks.DEPTH - 2 * target.dim]
+    x = x[heights >= heights.max() - Peaks.DEPTH - 2 * target.dim]
     each = target.dim * (2 * Peaks.WIDTH_ROUNDS + 2 * target.dim) * target.work
     most = int(np.clip(Peaks.WORK / each, *Peaks.COMPONENTS))
     mixture = laplace_mixture(target, x, scale, most)[0]

@@ -1,4 +1,8 @@
-"""Changes of variables."""
+"""Changes of variables, behind one interface.
+
+A bijector takes points `x` to coordinates `u` in which the posterior is closer to a normal one.
+With the Jacobian in the prior, the integral stays the same.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -38,14 +42,14 @@ class Composed:
 
 
 def transformed(target: Target, bijector: Bijector) -> Target:
-    """The same integral, over the chart's coordinates."""
+    """The same integral, over the bijector's coordinates."""
 
     def terms(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, log_jacobian, _ = bijector.inverse(u)
         log_prior, log_likelihood = target.terms(x)
         return log_prior + log_jacobian, log_likelihood
 
-    def slope(u: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def with_gradient(u: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         assert target.gradient is not None
         x, log_jacobian, pullback = bijector.inverse(u)
         log_prior, log_likelihood, gradient = target.gradient(x, beta)
@@ -55,5 +59,5 @@ def transformed(target: Target, bijector: Bijector) -> Target:
         return bijector.forward(target.draw(rng, count))
 
     initial = None if target.initial is None else bijector.forward(target.initial)
-    gradient = target.gradient and slope
+    gradient = target.gradient and with_gradient
     return replace(target, draw=draw, terms=terms, gradient=gradient, initial=initial)

@@ -1,10 +1,16 @@
-"""Integrating over one copy of a posterior that repeats: round a circle, or under relabelling."""
+"""Integrating over one copy of a posterior that repeats: round a circle, or under relabelling.
+
+A periodic coordinate is confined to one turn. Interchangeable labels are confined to one order, and
+the density is multiplied by the number of orders (Frühwirth-Schnatter 2004 discusses the bias
+without this). The draws get all the orders back.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
+from pymc_bma.engine.settings import Folding
 from pymc_bma.engine.target import Relabelling, Target, reweighted
 
 
@@ -59,11 +65,11 @@ def fit_fold(target: Target, x: np.ndarray, rng: np.random.Generator) -> Fold:
         columns = np.concatenate([relabelling.plain.ravel(), relabelling.simplex.ravel()])
         if not taken.isdisjoint(columns) or not _is_symmetry(target, relabelling, x, rng):
             continue
-        keys = range(min(len(relabelling.plain), 20))
+        keys = range(min(len(relabelling.plain), Folding.KEYS))
         volumes = [_log_volume(_sorted(x, relabelling, key)[:, columns]) for key in keys]
         log_copies = special.gammaln(relabelling.plain.shape[1] + 1)
         shuffled = _shuffled(x, relabelling, rng)
-        if min(volumes) + log_copies < _log_volume(shuffled[:, columns]) - 0.3:
+        if min(volumes) + log_copies < _log_volume(shuffled[:, columns]) - Folding.GAIN:
             keys_so_far = (*fold.keys, int(np.argmin(volumes)))
             fold = replace(fold, relabellings=(*fold.relabellings, relabelling), keys=keys_so_far)
             taken.update(columns)
@@ -78,9 +84,9 @@ def _is_symmetry(
     target: Target, relabelling: Relabelling, x: np.ndarray, rng: np.random.Generator
 ) -> bool:
     """A swap and a rotation generate every permutation."""
-    some = target.at(x[rng.integers(len(x), size=16)])
+    some = target.at(x[rng.integers(len(x), size=2 * Folding.TRIALS)])
     labels = np.arange(relabelling.plain.shape[1])
-    orders = np.tile([np.roll(labels, 1), [1, 0, *labels[2:]]], (8, 1))
+    orders = np.tile([np.roll(labels, 1), [1, 0, *labels[2:]]], (Folding.TRIALS, 1))
     after = target.at(_permuted(some.x, relabelling, orders))
     return np.allclose(after.log_density(), some.log_density(), rtol=1e-11, atol=1e-7)
 

@@ -1,8 +1,9 @@
-"""Charts that undo the funnels of hierarchical models, whichever way they are written.
+"""Bijectors that undo the funnels of hierarchical models, whichever way they are written.
 
-With weak data, effects drawn around a mean run into a neck as their scale shrinks. With strong
-data, standard effects that a scale multiplies run into an ever thinner ridge as it grows. Either
-holds mass that no chain reaches.
+With weak data, centred effects run into a neck as their scale shrinks. With strong data,
+non-centred effects run into an ever thinner ridge as it grows. Either holds mass that no chain
+reaches. The cures are the non-centred and the partially centred forms (Papaspiliopoulos, Roberts
+and Sköld 2007).
 """
 
 from collections.abc import Sequence
@@ -10,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_bma.arrays.functions import sigmoid, softplus
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import Pullback
-from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.settings import Centring
+from pymc_bma.engine.smc.moves import whole_gradient
 from pymc_bma.engine.target import Level, Target
-
-_MOST_DIMENSIONS = 1500
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,10 @@ class Rescaled:
 
 def non_centring(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rescaled | None:
     """For the levels whose prior can get as narrow as the posterior points `x` are spread."""
-    chosen, draws = [], target.draw(rng, 100) if target.levels else x
+    chosen, draws = [], target.draw(rng, Centring.PRIOR_DRAWS) if target.levels else x
     for level in target.levels:
         units = Rescaled([level]).forward(draws)[:, level.columns]
-        scales = np.exp(np.quantile(level.prior(x)[1], 0.02, axis=0))
+        scales = np.exp(np.quantile(level.prior(x)[1], Centring.NECK, axis=0))
         narrowest = scales * robust_scale(np.nan_to_num(units))[1]
         if np.median(narrowest / robust_scale(x[:, level.columns])[1]) < 1:
             chosen.append(level)
@@ -67,52 +68,57 @@ def partial_centring(target: Target, x: np.ndarray, rng: np.random.Generator) ->
     Each is divided by its standard deviation given those others, which goes smoothly from its
     prior's, where the factor is small, to what the data allow.
     """
-    if not target.has_gradient or len(target.discrete) or not 2 < target.dim <= _MOST_DIMENSIONS:
+    if not target.has_gradient or not 2 < target.dim <= Centring.DIMENSIONS:
         return None
-    # The jitter parts copies of one particle.
-    x = x[rng.integers(len(x), size=2 * target.dim + 60)]
-    x = x + 0.02 * robust_scale(x)[1] * rng.standard_normal(x.shape)
-    scores = gradient_at(target, x, 1.0)[1] - gradient_at(target, x, 0.0)[1]
+    # Copies of one particle would make the regression singular, so they are jittered.
+    x = x[rng.integers(len(x), size=2 * target.dim + Centring.SPARE_POINTS)]
+    x = x + Centring.JITTER * robust_scale(x)[1] * rng.standard_normal(x.shape)
+    scores = whole_gradient(target, x, 1.0) - whole_gradient(target, x, 0.0)
     powers = _confirmed(target, x, _powers(x, scores))
     columns = np.flatnonzero(powers.any(axis=0) & ~powers.any(axis=1))
     if not len(columns):
         return None
     powers = powers[:, columns]
-    draws = np.nan_to_num(target.draw(rng, 100))
+    draws = np.nan_to_num(target.draw(rng, Centring.PRIOR_DRAWS))
     widths = robust_scale(draws[:, columns])[1]
-    # Where the prior ties neighbours together, as a random walk's does, each cannot go its own way.
-    if np.median(widths * robust_scale(gradient_at(target, draws, 0.0)[1][:, columns])[1]) > 3:
+    # Where the prior ties neighbours together, as a random walk's does, they share no one scale.
+    if (
+        np.median(widths * robust_scale(whole_gradient(target, draws, 0.0)[:, columns])[1])
+        > Centring.TIED
+    ):
         return None
-    # The log of the prior's width over the data's is `x @ powers + offsets`.
+    # The log of the prior's width over the data's is `x @ powers + offsets`. The 0.4 is minus the
+    # log of a standard normal's median absolute value.
     offsets = (
         np.median(np.log(np.abs(scores[:, columns]) * widths + 1e-300) - x @ powers, axis=0) + 0.4
     )
     scales = np.flatnonzero(powers.any(axis=1))
 
-    def sharpness(x: np.ndarray) -> np.ndarray:
+    def log_precision_ratio(x: np.ndarray) -> np.ndarray:
         return 2 * (x[:, scales] @ powers[scales] + offsets)
 
     def prior(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        doubled = sharpness(x)
-        softplus = np.maximum(doubled, 0) + np.log1p(np.exp(-np.abs(doubled)))
-        return np.zeros((len(x), 1)), -softplus / 2
+        return np.zeros((len(x), 1)), -softplus(log_precision_ratio(x)) / 2
 
     def pull(x: np.ndarray, _: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
         gradient = np.zeros(x.shape)
-        gradient[:, scales] = -(weights / (1 + np.exp(-sharpness(x)))) @ powers[scales].T
+        gradient[:, scales] = -(weights * sigmoid(log_precision_ratio(x))) @ powers[scales].T
         return [gradient]
 
-    matters = np.quantile(robust_scale(prior(x)[1])[1], 0.75) > 0.12
+    matters = np.quantile(robust_scale(prior(x)[1])[1], 0.75) > Centring.VARIATION
     return Rescaled([Level(columns, prior, pull)]) if matters else None
 
 
 def _confirmed(target: Target, x: np.ndarray, powers: np.ndarray) -> np.ndarray:
     """Collinear predictors can mimic a power nearby. A true one holds over a long step too."""
-    confirmed, x = np.zeros(powers.shape), x[:9]
+    confirmed, x = np.zeros(powers.shape), x[: Centring.TRIALS]
     for scale in np.flatnonzero(powers.any(axis=1)):
         moved = x * np.exp(-powers[scale])
         moved[:, scale] += 1
-        if np.median(np.abs(target.at(moved).log_likelihood - target.at(x).log_likelihood)) < 0.5:
+        if (
+            np.median(np.abs(target.at(moved).log_likelihood - target.at(x).log_likelihood))
+            < Centring.UNCHANGED
+        ):
             confirmed[scale] = powers[scale]
     return confirmed
 
@@ -132,6 +138,9 @@ def _powers(x: np.ndarray, scores: np.ndarray) -> np.ndarray:
     fitted = inverse @ (products.T @ scores)
     # Refit each score without its own product, which explains it wherever x is nearly constant.
     fitted -= inverse * (np.diag(fitted) / np.diag(inverse))
-    exact = np.square(scores - products @ fitted).sum(axis=0) < 1e-3 * np.square(scores).sum(axis=0)
+    exact = np.square(scores - products @ fitted).sum(axis=0) < Centring.MISFIT * np.square(
+        scores
+    ).sum(axis=0)
+    low, high = Centring.POWERS
     powers = (fitted * own_units / units[:, None] * exact).T
-    return np.where((np.abs(powers) > 0.2) & (np.abs(powers) < 3), powers, 0.0)
+    return np.where((np.abs(powers) > low) & (np.abs(powers) < high), powers, 0.0)

@@ -1,7 +1,8 @@
-"""A chart for collinear coefficients, as of uncentred predictors, powers or a spline basis.
+"""Bijectors for collinear coefficients, as of uncentred predictors, powers or a spline basis.
 
-In the axes that the prior's and the likelihood's curvatures share, every tempered distribution is
-nearly uncorrelated, whatever the scale of the noise. Few particles can then find its shape.
+The axes are the generalised eigenvectors of the likelihood's and the prior's curvatures, as in
+likelihood-informed subspaces (Cui, Martin, Marzouk, Solonen and Spantini 2014). In them every
+tempered distribution is nearly uncorrelated, so few particles can find its shape.
 """
 
 from dataclasses import dataclass, replace
@@ -12,10 +13,9 @@ import numpy as np
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import Pullback, transformed
 from pymc_bma.engine.reparam.folding import fit_fold
-from pymc_bma.engine.smc.moves import curvature_at, gradient_at
+from pymc_bma.engine.settings import Rotation
+from pymc_bma.engine.smc.moves import curvature_at, whole_gradient
 from pymc_bma.engine.target import Target
-
-_MOST_DIMENSIONS = 1500
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Rotated:
 
 
 @dataclass(frozen=True)
-class Unbent:
+class Untransformed:
     """Bounded variables on their own scale, from -1 to 1 or from 0 up, with walls at the ends."""
 
     log_odds: np.ndarray
@@ -72,58 +72,64 @@ class Unbent:
         return x, np.log(speed).sum(axis=1) - logs.sum(axis=1), pullback
 
 
-def own_scales(target: Target, x: np.ndarray, rng: np.random.Generator) -> Unbent | None:
+def own_scales(target: Target, x: np.ndarray, rng: np.random.Generator) -> Untransformed | None:
     """For collinear coefficients with bounded priors, if their transforms bend the ridge."""
     bounded = target.log_odds, target.logarithms
     if not np.isin(np.concatenate(bounded), target.coefficients).any():
         return None
     if not (bent := shared_axes(target, x, rng)):
         return None
-    bijector = Unbent(*(np.intersect1d(columns, bent.columns) for columns in bounded))
+    bijector = Untransformed(*(np.intersect1d(columns, bent.columns) for columns in bounded))
     trial = replace(transformed(target, bijector), coefficients=bent.columns)
     if not (straight := shared_axes(trial, bijector.forward(x), rng)):
         return None
-    return bijector if _room(trial, straight, rng) > _room(target, bent, rng) + 2 else None
+    return (
+        bijector
+        if _log_mass_nearby(trial, straight, rng)
+        > _log_mass_nearby(target, bent, rng) + Rotation.STRAIGHTER
+        else None
+    )
 
 
-def _room(target: Target, bijector: Rotated, rng: np.random.Generator) -> float:
+def _log_mass_nearby(target: Target, bijector: Rotated, rng: np.random.Generator) -> float:
     """The log mass about the centre, but for a constant. It is less if the axes leave the ridge."""
-    u = np.tile(bijector.forward(bijector.centre[None]), (40, 1))
-    u[:, bijector.columns] = rng.standard_normal((40, len(bijector.columns)))
-    return np.sort(transformed(target, bijector).at(u).log_density())[-8]
+    u = np.tile(bijector.forward(bijector.centre[None]), (Rotation.POINTS, 1))
+    u[:, bijector.columns] = rng.standard_normal((Rotation.POINTS, len(bijector.columns)))
+    return np.sort(transformed(target, bijector).at(u).log_density())[-Rotation.POINTS // 5]
 
 
 def shared_axes(target: Target, x: np.ndarray, rng: np.random.Generator) -> Rotated | None:
     """For the target's coefficients, if they are collinear at the better of the points `x`."""
-    columns = target.coefficients
-    if not target.has_gradient or len(target.discrete) or not 1 < len(columns) <= _MOST_DIMENSIONS:
+    columns = np.setdiff1d(target.coefficients, target.discrete)
+    if not target.has_gradient or not 1 < len(columns) <= Rotation.DIMENSIONS:
         return None
-    particles, gradients = gradient_at(target, x[:: 1 + len(x) // 40], 1.0)
+    particles = target.at(x[:: 1 + len(x) // Rotation.POINTS])
+    gradients = whole_gradient(target, particles.x, 1.0)
     centre = particles.x[np.argsort(-particles.log_density())[len(particles.x) // 4]]
     # With the others held, a coordinate is about as wide as the inverse of its gradient.
     units = np.minimum(1 / robust_scale(gradients)[1], robust_scale(x)[1])[columns]
     curvature = curvature_at(target, centre, columns, units, 1.0)
     norms = np.sqrt(np.abs(curvature.diagonal())) + 1e-100
     curvature = curvature / norms / norms[:, None]
-    sharpness, directions = _spectrum(curvature)
-    # Those whose variance the others hardly inflate, such as most group effects, stay as they are.
-    inflated = directions**2 @ (1 / sharpness) > 1.2
+    eigenvalues, directions = _spectrum(curvature)
+    # Coefficients that are hardly collinear, such as most group effects, stay as they are.
+    inflated = directions**2 @ (1 / eigenvalues) > Rotation.INFLATION
     if inflated.sum() < 2:
         return None
     columns, units = columns[inflated], (units / norms)[inflated]
-    sharpness, directions = _spectrum(curvature[np.ix_(inflated, inflated)])
-    # In few dimensions the reference can follow all but extreme correlations by itself.
-    if not sharpness.max() > (1000 if target.dim <= 8 else 10) * sharpness.min():
+    eigenvalues, directions = _spectrum(curvature[np.ix_(inflated, inflated)])
+    # In few dimensions the proposal can follow all but extreme correlations by itself.
+    if not eigenvalues.max() > Rotation.condition(target.dim) * eigenvalues.min():
         return None
     # Rotating would hide that labels are interchangeable.
     if fit_fold(target, x, rng).relabellings:
         return None
-    whitening = units[:, None] * directions / np.sqrt(sharpness)
+    whitening = units[:, None] * directions / np.sqrt(eigenvalues)
 
-    widths = robust_scale(np.nan_to_num(target.draw(rng, 100)[:, columns]))[1]
-    sharpness, directions = _spectrum(curvature_at(target, centre, columns, widths, 0.0))
+    widths = robust_scale(np.nan_to_num(target.draw(rng, Rotation.PRIOR_DRAWS)[:, columns]))[1]
+    eigenvalues, directions = _spectrum(curvature_at(target, centre, columns, widths, 0.0))
     # The floor stands in for a prior with no curvature, such as Laplace's.
-    prior = np.sqrt(sharpness + 0.1)[:, None] * directions.T / widths
+    prior = np.sqrt(eigenvalues + Rotation.LEAST_CURVATURE)[:, None] * directions.T / widths
     return Rotated(columns, centre, whitening @ np.linalg.svd(prior @ whitening)[2].T)
 
 

@@ -1,8 +1,8 @@
-"""A change of variables that straightens funnels, bends and skew.
+"""A fitted bijector that straightens funnels, bends and skew: a small autoregressive flow.
 
-Each coordinate has a location and a log scale that are regressed on a few leading coordinates,
-which come earlier in a fixed order, so the Jacobian is triangular. What remains goes through a
-sinh-arcsinh map (Jones and Pewsey 2009).
+Each coordinate has a location and a log scale that are regressed on a few conditioning coordinates.
+Those come earlier in a fixed order, so the Jacobian is triangular (Papamakarios, Pavlakou and
+Murray 2017). What remains goes through a sinh-arcsinh map (Jones and Pewsey 2009).
 """
 
 from dataclasses import dataclass
@@ -15,33 +15,32 @@ from scipy import special
 from pymc_bma.engine.mixture import few_valued
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import Pullback
+from pymc_bma.engine.settings import Warping
 from pymc_bma.engine.target import Target
 
-_MOST_CONDITIONERS = 8
-_MOST_INDICATORS = 40
-_QUANTILES = np.array([0.005, 0.02, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.98, 0.995])
+_QUANTILES = np.array(Warping.QUANTILES)
 
 
 @dataclass(frozen=True)
 class Warp:
     """`x = centre + unit * h`, with `h = location(h) + exp(log_scale(h)) * bend(u)`.
 
-    Arrays of coefficients have shape (1 + 2 * leaders, dim): for a constant, each leader, and a
-    curved function of each leader. Integer coordinates may lead, but are never changed.
+    Arrays of coefficients have shape (1 + 2 * conditioners, dim): for a constant, each
+    conditioner, and a curved function of each. Integers may condition, but are never changed.
     """
 
     centre: np.ndarray
     unit: np.ndarray
     conditioners: np.ndarray
-    rounded: np.ndarray  # for each leader, whether it is an integer
+    rounded: np.ndarray  # for each conditioner, whether it is an integer
     location: np.ndarray
     log_scale: np.ndarray
     bent: np.ndarray
     bends: np.ndarray  # (4, bent): shift, stretch, skew and tail
 
     @cached_property
-    def _followers(self) -> list[int]:
-        """The leaders, by rank, that themselves depend on earlier ones."""
+    def _conditioned(self) -> list[int]:
+        """The conditioners, by rank, that themselves depend on earlier ones."""
         moved = (self.location[1:] != 0).any(axis=0) | (self.log_scale[1:] != 0).any(axis=0)
         return np.flatnonzero(moved[self.conditioners]).tolist()
 
@@ -65,16 +64,16 @@ class Warp:
         r = u.copy()
         r[:, self.bent] = shift + stretch * np.sinh(angle)
 
-        lead = (
+        given = (
             self.location[0, self.conditioners]
             + np.exp(self.log_scale[0, self.conditioners]) * r[:, self.conditioners]
         )
-        for rank in self._followers:
+        for rank in self._conditioned:
             column = self.conditioners[rank]
-            for_location, for_scale = _features(lead, self.rounded)
+            for_location, for_scale = _features(given, self.rounded)
             scale = np.exp(for_scale @ self.log_scale[:, column])
-            lead[:, rank] = for_location @ self.location[:, column] + scale * r[:, column]
-        for_location, for_scale = _features(lead, self.rounded)
+            given[:, rank] = for_location @ self.location[:, column] + scale * r[:, column]
+        for_location, for_scale = _features(given, self.rounded)
         log_scales = for_scale @ self.log_scale
         scales = np.exp(log_scales)
         r *= scales
@@ -83,17 +82,17 @@ class Warp:
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
             g, count = gradient * self.unit, len(self.conditioners)
-            hinge = lead / np.sqrt(1 + lead**2)
+            hinge = given / np.sqrt(1 + given**2)
 
-            def onto_leaders(g: np.ndarray, ones: float, columns: slice) -> np.ndarray:
+            def onto_conditioners(g: np.ndarray, ones: float, columns: slice) -> np.ndarray:
                 a = g @ self.location[1:, columns].T
                 b = (g * r[:, columns] + ones) @ self.log_scale[1:, columns].T
-                return a[:, :count] + 2 * lead * a[:, count:] + b[:, :count] + hinge * b[:, count:]
+                return a[:, :count] + 2 * given * a[:, count:] + b[:, :count] + hinge * b[:, count:]
 
-            extra = onto_leaders(g, 1.0, slice(None))
-            for rank in reversed(self._followers):
+            extra = onto_conditioners(g, 1.0, slice(None))
+            for rank in reversed(self._conditioned):
                 column = self.conditioners[rank]
-                extra += onto_leaders(extra[:, rank, None], 0.0, slice(column, column + 1))
+                extra += onto_conditioners(extra[:, rank, None], 0.0, slice(column, column + 1))
             g[:, self.conditioners] += extra
             g *= scales
             own = tail * np.tanh(angle) / np.sqrt(hypotenuse) - straight / hypotenuse
@@ -103,21 +102,21 @@ class Warp:
         return x, log_jacobian, pullback
 
 
-def _features(lead: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _features(given: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A log scale may only grow linearly, or it would overflow in the tails."""
     if rounded.any():
-        lead = np.where(rounded, np.rint(lead), lead)
-    ones, squares = np.ones((len(lead), 1)), lead**2
-    return np.hstack([ones, lead, squares]), np.hstack([ones, lead, np.sqrt(1 + squares)])
+        given = np.where(rounded, np.rint(given), given)
+    ones, squares = np.ones((len(given), 1)), given**2
+    return np.hstack([ones, given, squares]), np.hstack([ones, given, np.sqrt(1 + squares)])
 
 
 def fit_warp(x: np.ndarray, target: Target) -> Warp:
-    x = x[:: 1 + len(x) // 4000]
+    x = x[:: 1 + len(x) // Warping.POINTS]
     centre, unit = robust_scale(x)
     centre[target.discrete], unit[target.discrete] = 0, 1
-    indicators = few_valued(x, target.discrete)[:_MOST_INDICATORS]
+    indicators = few_valued(x, target.discrete)[: Warping.INDICATORS]
     others = target.conditioners[~np.isin(target.conditioners, target.discrete)][
-        :_MOST_CONDITIONERS
+        : Warping.CONDITIONERS
     ]
     conditioners = np.concatenate([indicators, others])
     rounded = np.arange(len(conditioners)) < len(indicators)
@@ -134,9 +133,9 @@ def fit_warp(x: np.ndarray, target: Target) -> Warp:
     residuals = (h - for_location @ location) * np.exp(-for_scale @ log_scale)
     bends = _fit_bends(residuals)
     used = ((location[1:] != 0) | (log_scale[1:] != 0)).any(axis=1).reshape(2, -1).any(axis=0)
-    # A leader that sets scales has the tails that are hardest to fill, so err on the heavy side.
+    # A conditioner that sets scales has the tails that are hardest to fill, so they err heavy.
     scaling = conditioners[(log_scale[1:] != 0).any(axis=1).reshape(2, -1).any(axis=0)]
-    bends[[1, 3], scaling[:, None]] *= [0.9, 1.2]
+    bends[[1, 3], scaling[:, None]] *= Warping.HEAVIER
     bent = np.setdiff1d(np.flatnonzero((bends[2] != 0) | (bends[3] != 1)), target.discrete)
     rows = np.concatenate([[True], used, used])
     return Warp(
@@ -156,7 +155,7 @@ def _regress_both(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Alternate a weighted fit of the location with a robust fit of the log scale."""
     log_scale = np.zeros(allowed.shape)
-    for iteration in range(4):
+    for iteration in range(Warping.ALTERNATIONS):
         log_scales = np.clip(for_scale @ log_scale, -150, 150)
         precision = np.exp(-log_scales)
         location = _regress(for_location, h, precision**2 if iteration else None, allowed)
@@ -165,6 +164,7 @@ def _regress_both(
             # One scoring step. For normal residuals the term has mean -0.15 and slope 0.47.
             working = log_scales + (0.5 * np.log(squares + 0.2) + 0.15) / 0.47
         else:
+            # The log of a standard normal's absolute value has mean -0.635.
             working = 0.5 * np.log(squares + 1e-30) + 0.635
         log_scale = _regress(for_scale, working, None, allowed)
     return location, log_scale
@@ -183,7 +183,7 @@ def _regress(
         weighted = weights * values
     moments, eye = (features.T @ weighted).T, np.eye(width)
     kept = allowed.T
-    for threshold in (2.0, 4.0, None):
+    for threshold in (*Warping.SIGNIFICANCE, None):
         masked = np.where(kept[:, :, None] & kept[:, None], gram * (1 + 1e-10 * eye), eye)
         inverse = np.linalg.inv(masked + 1e-200 * eye)
         coefficients = np.einsum("jab,jb->ja", inverse, moments * kept)
@@ -198,9 +198,8 @@ def _regress(
 @cache
 def _shapes() -> tuple[np.ndarray, np.ndarray]:
     """Skews and tails to choose from, the normal's first, with their quantiles."""
-    tails = [1.0, 0.6, 0.75, 0.87, 1.12, 1.25, 1.4, 1.6, 1.85, 2.2, 2.7, 3.3]
-    skews = sorted(np.linspace(-1.2, 1.2, 31).round(2), key=abs)
-    pairs = np.array(list(product(skews, tails)))
+    skews = sorted(np.linspace(*Warping.SKEWS).round(2), key=abs)
+    pairs = np.array(list(product(skews, Warping.TAILS)))
     angles = (np.arcsinh(special.ndtri(_QUANTILES)) + pairs[:, :1]) * pairs[:, 1:]
     return pairs, np.sinh(angles)
 
@@ -218,7 +217,7 @@ def _fit_bends(residuals: np.ndarray) -> np.ndarray:
     means = weights @ seen / total
     stretches = np.maximum((weights * (quantiles - centres)) @ seen / spread, 1e-100)
     misfit = (weights @ seen**2 - total * means**2) / stretches**2 - spread
-    misfit[0] -= 60 / count
+    misfit[0] -= Warping.NORMAL_BONUS / count
     best, columns = np.nan_to_num(misfit, nan=np.inf).argmin(axis=0), np.arange(seen.shape[1])
     stretch = stretches[best, columns]
     return np.array([means[best, columns] - stretch * centres[best, 0], stretch, *pairs[best].T])

@@ -1,4 +1,8 @@
-"""Markov moves that leave `exp(base + beta * tilt)` unchanged, for all particles at once."""
+"""Markov moves that leave `prior * likelihood ** beta` unchanged, for all particles at once.
+
+All are Metropolis-Hastings steps: independent draws from a mixture, differential evolution (ter
+Braak 2006), random walks, and Hamiltonian trajectories (Neal 2011).
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.engine.mixture import Mixture, log_sum_exp
+from pymc_bma.engine.settings import Moves
 from pymc_bma.engine.target import Particles, Target
 
 
@@ -41,6 +46,7 @@ def local_metric(
         return Metric([slice(None)], [roots[0]])
 
     def log_chances(x: np.ndarray) -> np.ndarray:
+        # The square root softens the choice, so that a particle can pass between components.
         logs = np.maximum(np.nan_to_num(mixture.log_components(x), nan=-np.inf), -1e300) / 2
         return logs - log_sum_exp(logs)
 
@@ -98,15 +104,23 @@ def differential(
     """
     count = len(old.x)
     first, second = rng.integers(len(pool), size=(2, count))
-    multiple = 2.5 / np.sqrt(target.dim) * np.exp(-1.5 * rng.standard_exponential(count))
-    multiple[rng.random(count) < 0.2] = 1.0
+    multiple = (
+        Moves.WALK
+        / np.sqrt(target.dim)
+        * np.exp(-Moves.DIFFERENTIAL_SPREAD * rng.standard_exponential(count))
+    )
+    multiple[rng.random(count) < Moves.JUMPS] = 1.0
     return _try(target, old, old.x + multiple[:, None] * (pool[first] - pool[second]), beta, rng)
 
 
 def walk(target: Target, old: Particles, metric: Metric, rng: np.random.Generator) -> Moved:
     """A random walk of the continuous coordinates, at `beta = 1`."""
     count, dim = len(old.x), target.dim - len(target.discrete)
-    sizes = 2.5 / np.sqrt(dim) * np.exp(-0.7 * rng.standard_exponential((count, 1)))
+    sizes = (
+        Moves.WALK
+        / np.sqrt(dim)
+        * np.exp(-Moves.WALK_SPREAD * rng.standard_exponential((count, 1)))
+    )
     x = old.x.copy()
     x[:, target.continuous] += metric.times(
         sizes * rng.standard_normal((count, dim)), transposed=True
@@ -120,7 +134,7 @@ def one_integer(
     """Shift one integer of each particle, by up to one more than its span."""
     count = len(old.x)
     which = rng.integers(len(target.discrete), size=count)
-    reach = np.maximum(spans[which], 1) + (rng.random(count) < 0.1)
+    reach = np.maximum(spans[which], 1) + (rng.random(count) < Moves.UNUSUAL)
     shift = np.ceil(reach ** rng.uniform(-0.5, 1, count)) * (2 * rng.integers(2, size=count) - 1)
     x, entries = old.x.copy(), (np.arange(count), target.discrete[which])
     x[entries] = np.rint(x[entries]) + shift + rng.uniform(-0.5, 0.5, count)
@@ -137,13 +151,20 @@ def gradient_at(target: Target, x: np.ndarray, beta: float) -> tuple[Particles, 
     return Particles(x, log_prior, log_likelihood), gradient
 
 
+def whole_gradient(target: Target, x: np.ndarray, beta: float) -> np.ndarray:
+    """With a column of zeros for each integer."""
+    gradient = np.zeros(x.shape)
+    gradient[:, target.continuous] = gradient_at(target, x, beta)[1]
+    return gradient
+
+
 def curvature_at(
     target: Target, point: np.ndarray, columns: np.ndarray, units: np.ndarray, beta: float
 ) -> np.ndarray:
     """Minus the Hessian in the given units, from gradients a tenth of a unit to each side."""
     nudges = np.zeros((len(columns), target.dim))
     nudges[np.arange(len(columns)), columns] = 0.1 * units
-    gradients = gradient_at(target, np.concatenate([point - nudges, point + nudges]), beta)[1]
+    gradients = whole_gradient(target, np.concatenate([point - nudges, point + nudges]), beta)
     curvature = np.subtract(*np.split(gradients[:, columns] * units, 2)) / 0.2
     return np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
 
@@ -160,8 +181,10 @@ def hamiltonian(
     """A trajectory of about a quarter period, and the gradient at the result."""
     count = len(old.x)
     # A few short steps let particles in narrow places move too.
-    steps = step * rng.uniform(0.7, 1.2, (count, 1))
-    steps[:, 0] *= np.where(rng.random(count) < 0.1, np.exp(rng.uniform(-5, 0, count)), 1)
+    steps = step * rng.uniform(*Moves.JITTER, (count, 1))
+    steps[:, 0] *= np.where(
+        rng.random(count) < Moves.UNUSUAL, np.exp(rng.uniform(-Moves.SHORTEST, 0, count)), 1
+    )
     start = rng.standard_normal(gradient.shape)
     momentum = start + steps / 2 * metric.times(gradient)
     x = old.x.copy()
@@ -180,12 +203,14 @@ def hamiltonian(
 
 
 def leapfrogs(step: float) -> int:
-    return min(max(round(1.5 / step), 1), 10)
+    return min(max(round(Moves.TRAJECTORY / step), 1), Moves.LEAPFROGS)
 
 
 def first_step(dim: int) -> float:
-    return 1.2 * max(dim, 1) ** -0.25
+    return Moves.FIRST_STEP * max(dim, 1) ** -0.25
 
 
 def adapted(step: float, acceptance: float) -> float:
-    return min(max(step * np.exp(1.2 * (acceptance - 0.72)), 1e-4), 1.5)
+    return float(
+        np.clip(step * np.exp(Moves.TUNING * (acceptance - Moves.ACCEPTANCE)), *Moves.STEP)
+    )

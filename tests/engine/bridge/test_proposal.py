@@ -1,4 +1,4 @@
-"""A reference must be normalised and match its own draws, and a chart must keep the integral."""
+"""A proposal must be normalised and match its own draws, and a bijector must keep the integral."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from pymc_bma.engine.bridge.estimator import bridge
 from pymc_bma.engine.mixture import fit_mixture
 from pymc_bma.engine.moments import covariance_root
 from pymc_bma.engine.reparam.hierarchy import Rescaled
-from pymc_bma.engine.reparam.rotation import Rotated, Unbent
+from pymc_bma.engine.reparam.rotation import Rotated, Untransformed
 from pymc_bma.engine.reparam.warp import fit_warp
 from tests.engine.targets import with_normal_prior
 
@@ -40,14 +40,14 @@ BIJECTORS = {
     "warp": lambda x: fit_warp(x, with_normal_prior(4, None)),
     "rescaled": lambda x: non_centred(),
     "rotated": lambda x: Rotated(np.array([0, 2, 3]), x[1], x[2:5, :3]),
-    "unbent": lambda x: Unbent(np.array([0]), np.array([2])),
+    "untransformed": lambda x: Untransformed(np.array([0]), np.array([2])),
 }
 
 
 @pytest.mark.parametrize("kind", BIJECTORS)
 @seeded
 @given(seeds)
-def test_charts_invert_and_differentiate(kind, seed):
+def test_bijectors_invert_and_differentiate(kind, seed):
     rng = np.random.default_rng(seed)
     x = bent_funnel(rng, 2000)
     bijector = BIJECTORS[kind](x)
