@@ -74,12 +74,12 @@ def by_bridge(
 
     rough = request._replace(draws=Limits.DRAWS, tolerance=Limits.TOLERANCE)
     region = measure_region(target, bijector, groups, known, request)
-    for remaining in reversed(range(Limits.PASSES)):
-        clouds = [known, beyond]
-        missed = missed_mass(region, findings.peaks, clouds, lambda x: measure_from(x, rough), rng)
-        if not missed or not remaining:
-            break
-        region = measure_from(_with_missed(region.draws(rng), missed, rng), request)
+    clouds = [known, beyond]
+    missed = missed_mass(region, findings.peaks, clouds, lambda x: measure_from(x, rough), rng)
+    for _ in range(Limits.PASSES):
+        if missed:
+            region = measure_from(_with_missed(region.draws(rng), missed, rng), request)
+            missed = missed_mass(region, findings.peaks, clouds, None, rng)
 
     peaks = region.mapped(findings.peaks)
     lowest = np.quantile(region.measurement.log_density, Checks.LOWEST_PEAK)

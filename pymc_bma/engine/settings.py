@@ -181,7 +181,7 @@ class Missed:
     LAPLACE_DIMENSIONS = 200  # above this a Hessian costs much, and says little about the mass
     VALLEY = 3.0  # a dip that chains seldom cross
     TOLERANCE = 0.3  # for a mode that is measured apart
-    PASSES = 4
+    PASSES = 3  # of measuring again with what was missed
     LEAST_SHARE = 0.1  # of the chains, for the lighter of the old and the new mass,
     OVERWHELMING = 8  # unless the new log mass is this much the larger
 
@@ -239,7 +239,7 @@ class Adaptation:
     PLAIN_VARIANCE_PER_DIMENSION = 0.01
     RISE = 2.5  # standard errors by which the evidence must grow to count as rising,
     LOOSE_RISE = 1.3  # and fewer at twice the plain variance, where a tail is likelier
-    LEAST_RISE = 0.005
+    LEAST_RISE = 0.5  # tolerances
     LEAST_DRIFT = 0.05  # of the chains' mean log density
     STALLED = 0.85  # a round that leaves this much of the variance
     WORTH_A_ROUND = 4  # measuring must cost this many rounds, or four times that after a stall

@@ -79,11 +79,13 @@ def adapt_proposal(
         before = budget.spent
         state, record = _round(counted, state, sweeps, rng, context)
         records.append(record)
-        rise = _rise(records, target.dim)
+        rise = _rise(records, target.dim, tolerance)
         rounds_to_measure = _measuring_work(record, tolerance) / record.work
-        if budget.left < budget.spent - before or _is_done(records, target.dim, rounds_to_measure):
+        is_done = not rise and _is_done(records, target.dim, rounds_to_measure)
+        if is_done or budget.left < budget.spent - before:
             break
-        if rounds_to_measure > Adaptation.WORTH_A_ROUND or rise or len(records) % 2 == 0:
+        has_just_risen = _rise(records[-2:], target.dim, tolerance)
+        if rounds_to_measure > Adaptation.WORTH_A_ROUND or has_just_risen or len(records) % 2 == 0:
             sweeps *= 2
     return Adapted(state.fit.proposal, state.fit.variance, state.held_out, state.step, rise)
 
@@ -135,7 +137,7 @@ def _round(
 
 def _is_done(records: Sequence[_Record], dim: int, rounds_to_measure: float) -> bool:
     last = records[-1]
-    if last.is_drifting or _rise(records, dim):
+    if last.is_drifting:
         return False
     if last.stuck_share > Adaptation.STUCK_SHARE and len(records) <= Adaptation.STUCK_ROUNDS:
         return False
@@ -160,7 +162,7 @@ def _is_plain(fit: Candidate) -> bool:
     return is_close and len(proposal.mixture.means) == 1 and proposal.warp is None
 
 
-def _rise(records: Sequence[_Record], dim: int) -> float:
+def _rise(records: Sequence[_Record], dim: int, tolerance: float) -> float:
     """How far the latest estimate lies above the two before it, if by more than chance."""
     if (last := records[-1].estimate) is None:
         return 0.0
@@ -170,7 +172,7 @@ def _rise(records: Sequence[_Record], dim: int) -> float:
         rise
         for one in earlier
         if (rise := last.log_evidence - one.log_evidence)
-        > Adaptation.LEAST_RISE + errors * np.hypot(last.mcse, one.mcse)
+        > Adaptation.LEAST_RISE * tolerance + errors * np.hypot(last.mcse, one.mcse)
     ]
     return max(rises, default=0.0)
 

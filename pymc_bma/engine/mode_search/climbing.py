@@ -37,17 +37,14 @@ def climb_and_hop(
     budget: Budget,
     prior_power: float = 1.0,
 ) -> Ends:
-    """Alternate the two until no hop gains."""
-    ends = climb(target, x, scale, budget, prior_power)
-    moved = np.arange(len(x))
+    """Alternate the two until no hop gains. A peak that was left may have mass, so it is kept."""
+    found = [climb(target, x, scale, budget, prior_power)]
     for _ in range(Climbing.ALTERNATIONS):
-        hopped, height = _hop(target, ends.x[moved], prior_draws, prior_power, rng)
-        gained = height > ends.height[moved] + Climbing.HOP_GAIN
-        if not len(moved := moved[gained]):
+        hopped, height = _hop(target, found[-1].x, prior_draws, prior_power, rng)
+        if not (gained := height > found[-1].height + Climbing.HOP_GAIN).any():
             break
-        for whole, part in zip(ends, climb(target, hopped[gained], scale, budget, prior_power)):
-            whole[moved] = part
-    return ends
+        found.append(climb(target, hopped[gained], scale, budget, prior_power))
+    return Ends.joined(*found)
 
 
 def _heights(target: Target, x: np.ndarray, prior_power: float) -> np.ndarray:

@@ -29,22 +29,23 @@ def missed_mass(
     region: Region,
     peaks: np.ndarray,
     clouds: list[np.ndarray],
-    measure_from: Callable[[np.ndarray], Region],
+    measure_from: Callable[[np.ndarray], Region] | None,
     rng: np.random.Generator,
 ) -> Missed | None:
     """`clouds` are sets of points that may each be a sample of some mode.
 
-    `measure_from` roughly measures the mass that chains find from some starting points.
+    `measure_from`, if given, roughly measures the mass that chains find from some starting points.
     """
     suspects = [_at_peaks(region, peaks, rng), *(_in_cloud(region, x, rng) for x in clouds)]
     # The chains' own visits beyond the proposal were counted already.
     least = np.log(Limits.MASS + 2 * np.mean(region.excess_at_draws > Limits.BEYOND))
+    found = []
     for log_mass, at_most, draws in filter(None, suspects):
-        if log_mass <= least < at_most and _lies_apart(region, draws[0]):
+        if measure_from and log_mass <= least < at_most and _lies_apart(region, draws[0]):
             log_mass, draws = _measured_apart(region, draws, measure_from, rng)
         if log_mass > least:
-            return Missed(float(log_mass), region.restored(draws, rng))
-    return None
+            found.append(Missed(float(log_mass), region.restored(draws, rng)))
+    return max(found, key=lambda missed: missed.log_mass, default=None)
 
 
 class _Suspect(NamedTuple):

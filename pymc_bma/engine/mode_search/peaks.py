@@ -19,6 +19,11 @@ def _along_axes(x: np.ndarray, steps: np.ndarray, columns: np.ndarray) -> np.nda
     return moved
 
 
+def _widest(x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """A limit for flat directions. Far out in a heavy tail, a peak can be wider than the prior."""
+    return np.maximum(scale, np.abs(x) / 2)
+
+
 def widths_at(target: Target, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """How far each coordinate can go alone before the density falls by about half a nat.
 
@@ -26,14 +31,15 @@ def widths_at(target: Target, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """
     columns, widths = np.arange(target.dim)[target.continuous], np.full(x.shape, Peaks.INTEGER_SD)
     heights = target.at(x).log_density()[:, None]
-    steps = np.tile(Peaks.FIRST_WIDTH * scale[columns], (len(x), 1))
+    widest = _widest(x, scale)[:, columns]
+    steps = Peaks.FIRST_WIDTH * widest
     for _ in range(Peaks.WIDTH_ROUNDS if len(columns) else 0):
         sides = target.at(_along_axes(x, steps, columns).reshape(-1, target.dim)).log_density()
         falls = heights - sides.reshape(2, *steps.shape)
         # Beside a wall only the open side can tell.
         fall = np.abs(np.where(np.isinf(falls), falls[::-1], falls).sum(axis=0))
         change = np.clip(np.nan_to_num(fall**-0.5), 1 / Peaks.WIDTH_CHANGE, Peaks.WIDTH_CHANGE)
-        steps = np.minimum(steps * change, scale[columns])
+        steps = np.minimum(steps * change, widest)
     widths[:, columns] = steps
     return widths
 
@@ -61,7 +67,7 @@ def laplace_mixture(
 ) -> tuple[Mixture, float]:
     """Student-t components at the `most` highest distinct peaks among `x`, and their log mass.
 
-    No component is wider than `scale`, and each is weighted by its peak's mass.
+    Each is weighted by its peak's mass.
     """
     heights = target.at(x).log_density()
     order = np.argsort(-heights, kind="stable")
@@ -73,7 +79,7 @@ def laplace_mixture(
         widths = widths_at(target, x[:count], scale)
         values, axes = np.linalg.eigh(_curvatures(target, x[:count], widths))
         precision = axes * np.abs(values)[:, None] @ axes.mT
-        precision += np.eye(target.dim) * np.maximum(widths / scale, 1e-7)[:, None] ** 2
+        precision += np.eye(target.dim) * np.maximum(widths / _widest(x[:count], scale), 1e-7)[:, None] ** 2
         whitening = safe_cholesky(precision).mT / widths[:, None]
         target.charge(len(widths) * (target.dim**3 + len(x) * target.dim**2))
         distinct = np.ones(len(x), bool)

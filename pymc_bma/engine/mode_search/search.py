@@ -21,7 +21,7 @@ from pymc_bma.engine.mode_search.climbing import Ends, climb, climb_and_hop
 from pymc_bma.engine.mode_search.scan import Grid, maxima, resolving_grids
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import transformed
-from pymc_bma.engine.reparam.hierarchy import non_centring
+from pymc_bma.engine.reparam.hierarchy import Rescaled
 from pymc_bma.engine.settings import Climbing, Scan, Search
 from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.target import Particles, Target
@@ -45,9 +45,9 @@ def search_modes(
     draws = np.concatenate(
         [draws[np.isfinite(draws).all(axis=1)], posterior[: Search.KNOWN_STARTS]]
     )
-    # In a funnel's neck the density has no upper limit, and every climb would end there.
-    if not (bijector := non_centring(target, posterior, rng)):
-        return _search(target, posterior, draws, effort, rng, budget)
+    # In a funnel's neck the density has no upper limit, and every climb would end there. So the
+    # search is made with all group effects non-centred.
+    bijector = Rescaled(target.levels)
     points = map(bijector.forward, (posterior, draws))
     found = _search(transformed(target, bijector), *points, effort, rng, budget)
     return found._replace(peaks=bijector.inverse(found.peaks)[0], scale=robust_scale(draws)[1])
