@@ -5,7 +5,8 @@
 3. A proposal is fitted to the posterior, in coordinates that suit it (`reparam`), and bridge
    sampling measures the evidence against it (`bridge`).
 
-Where the density is costly or has many peaks, importance sampling is tried first (`importance`).
+Importance sampling is tried first where the density is costly, has many peaks, or has its mass at
+a peak that tempering never saw (`importance`).
 """
 
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from pymc_bma.engine.budget import metered, total_budget
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.importance.pool import Pool, resampled
 from pymc_bma.engine.importance.tempering import least_size, temper_pool
-from pymc_bma.engine.mode_search.search import Findings, search_modes
+from pymc_bma.engine.mode_search.search import Findings, outweighs, search_modes
 from pymc_bma.engine.record import Estimate, with_usable_error
 from pymc_bma.engine.reparam.folding import plain_fold
 from pymc_bma.engine.settings import Checks, Importance, Tempering, Work
@@ -129,7 +130,7 @@ def _attempts(target: Target, guide: np.ndarray, request: Request) -> Iterator[E
         runs = explore(target, Tempering.RUNS // 2, request)
         x = np.concatenate([run.particles.x for run in runs])
         findings = _searched(target, x, request) if effort or not findings else findings
-        if suits_importance and findings.is_rugged:
+        if suits_importance and (findings.is_rugged or outweighs(target, findings, runs[0])):
             stages_of_runs, suits_importance = tuple(run.stages for run in runs), False
             pool = Pool.empty(target)
             yield (

@@ -108,6 +108,7 @@ class Search:
     # A hierarchy's location is free of the data if its posterior has this much of its prior's sd.
     LOOSE_LOCATION = 0.3
     VAGUE_WIDTH = 30  # prior sds, the scale of the Cauchy prior that then stands in
+    ABOVE_TEMPERING = 10  # a peak this much higher and heavier shows that tempering failed
     APART = 4  # posterior sds by which that must move a location to speak of another mode
 
 
@@ -141,6 +142,7 @@ class Scan:
     WINDOW = 7
     CROWDED_TURNS = 3
     RUGGED_PEAKS = 8  # tempering and climbing find fewer by themselves
+    OTHER_MAXIMA = 4  # on the coarse scan, which are climbed
     MOST_POINTS = 1e6
     NEGLIGIBLE_SHARE = 0.01  # of the prior, which may stay unresolved,
     TAIL_WORK = 4e8  # once a line of the grid costs more than this
@@ -195,6 +197,8 @@ class Importance:
     ESS_PER_DIMENSION = 10
     BATCH = 2.0
     STAGES = 120
+    STALL = 8  # stages that must raise beta by `STALL_RISE` times, or the fits are too poor
+    STALL_RISE = 1.5
     FREEDOM = 3  # at most, beyond the dimension, while tempering
     FITTED_POINTS = 4000
     POOL = 100_000  # points; a larger pool would not improve the fits

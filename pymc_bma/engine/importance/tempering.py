@@ -53,6 +53,11 @@ def temper_pool(
         log_evidence = total
         if beta == 1:
             return pool, tuple(stages)
+        if (
+            len(stages) > Importance.STALL
+            and beta < Importance.STALL_RISE * stages[-Importance.STALL].beta
+        ):
+            break
     return None
 
 

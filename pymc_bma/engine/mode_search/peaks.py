@@ -79,7 +79,9 @@ def laplace_mixture(
         widths = widths_at(target, x[:count], scale)
         values, axes = np.linalg.eigh(_curvatures(target, x[:count], widths))
         precision = axes * np.abs(values)[:, None] @ axes.mT
-        precision += np.eye(target.dim) * np.maximum(widths / _widest(x[:count], scale), 1e-7)[:, None] ** 2
+        precision += (
+            np.eye(target.dim) * np.maximum(widths / _widest(x[:count], scale), 1e-7)[:, None] ** 2
+        )
         whitening = safe_cholesky(precision).mT / widths[:, None]
         target.charge(len(widths) * (target.dim**3 + len(x) * target.dim**2))
         distinct = np.ones(len(x), bool)

@@ -23,10 +23,6 @@ class Grid(NamedTuple):
     peaks: int
     unresolved: float
 
-    @property
-    def is_rugged(self) -> bool:
-        return self.peaks >= Scan.RUGGED_PEAKS
-
 
 def _along(target: Target, point: np.ndarray, column: np.ndarray, values: np.ndarray) -> Particles:
     x = np.tile(point, (len(values), 1))
@@ -53,26 +49,40 @@ def _turns(log_likelihood: np.ndarray) -> np.ndarray:
     return np.concatenate([[False], signs[1:] * signs[:-1] < 0, [False]])
 
 
-def resolving_grids(
+def scan(
     target: Target,
     point: np.ndarray,
     prior_draws: np.ndarray,
     rng: np.random.Generator,
     budget: Budget,
-) -> list[Grid]:
-    """A grid for each coordinate along which the likelihood through `point` has several peaks."""
+) -> tuple[np.ndarray, list[Grid]]:
+    """The highest other maxima on the axes through a peak, and a grid for each rugged axis."""
     others = rng.permutation(np.setdiff1d(np.arange(target.dim), target.conditioners))
     columns = np.concatenate([target.conditioners, others])[: Scan.COLUMNS]
     steps = np.arange(Scan.COARSE_POINTS) + rng.uniform(0.2, 0.8, Scan.COARSE_POINTS)
     log_odds = Scan.REACH * (2 * steps / Scan.COARSE_POINTS - 1)
     draws = np.sort(prior_draws[:, columns], axis=0).T
-    values = np.concatenate([_quantiles(own, log_odds) for own in draws])
-    coarse = _along(target, point, columns.repeat(len(log_odds)), values).log_likelihood
-    return [
+    values = np.array([_quantiles(own, log_odds) for own in draws])
+    coarse = _along(target, point, columns.repeat(len(log_odds)), values.ravel())
+    grids = [
         _refined(target, point, column, own, log_odds, seen, rng, budget)
-        for column, own, seen in zip(columns, draws, coarse.reshape(len(columns), -1))
+        for column, own, seen in zip(columns, draws, coarse.log_likelihood.reshape(values.shape))
         if _turns(seen).sum() >= Scan.CROWDED_TURNS
     ]
+    heights = coarse.log_density().reshape(values.shape)
+    # The grid points on either side of the peak belong to it, unless they are higher.
+    place = (values < point[columns, None]).sum(axis=1, keepdims=True)
+    is_beside = np.abs(np.arange(len(log_odds)) - place + 0.5) < 1
+    is_higher = heights > target.at(point[None]).log_density() + Scan.LEAST_WIGGLE
+    tops = np.flatnonzero(_are_maxima(heights) & (is_higher | ~is_beside))
+    tops = tops[np.argsort(-heights.flat[tops], kind="stable")[: Scan.OTHER_MAXIMA]]
+    return coarse.x[tops], [grid for grid in grids if grid.peaks >= Scan.RUGGED_PEAKS]
+
+
+def _are_maxima(heights: np.ndarray) -> np.ndarray:
+    """Along the last axis. Of a plateau, the first point counts."""
+    rises = np.diff(heights, prepend=-np.inf, append=-np.inf)
+    return (rises[..., :-1] > 0) & (rises[..., 1:] <= 0)
 
 
 def _refined(
@@ -108,7 +118,7 @@ def maxima(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The highest local maxima on the grid through `point`, and the grid's spacing at each."""
     scanned = _along(target, point, np.array(grid.column), grid.values)
-    heights = np.concatenate([[-np.inf], scanned.log_density(), [-np.inf]])
-    tops = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
-    tops = tops[np.argsort(-heights[1:][tops], kind="stable")[:most]]
+    heights = scanned.log_density()
+    tops = np.flatnonzero(_are_maxima(heights))
+    tops = tops[np.argsort(-heights[tops], kind="stable")[:most]]
     return scanned.x[tops], np.gradient(grid.values)[tops]

@@ -18,12 +18,14 @@ import numpy as np
 
 from pymc_bma.engine.budget import Budget, metered
 from pymc_bma.engine.mode_search.climbing import Ends, climb, climb_and_hop
-from pymc_bma.engine.mode_search.scan import Grid, maxima, resolving_grids
+from pymc_bma.engine.mode_search.peaks import laplace_mixture
+from pymc_bma.engine.mode_search.scan import Grid, maxima, scan
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.hierarchy import Rescaled
 from pymc_bma.engine.settings import Climbing, Scan, Search
 from pymc_bma.engine.smc.moves import gradient_at
+from pymc_bma.engine.smc.tempering import Run
 from pymc_bma.engine.target import Particles, Target
 
 
@@ -62,29 +64,25 @@ def _search(
     budget: Budget,
 ) -> Findings:
     scale = robust_scale(np.nan_to_num(draws))[1]
-    ends, best = _climbs(target, posterior, draws, scale, effort, rng, budget), -np.inf
-    grids: list[Grid] = []
-    for round_ in range(Search.ROUNDS):
-        if round_ and not any(grid.is_rugged for grid in grids):
+    ends = _climbs(target, posterior, draws, scale, effort, rng, budget)
+    for round_ in range(1, Search.ROUNDS + 1):
+        before, top = _best(ends), ends.x[ends.height.argmax()]
+        others, grids = scan(target, top, draws, rng, budget)
+        ends = Ends.joined(
+            ends, *(_scanned(target, top, grid, scale, rng, budget) for grid in grids)
+        )
+        if len(others):
+            ends = Ends.joined(ends, climb(target, others, scale, budget))
+        is_patient = budget.spent < Search.PATIENT_WORK * 4**effort and _is_alone(target, ends)
+        if is_patient and not grids:
             more = _climbs(target, posterior, draws, scale, effort + round_ / 2, rng, budget)
             ends = Ends.joined(ends, more)
-        top = ends.x[ends.height.argmax()]
-        grids = resolving_grids(target, top, draws, rng, budget)
-        is_rugged = any(grid.is_rugged for grid in grids)
-        scanned = [_scanned(target, top, grid, scale, rng, budget) for grid in grids]
-        ends = Ends.joined(ends, *scanned)
-
-        heights = ends.height[ends.converged]
-        previous, best = best, heights.max(initial=-np.inf)
-        is_rising = best > previous + Search.SAME_HEIGHT and (round_ or is_rugged)
-        # With integers, each of their values has a peak of its own.
-        is_alone = np.sum(heights > best - Search.SAME_HEIGHT) == 1 and not len(target.discrete)
-        may_go_on = budget.left and (is_rising or budget.spent < Search.PATIENT_WORK * 4**effort)
-        if not ((is_rising or is_alone) and may_go_on):
+        is_rising = _best(ends) > before + Search.SAME_HEIGHT
+        if not budget.left or not (is_rising or (is_patient and _is_alone(target, ends))):
             break
 
     problems = []
-    if is_rising and (is_alone or is_rugged):
+    if is_rising and (grids or _is_alone(target, ends)):
         problems.append("the search was still finding higher peaks when its budget ended")
     if (share := max((grid.unresolved for grid in grids), default=0.0)) > Scan.NEGLIGIBLE_SHARE:
         problems.append(
@@ -92,7 +90,26 @@ def _search(
             "budget could scan. If it is a period or a frequency, narrow its prior"
         )
     peaks = rng.permutation(ends.x[np.isfinite(ends.height)])
-    return Findings(peaks, scale, is_rugged, tuple(problems))
+    return Findings(peaks, scale, bool(grids), tuple(problems))
+
+
+def _best(ends: Ends) -> float:
+    return ends.height[ends.converged].max(initial=-np.inf)
+
+
+def _is_alone(target: Target, ends: Ends) -> bool:
+    """Whether one climb alone reached the highest peak. With integers that means little."""
+    reached = ends.converged & (ends.height > _best(ends) - Search.SAME_HEIGHT)
+    return reached.sum() == 1 and not len(target.discrete)
+
+
+def outweighs(target: Target, findings: Findings, run: Run) -> bool:
+    """Whether the peaks hold far more mass than a tempering run found."""
+    highest = target.at(findings.peaks).log_density().max(initial=-np.inf)
+    if not highest > run.particles.log_density().max() + Search.ABOVE_TEMPERING:
+        return False
+    log_mass = laplace_mixture(target, findings.peaks, findings.scale, 1)[1]
+    return log_mass > sum(stage.log_increment for stage in run.stages) + Search.ABOVE_TEMPERING
 
 
 def _affordable_climbs(target: Target, effort: float, most: int) -> int:
@@ -152,7 +169,7 @@ def _scanned(
 ) -> Ends:
     """Climbs from the maxima along a grid.
 
-    A peak only shows if the other coordinates suit it, as a wave's phase must. So a rugged grid is
+    A peak only shows if the other coordinates suit it, as a wave's phase must. So the grid is
     also laid through some of its lesser peaks, where those coordinates have other values.
     """
 
@@ -161,8 +178,6 @@ def _scanned(
         scales[:, grid.column] = np.clip(Scan.FIRST_STEP * spacing, 1e-300, scale[grid.column])
         return climb(target, x, scales, budget)
 
-    if not grid.is_rugged:
-        return climbed(*maxima(target, top, grid, Search.LEAST_CLIMBS))
     most = _affordable_climbs(target, 1, Scan.MAXIMA // 4)
     x, spacing = maxima(target, top, grid, len(grid.values))
     lesser = rng.integers(len(x), size=Scan.BASES - 1)
