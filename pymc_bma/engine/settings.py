@@ -178,14 +178,18 @@ class Missed:
     DRAWS_PER_PEAK = 300
     DRAWS = 1000  # kept from a missed mode
     LEAST_STRAYS = 10  # to which a distribution can be fitted
-    ESS = 20  # with fewer, importance sampling may fall short,
-    SHORTFALL = 3  # by about this much, beyond a quarter nat a dimension
+    ESS = 20  # with fewer, importance sampling may fall short
     LAPLACE_DIMENSIONS = 200  # above this a Hessian costs much, and says little about the mass
     VALLEY = 3.0  # a dip that chains seldom cross
     TOLERANCE = 0.3  # for a mode that is measured apart
     PASSES = 3  # of measuring again with what was missed
     LEAST_SHARE = 0.1  # of the chains, for the lighter of the old and the new mass,
     OVERWHELMING = 8  # unless the new log mass is this much the larger
+
+    @staticmethod
+    def shortfall(dim: int, integers: int) -> float:
+        """By how much sampling about one peak may fall short of its mode's log mass."""
+        return max(dim - 10, 0) / 4 + 3 * integers
 
 
 class Importance:

@@ -126,7 +126,7 @@ def unscaled_with_indicator(rng):
     return curve(y, lambda xp, on: [1.0, on * x], 1, noise(pm.HalfCauchy, 1), integers(0, 1))
 
 
-def _far_groups(rng, effects, groups=25, mean=14.0):
+def far_groups(rng, effects, groups=25, mean=14.0):
     y = rng.normal(rng.normal(mean, 0.2, (groups, 1)), 0.3, (groups, 4))
     with pm.Model() as model:
         theta = effects(pm.Normal("mu"), pm.HalfCauchy("tau", 1), groups)
@@ -152,12 +152,12 @@ def non_centred(mu, tau, groups):
 
 @case
 def far_groups_centred(rng):
-    return _far_groups(rng, centred, mean=13)
+    return far_groups(rng, centred, mean=13)
 
 
 @case
 def far_groups_non_centred(rng):
-    return _far_groups(rng, non_centred, mean=13)
+    return far_groups(rng, non_centred, mean=13)
 
 
 @case

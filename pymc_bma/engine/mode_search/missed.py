@@ -68,7 +68,7 @@ def _at_peaks(region: Region, peaks: np.ndarray, rng: np.random.Generator) -> _S
         return _Suspect(-np.inf, np.inf, peaks[0] + widths_at(target, peaks[:1], scale) * noise)
     mixture = laplace_mixture(target, peaks, scale, Limits.PEAKS)[0]
     even = np.full(len(mixture.means), -np.log(len(mixture.means)))
-    shortfall = Limits.SHORTFALL + target.dim / 4 + len(target.discrete)
+    shortfall = Limits.shortfall(target.dim, len(target.discrete))
     return _weighed(region, replace(mixture, log_weights=even), shortfall, rng)
 
 
