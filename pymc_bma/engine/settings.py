@@ -101,6 +101,7 @@ class Search:
     MOST_CLIMBS = 80
     KNOWN_STARTS = 8  # climbs from the posterior points under the weakened prior
     WEAK_PRIOR = 1e-6  # its power: even a sharp shrinkage prior lets go, but bounds still hold
+    WIDENINGS = (1, 1e2, 1e4, 1e6, 1e8, 1e10, 1e12)  # of such a prior's scale, for those climbs
     SCREENED = (100, 30_000)  # prior draws among which the starts are chosen,
     MIXTURE_SCREENING = 16  # and this many times more if a narrow bump gives no sign from afar
     PRIOR_DRAWS = (200, 2000)  # for the prior's scales and quantiles,

@@ -6,6 +6,7 @@ import numpy as np
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph import Apply
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 
 from pymc_bma.arrays import functions as fn
 from pymc_bma.arrays import shapes as sh
@@ -16,6 +17,7 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.sums import total
 from pymc_bma.engine.target import Level
 from pymc_bma.lowering.graph import Lowering
+from pymc_bma.model import structure
 from pymc_bma.model.parameters import Parameter
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.densities import Density
@@ -56,6 +58,8 @@ def levels(model: Snapshot, density: Density) -> tuple[Level, ...]:
         for parameter in density.parameters
         if not parameter.stand_in and not parameter.is_discrete and not parameter.is_periodic
         if not free.isdisjoint(ancestors(parameter.rv.owner.inputs))
+        # A recurrence has no one location and scale, and is slow to differentiate.
+        if not structure.uses(structure.own_steps(parameter.rv, model), Scan)
     ]
     if not children:
         return ()

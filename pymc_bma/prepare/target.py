@@ -11,6 +11,7 @@ from pymc_bma.arrays.expr import Expr, placeholder
 from pymc_bma.arrays.gradient import gradient
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Relabelling, Target
+from pymc_bma.engine.settings import Importance
 from pymc_bma.model import structure
 from pymc_bma.model.parameters import Parameter
 from pymc_bma.model.snapshot import Snapshot
@@ -26,17 +27,11 @@ def target(
     x, parameters = density.x, density.parameters
     values = Program([x], [log_prior, log_likelihood])
     terms: Callable[..., Sequence[np.ndarray]] = values
-    slope = None
-    beta = placeholder(np.array(1.0))
-    try:
-        steepest = gradient(add(log_prior, multiply(beta, log_likelihood)), x)
-        slope = _with_scalar(Program([x, beta], [log_prior, log_likelihood, steepest]))
-    except NotImplementedError:
-        pass
+    with_gradient = _with_gradient(x, log_prior, log_likelihood, values.cost)
     if values.per_point:
         prior = Program([x], [log_prior])
         terms = _inside_support(terms, prior, [(), ()])
-        slope = slope and _inside_support(slope, prior, [(), (), x.shape])
+        with_gradient = with_gradient and _inside_support(with_gradient, prior, [(), (), x.shape])
 
     def places(chosen: Sequence[Parameter]) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *map(density.places, chosen)])
@@ -48,7 +43,7 @@ def target(
         x.size,
         draw,
         terms,
-        slope,
+        with_gradient,
         discrete=places([p for p in parameters if p.is_discrete]),
         periodic=places([p for p in parameters if p.is_periodic]),
         conditioners=places(small or parameters),
@@ -66,7 +61,18 @@ def target(
     )
 
 
-def _with_scalar(program: Program) -> Callable[[np.ndarray, float], Sequence[np.ndarray]]:
+def _with_gradient(
+    x: Expr, log_prior: Expr, log_likelihood: Expr, cost: float
+) -> Callable[[np.ndarray, float], Sequence[np.ndarray]] | None:
+    """None if there is no gradient, or if a costly density's differences are cheaper."""
+    beta = placeholder(np.array(1.0))
+    try:
+        tempered = gradient(add(log_prior, multiply(beta, log_likelihood)), x)
+    except NotImplementedError:
+        return None
+    program = Program([x, beta], [log_prior, log_likelihood, tempered])
+    if cost >= Importance.COSTLY and program.cost > (x.size + 1) * cost:
+        return None
     return lambda x, beta: program(x, np.full(len(x), beta))
 
 

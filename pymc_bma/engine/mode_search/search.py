@@ -131,10 +131,25 @@ def _climbs(
     screened = _screened(target, scale, count, effort, rng)
     known = posterior[rng.integers(len(posterior), size=min(count, Search.KNOWN_STARTS))]
     starts = np.concatenate([known, screened[: len(known) // 2]])
-    from_data = climb_and_hop(target, starts, scale, draws, rng, budget, Search.WEAK_PRIOR).x
+    reach = _likelihood_scale(target, known[0], scale)
+    from_data = climb_and_hop(target, starts, reach, draws, rng, budget, Search.WEAK_PRIOR).x
     initial = [] if target.initial is None else [target.initial]
     starts = np.concatenate([screened, from_data, known[:1], *initial])
     return climb_and_hop(target, starts, scale, draws, rng, budget)
+
+
+def _likelihood_scale(target: Target, point: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The prior's scale, widened where the prior is too narrow for the likelihood to notice."""
+    found, flat = scale.copy(), np.arange(target.dim)[target.continuous][: Scan.COLUMNS]
+    flat, level = np.setdiff1d(flat, target.periodic), target.at(point[None]).log_likelihood
+    for factor in Search.WIDENINGS:
+        x = np.tile(point, (len(flat), 1))
+        x[np.arange(len(flat)), flat] += factor * scale[flat]
+        notices = ~(np.abs(target.at(x).log_likelihood - level) < Scan.LEAST_WIGGLE)
+        found[flat[notices]] *= factor
+        if not len(flat := flat[~notices]):
+            break
+    return found
 
 
 def _screened(
