@@ -17,6 +17,7 @@ from pymc_bma.stacking import censoring
 from pymc_bma.stacking.leaving import LeaveOut, Scores
 from pymc_bma.stacking.loo import MAX_REFITS
 from pymc_bma.stacking.rows import fitted_columns
+from pymc_bma.stacking.scores import LEADING_MODELS
 from pymc_bma.weights import stacking
 
 LEVEL = 0.02
@@ -32,8 +33,9 @@ _BINS = 5
 """Of an input, for the test of drift: enough to see a bend, and still many points in each."""
 
 _LEAST_POINTS = 2 * _BINS
-_LEADING_MODELS = 20
+
 _NEGLIGIBLE = 1e-6
+"""A model of less weight than this cannot move the PIT, and need not have one."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,7 +177,7 @@ def check_averaging(
     rng = np.random.default_rng(random_seed)
     if isinstance(result, ModelAverage):
         result = result.with_prior(np.exp(result.log_prior))
-    whole, leading = as_mixture(result, rng), leading_models(result, _LEADING_MODELS, rng)
+    whole, leading = as_mixture(result, rng), leading_models(result, LEADING_MODELS, rng)
     scores = own_scores = Scores.of(whole, None, leave_out, max_refits, cores, rng, pit=True)
     if (count := scores.log_density.shape[1]) < _LEAST_POINTS:
         raise ValueError(f"The check needs {_LEAST_POINTS} points, and there are {count}.")
@@ -208,7 +210,6 @@ def _pit_and_drifts(
     pit = {}
     for name, part in scores.parts.items():
         weights = np.exp(scores.log_probabilities(part.log_density, result.log_weights))
-        # A model of next to no weight does not matter, and may have no PIT.
         levels = np.sum(weights * np.where(weights > _NEGLIGIBLE, part.pit, 0), axis=0)
         if not np.isnan(levels).any():
             pit[name] = levels

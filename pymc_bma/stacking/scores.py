@@ -10,11 +10,14 @@ from scipy.special import softmax
 
 from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.averaging.slots import Seed
-from pymc_bma.result import ModelAverage, as_mixture, as_model_average
+from pymc_bma.result import ModelAverage, as_mixture, leading_models
 from pymc_bma.stacking.leaving import LeaveOut, Scores
 from pymc_bma.stacking.loo import MAX_REFITS
 from pymc_bma.weights import stacking
 from pymc_bma.weights.probabilities import over_models
+
+LEADING_MODELS = 20
+"""Of a large space. Stacking seldom gives weight to more than a handful."""
 
 
 def _stacked(scores: Scores, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -50,8 +53,8 @@ def stacking_weights(
 
     Parameters
     ----------
-    result : ModelAverage
-        With its models.
+    result : ModelAverage, SubsetAverage or ChoiceAverage
+        With its models. Of a large space, the 20 most probable are stacked.
     var_names : str or list of str, optional
         The observed variables to predict well. By default all, and each point counts once.
     method : {"stacking", "pseudo-BMA+"}
@@ -90,10 +93,10 @@ def stacking_weights(
     >>> bma.stacking_weights(result).values.round(2)
     array([1., 0.])
     """
-    result = as_model_average(result)
     if method not in METHODS:
         raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}.")
     rng = np.random.default_rng(random_seed)
+    result = leading_models(result, LEADING_MODELS, rng)
     scores = Scores.of(result, var_names, leave_out, max_refits, cores, rng)
     weights, mcse = METHODS[method](scores, rng)
     labelled = over_models(result.names, weights, "weight")
