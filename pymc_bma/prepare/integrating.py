@@ -5,19 +5,20 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from pytensor.graph import Variable as TensorVariable
 
+from pymc_bma.arrays.expr import Expr
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Target
-from pymc_bma.engine.latent import planning
-from pymc_bma.engine.latent.planning import Plan, Variable
+from pymc_bma.engine.latent.planning import Plan, best_plan, sampling_work
 from pymc_bma.engine.latent.sums import MOST_STATES
+from pymc_bma.engine.latent.variables import LARGE, Variable, Variables
 from pymc_bma.model.parameters import Parameter
 from pymc_bma.prepare.densities import Density
 
 ENABLED = True
 """Benchmarks turn this off, to measure what integrating latent variables out gains."""
 
-_LEAST_WORK = 3e8
-"""A model that takes less counted work to sample as it is would not repay the analysis."""
+_LEAST_SIZE = 12
+"""A model with fewer coordinates is quick to sample as it is, and would not repay the analysis."""
 
 
 def plan_for(
@@ -27,9 +28,11 @@ def plan_for(
     full: Target,
 ) -> Plan | None:
     """How to integrate latent variables out, if that pays. Those `constrained` must stay."""
-    work = planning.sampling_work(full.dim, full.cost, has_integers=bool(len(full.discrete)))
+    has_integers = bool(len(full.discrete))
+    # Indicators and their coefficients are hard to sample however few they are.
+    is_small = full.dim < _LEAST_SIZE and len(full.discrete) < 2
     # A user's own code must only be shown points that the prior allows.
-    if not ENABLED or work < _LEAST_WORK or not full.threadsafe:
+    if not ENABLED or is_small or not full.threadsafe:
         return None
     if any(parameter.is_missing_data for parameter in density.parameters):
         return None
@@ -38,29 +41,38 @@ def plan_for(
         Variable(
             density.places(p),
             terms[p.rv],
-            may_integrate=p not in constrained and not p.is_periodic and bool(len(p.columns)),
-            is_linear=getattr(p.transform, "name", None) in (None, "zerosum"),
-            is_discrete=p.is_discrete,
-            support=_support(density, p, full) if p.is_discrete else None,
+            p not in constrained and not p.is_periodic and bool(len(p.columns)),
+            getattr(p.transform, "name", None) in (None, "zerosum"),
+            p.is_discrete,
+            *_support(density, p, terms[p.rv], full),
         )
         for p in density.parameters
     ]
     checks = [holds for term in density.terms for holds, _ in term.checks]
-    return planning.plan(density.x, variables, [terms[v] for v in likelihoods], checks, work)
+    found = Variables(density.x, variables, [terms[v] for v in likelihoods], checks)
+    return best_plan(found, sampling_work(full.dim, full.cost, has_integers=has_integers))
 
 
-def _support(density: Density, parameter: Parameter, full: Target) -> range | None:
-    """The values that prior draws take, and their neighbours for as long as those are possible."""
+def _support(
+    density: Density, parameter: Parameter, prior: Expr, full: Target
+) -> tuple[range | None, bool]:
+    """The lowest values that the prior of a large integer variable allows, and if it goes on."""
     places = density.places(parameter)
-    (prior,) = (term.pointwise for term in density.terms if term.variable is parameter.rv)
-    if len(places) < planning.LARGE or prior.size != len(places):
-        return None
-    x, log_prior = full.draw(np.random.default_rng(0), 32), Program([density.x], [prior])
-    ends = [np.rint(x[:, places]).min(), np.rint(x[:, places]).max()]
-    for side, step in enumerate((-1, 1)):
-        while ends[1] - ends[0] < MOST_STATES:
-            x[:, places] = ends[side] + step
-            if not np.isfinite(log_prior(x)[0]).any():
-                break
-            ends[side] += step
-    return range(int(ends[0]), int(ends[1]) + 1) if ends[1] - ends[0] < MOST_STATES else None
+    if not parameter.is_discrete or len(places) < LARGE or prior.size != len(places):
+        return None, False
+    x, log_prior = full.draw(np.random.default_rng(0), 16), Program([density.x], [prior])
+    low, high = (int(end) for end in np.quantile(np.rint(x[:, places]), [0, 1]).clip(-1e9, 1e9))
+
+    def allows(value: int) -> bool:
+        x[:, places] = value
+        return bool(np.isfinite(log_prior(x)[0]).any())
+
+    if allows(low - MOST_STATES):
+        return None, False
+    while allows(low - 1):
+        low -= 1
+    if high >= low + MOST_STATES or allows(low + MOST_STATES):
+        return range(low, low + MOST_STATES), True
+    while allows(high + 1):
+        high += 1
+    return range(low, high + 1), False

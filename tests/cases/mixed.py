@@ -3,6 +3,7 @@
 import bambi as bmb
 import numpy as np
 import pandas as pd
+from pymc.distributions import transforms
 from scipy import special, stats
 
 from tests.cases import marginals as by
@@ -143,7 +144,7 @@ def ratings() -> Case:
     rng, x, table = panel(48, 150, 6)
     y = np.digitize(rng.logistic(rng.normal(0, 1, (150, 1)) + 0.7 * x), [-1.5, 0, 1.2])
     table["y"] = pd.Categorical(y.ravel(), ordered=True)
-    ordered = bmb.Prior("Normal", mu=0, sigma=2, transform="ordered", initval=np.arange(3.0))
+    ordered = bmb.Prior("Normal", mu=0, sigma=2, transform=transforms.ordered, initval=np.arange(3.0))
     model = bmb.Model("y ~ x + (1 | g)", table, "cumulative", PRIORS | {"threshold": ordered})
 
     def density(z):

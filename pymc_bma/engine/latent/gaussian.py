@@ -6,6 +6,7 @@ Random Fields", chapter 2.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ LARGEST_TERM = 1e10
 
 SAFE_PIVOT = 100 * LEAST_PIVOT
 """A posterior that has smaller pivots may go on where the factorisation fails."""
+
+_SMALL = 48
+"""Up to this size a factorisation takes less time than its call, so many are made in one."""
 
 
 class Coefficients(NamedTuple):
@@ -45,7 +49,7 @@ class Quadratic:
         self._weights = entries.weights[np.argsort(~inner, kind="stable")]
         self._constant = -0.5 * entries.weights[last].sum(axis=0)
         self._atoms = Program([theta], [entries.atoms])
-        self.cost = 1e4 + self._atoms.cost + 1.5 * self._weights.nnz
+        self.cost = self._atoms.cost + 1.5 * self._weights.nnz
 
     def at(self, theta: np.ndarray) -> Iterator[Coefficients]:
         count, rows = len(self.rows), self._linear_rows
@@ -56,6 +60,14 @@ class Quadratic:
                 values, linear = self._weights @ one, np.zeros((self.size, 1))
                 linear[rows, 0] = -values[count : count + len(rows)]
                 yield Coefficients(constant, linear, values[:count], magnitude)
+
+    def bordered(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each point: the lower triangle of Q with -b below it, c, and the magnitude of c."""
+        (atoms,), count = self._atoms(theta), len(self.rows) + len(self._linear_rows)
+        below = np.r_[self.columns, np.full(len(self._linear_rows), self.size)]
+        matrices = np.zeros((len(theta), self.size + 1, self.size + 1))
+        matrices[:, below, np.r_[self.rows, self._linear_rows]] = (self._weights @ atoms.T)[:count].T
+        return matrices, atoms @ self._constant, np.abs(atoms) @ np.abs(self._constant)
 
 
 class Gaussian(Integral):
@@ -70,13 +82,36 @@ class Gaussian(Integral):
 
     @property
     def cost(self) -> float:
-        return self._quadratic.cost + self._pattern.cost + self._pattern.solve_cost
+        if self._size <= _SMALL:
+            return self._quadratic.cost + 500 + 10 * self._size**2
+        return self.final_cost
+
+    @property
+    def final_cost(self) -> float:
+        return 1e4 + self._quadratic.cost + self._pattern.cost + self._pattern.solve_cost
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        logs = np.full(len(theta), -np.inf)
-        for index, factor, _, height in self._peaks(theta):
-            logs[index] = height - factor.log_determinant + self._size * LOG_ROOT_TWO_PI
-        return logs
+        logs = np.full(len(theta), np.nan)
+        if self._size <= _SMALL:
+            for rows in chunks(len(theta), 128):
+                with suppress(np.linalg.LinAlgError):
+                    logs[rows] = self._side_by_side(theta[rows])
+        (left,) = np.nonzero(~np.isfinite(logs))
+        logs[left] = -np.inf
+        for index, factor, _, height in self._peaks(theta[left]):
+            logs[left[index]] = height - factor.log_determinant
+        return logs + self._size * LOG_ROOT_TWO_PI
+
+    def _side_by_side(self, theta: np.ndarray) -> np.ndarray:
+        """The last row of a bordered factor is the whitened mode. NaN where more care is needed."""
+        matrices, constants, magnitudes = self._quadratic.bordered(theta)
+        matrices[:, -1, -1] = 1e300
+        factors = np.linalg.cholesky(matrices)
+        pivots, diagonals = (np.einsum("pii->pi", x)[:, :-1] for x in (factors, matrices))
+        centres = factors[:, -1, :-1]
+        logs = constants + 0.5 * np.vecdot(centres, centres) - np.log(pivots).sum(axis=1)
+        is_sound = ((pivots**2 / diagonals).min(axis=1) > LEAST_PIVOT) & (magnitudes < LARGEST_TERM)
+        return np.where(is_sound, logs, np.nan)
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         draws, logs = rng.standard_normal((len(theta), self._size)), np.full(len(theta), np.nan)

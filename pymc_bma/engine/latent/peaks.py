@@ -13,6 +13,11 @@ from pymc_bma.engine.latent.integral import Derivatives
 _MOST_STEPS = 40
 """Near the posterior five are plenty. Far from it, a poor mode only understates a low density."""
 
+_PROBES = 24
+_MOST_DROP, _MOST_NARROWINGS = 3.0, 6
+"""Two standard deviations out, a normal density is 2 nats down. A block that is further down on
+both sides has a flat top, whose curvature overstates its width."""
+
 
 class Peaks(NamedTuple):
     """Each block's normal approximation, with covariance `spread @ spread.T`.
@@ -83,9 +88,37 @@ def climb(
     return found
 
 
+def is_concave(density: Derivatives, theta: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Whether every block curves downwards along its axes, at random points near `theta` and 0."""
+    rng = np.random.default_rng(0)
+    for centre in (theta, 0 * theta) * (_PROBES // 2):
+        point = np.where(theta == np.rint(theta), theta, centre + rng.normal(size=theta.shape))
+        given = density.given.columns(point[:, None])
+        hessian = density.curvature.columns(rng.normal(0, 2, (*shape, 1)), *given)[2]
+        if np.any(hessian.diagonal() > 1e-9):
+            return False
+    return True
+
+
+def narrowed(density: Derivatives, peaks: Peaks) -> Peaks:
+    """The peaks, with each axis no wider than the block itself is."""
+    spread = np.array(peaks.spread)
+    for axis in range(len(spread)):
+        for _ in range(_MOST_NARROWINGS):
+            ends = (peaks.mode + step * spread[:, axis] for step in (-2, 2))
+            drop = peaks.height - np.fmax(*(density.value.columns(x, *peaks.given)[0] for x in ends))
+            # The fourth root is exact for the flattest top that is common.
+            spread[:, axis] *= np.fmax(np.fmin(drop / _MOST_DROP, 1e4), 1) ** -0.25
+            if not np.any(drop > 2 * _MOST_DROP):
+                break
+    return peaks._replace(spread=spread)
+
+
 def _inverse_root(hessian: np.ndarray) -> np.ndarray:
     """The upper triangular S with S S' = (-H)⁻¹. Where H curves upwards, its sign is turned."""
     width = len(hessian)
+    if width == 1:
+        return 1 / np.sqrt(np.abs(hessian) + 1e-12)
     lower, inverse = np.zeros((2, *hessian.shape))
     for j in range(width):
         column = -hessian[j:, j] - sum(lower[j:, k] * lower[j, k] for k in range(j))

@@ -24,8 +24,8 @@ from pymc_bma.engine.latent.integral import (
     Setting,
     chunks,
 )
-from pymc_bma.engine.latent.peaks import Peaks, climb
-from pymc_bma.engine.latent.pieces import Blocks, Piece
+from pymc_bma.engine.latent.peaks import Peaks, climb, is_concave, narrowed
+from pymc_bma.engine.latent.pieces import Piece, find_blocks
 from pymc_bma.engine.latent.rules import Rule, rules, stretched
 
 WIDEST = 3
@@ -34,6 +34,9 @@ WIDEST = 3
 _STEERING_DECREMENT, _FINAL_DECREMENT = 1e-4, 0.05
 """The squared length, in standard deviations, of a last Newton step. A coarse rule needs a good
 centre to be smooth in the global parameters. A fine one hardly notices where it is centred."""
+
+_WARY_LEVELS = {1: 4, 2: 1, 3: 0}
+"""For each width, the rule that steers if blocks are not concave: about twenty nodes."""
 
 _TRIAL_POINTS = 6
 """The posterior draws at which rules are compared. Their errors vary little between draws."""
@@ -53,7 +56,9 @@ Monte Carlo error of 4,000 draws."""
 class Quadrature(Integral):
     method = "adaptive quadrature"
 
-    def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece], blocks: Blocks) -> None:
+    def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece]) -> None:
+        if not (blocks := find_blocks(pieces, latent, WIDEST)):
+            raise Unsuitable("the latent variables do not fall into small blocks")
         x, self._places = placeholder(np.zeros(blocks.members.shape)), blocks.places
         rows = graph.substitute([p.values for p in pieces], {latent: sh.take(x, self._places)})
         sums = blocks.sums(pieces, rows)
@@ -63,7 +68,10 @@ class Quadrature(Integral):
             normal = add(multiply(-0.5, apply(np.square, x)), -LOG_ROOT_TWO_PI)
             sums = add(sums, sh.reduce(np.add, multiply(constant(self._spare * 1.0), normal), [0]))
         self._density, self._shape = Derivatives(theta, x, sums), x.shape
-        self._rules, self._level = rules(x.shape[0]), 0
+        # Three nodes follow a concave peak well enough to steer. Other shapes may change abruptly.
+        self._is_concave = is_concave(self._density, theta.example, x.shape)
+        self._rules = rules(x.shape[0])
+        self._level = 0 if self._is_concave else _WARY_LEVELS[x.shape[0]]
         self._guess: Guess | None = None
         # With only a few points side by side, NumPy's inner loops are too short to be fast.
         together = 2**16 // self._density.largest
@@ -84,12 +92,13 @@ class Quadrature(Integral):
         return density.given.cost + newton_steps * step + len(self._rules[level].nodes) * node
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        return self.by_blocks(theta, self._level, lambda logs: logs.sum(axis=0))
+        return self._by_rule(theta, self._level)
 
-    def by_blocks(self, theta: np.ndarray, level: int, summary=lambda logs: logs.T) -> np.ndarray:
-        rule = self._rules[level]
-        parts = [summary(self._integrals(peaks, rule)) for _, peaks in self._peaks(theta)]
-        return np.concatenate(parts) if parts else np.zeros(0)
+    def _by_rule(self, theta: np.ndarray, level: int) -> np.ndarray:
+        logs = np.empty(len(theta))
+        for chunk, peaks in self._peaks(theta):
+            logs[chunk] = self._integrals(peaks, self._rules[level]).sum(axis=0)
+        return logs
 
     def _peaks(self, theta: np.ndarray) -> Iterator[tuple[slice, Peaks]]:
         best, highest = np.zeros((*self._shape, 1)), -np.inf
@@ -98,15 +107,19 @@ class Quadrature(Integral):
             shape = (*self._shape, chunk.stop - chunk.start)
             if self._guess:
                 start = self._guess(theta[chunk]).T.reshape(shape).copy()
-                yield chunk, climb(self._density, given, [start], _FINAL_DECREMENT)
+                yield chunk, self._climb(given, [start], _FINAL_DECREMENT)
                 continue
             # Points of a batch are often alike, so the best mode so far is a good start.
             starts = [np.zeros(shape), np.broadcast_to(best, shape)][: 1 + (highest > -np.inf)]
-            peaks = climb(self._density, given, starts, _STEERING_DECREMENT)
+            peaks = self._climb(given, starts, _STEERING_DECREMENT)
             heights = np.nan_to_num(peaks.height.sum(axis=0), nan=-np.inf, neginf=-np.inf)
             if heights.max() > highest:
                 best, highest = peaks.mode[..., heights.argmax(), None], heights.max()
             yield chunk, peaks
+
+    def _climb(self, given: Sequence[np.ndarray], starts: list[np.ndarray], least: float) -> Peaks:
+        peaks = climb(self._density, given, starts, least)
+        return peaks if self._is_concave else narrowed(self._density, peaks)
 
     def _integrals(self, peaks: Peaks, rule: Rule) -> np.ndarray:
         total = np.zeros(peaks.height.shape)
@@ -125,12 +138,12 @@ class Quadrature(Integral):
         for chunk, peaks in self._peaks(theta):
             start = np.zeros(peaks.mode.shape)
             start.reshape(-1, start.shape[-1])[self._places] = starts[chunk].T
-            if self._has_rivals(peaks, climb(self._density, peaks.given, [start], 1e-4)):
+            if self._has_rivals(peaks, self._climb(peaks.given, [start], _STEERING_DECREMENT)):
                 level = len(self._rules) - 3
         trial, points = self.using({"level": 0}, theta), theta[:_TRIAL_POINTS]
         values: dict[int, np.ndarray] = {}
         for finer in range(level, len(self._rules)):
-            values[finer] = trial.by_blocks(points, finer).sum(axis=1)
+            values[finer] = trial._by_rule(points, finer)
             close = [
                 k for k, v in values.items() if np.abs(v - values[finer]).max() < tolerance / 4
             ]
@@ -159,7 +172,7 @@ class Quadrature(Integral):
         # In one dimension a lattice is cheap, and it reaches much further than a Gaussian rule.
         lattices = [k for k, rule in enumerate(self._rules) if rule.spacing and self._shape[0] == 1]
         finer = min(max([self._level + 2, *lattices[1:2]]), len(self._rules) - 1)
-        return self.by_blocks(theta, finer).sum(axis=1) - self(theta)
+        return self._by_rule(theta, finer) - self(theta)
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         draws, logs = np.empty((len(theta), len(self._places))), np.empty(len(theta))

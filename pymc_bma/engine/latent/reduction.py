@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_bma.arrays.program import Program
-from pymc_bma.engine.latent.integral import Integral, Setting
+from pymc_bma.engine.latent.integral import Integral, Setting, chunks
 from pymc_bma.engine.latent.sums import States
+
+_TABLE_ENTRIES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +55,17 @@ class Reduction:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Full vectors with conditional draws, and the full log density that is implied there."""
         x, (logs,) = np.empty((len(theta), self.size)), self.explicit(theta)
+        x[:, self.kept], latent = theta, x[:, :0]
+        table_size = self.states.is_last.size if self.states else 0
         with np.errstate(all="ignore"):
-            latent, integrand = self.integral.draw(theta, rng) if self.integral else (x[:, :0], 0.0)
-            own, log_jacobian, *table = self.restore(theta, latent)
-            x[:, self.kept], x[:, self.continuous] = theta, own
-            if self.states:
-                x[:, self.summed], log_probability = self.states.draw(*table, rng)
-                logs += log_probability
-            return x, logs + integrand - log_jacobian
+            if self.integral:
+                latent, integrand = self.integral.draw(theta, rng)
+                logs += integrand
+            for rows in chunks(len(theta), 1 + _TABLE_ENTRIES // (1 + table_size)):
+                own, log_jacobian, *tables = self.restore(theta[rows], latent[rows])
+                x[rows, self.continuous] = own
+                logs[rows] -= log_jacobian
+                if self.states:
+                    x[rows, self.summed], log_probability = self.states.draw(tables[0], rng)
+                    logs[rows] += log_probability
+        return x, logs

@@ -57,6 +57,9 @@ def laplace(density: Conditional, x: np.ndarray, least: float) -> Reference | No
         whitened = factor.whiten(slope)
         decrement, step = np.vdot(whitened, whitened), factor.colour(whitened)
         if decrement < least:
+            # A flat peak would make a spike of Laplace's approximation, and trap the search.
+            if hessians.diagonal().max() > 0:
+                factor = density.factor(hessians, cautious=True) or factor
             return Reference(x + step, factor, height.item() + decrement / 2)
         for _ in range(_MOST_CUTS):
             if (new := density(x + step, 2))[0] > height:

@@ -59,7 +59,7 @@ class Sites:
         self.pattern = Pattern(self.size, *places)
 
         products = 2.0 * (self._design.nnz + self._precision.nnz)
-        self.setup_cost = 3e4 + self.quadratic.cost + self.density.given.cost + self._atoms.cost
+        self.setup_cost = 4e4 + self.quadratic.cost + self.density.given.cost + self._atoms.cost
         self.draw_cost = (
             self.density.value.cost + products + self.pattern.solve_cost + 15 * self.size
         )
@@ -105,14 +105,20 @@ class Conditional:
         """The part of the gradient that does not come from the sites."""
         return self.terms.linear - self.precision @ x
 
-    def factor(self, hessians: np.ndarray) -> Factor | None:
-        """Of Q - A'WA, with W averaged over draws. If need be, only where the sites are concave."""
+    def factor(self, hessians: np.ndarray, *, cautious: bool = False) -> Factor | None:
+        """Of Q - A'WA, with W averaged over draws.
+
+        Sites that curve upwards can make that singular. If `cautious` they count half, and if the
+        factorisation fails their sign is turned.
+        """
 
         def attempt(weights: np.ndarray) -> Factor | None:
             values = self.sites.assembly.values(self.parts, weights)
             return self.sites.pattern.factor(np.concatenate([self.terms.precision, *values]))
 
         weights = hessians.sum(axis=-1) / -hessians.shape[-1]
+        if cautious:
+            weights = weights - 0.5 * np.minimum(weights, 0) * np.eye(len(weights))[..., None]
         return attempt(weights) or attempt(np.abs(weights) * np.eye(len(weights))[..., None])
 
 
