@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.engine import Estimate, with_usable_error
 from pymc_bma.engine.smc.tempering import Stage
+from pymc_bma.model.shared_priors import SCALED_PRIORS, describe_scaling
 from pymc_bma.predictive.bambi_source import source_for
 from pymc_bma.prepare.posterior import posterior_of
 from pymc_bma.prepare.problem import Problem
@@ -76,6 +77,7 @@ def record(problem: Problem, estimate: Estimate, chains: int, rng: np.random.Gen
     stored = xr.DataTree.from_dict(kept)
     if model.bambi:
         stored.attrs["priors"] = json.dumps(model.bambi.priors())
+        stored.attrs[SCALED_PRIORS] = describe_scaling(model.bambi.spec)
     return Evidence(
         estimate.log_evidence + log_jacobian,
         estimate.mcse,

@@ -12,8 +12,9 @@ from typing import ClassVar
 import numpy as np
 
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import apply, log_sum_exp, where
-from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.arrays.algebra import apply, cast, log_sum_exp, where
+from pymc_bma.arrays.expr import Expr, constant, in_order
+from pymc_bma.arrays.matrices import sparse_product
 from pymc_bma.engine.latent import graph
 from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.latent.pieces import find_blocks, split
@@ -23,6 +24,9 @@ MOST_STATES = 256
 
 WIDEST = 7
 """The most integers in a block. Eight indicators in one are more likely a choice of predictors."""
+
+_WRITTEN_OUT = 16
+"""So many states each get their own formula, which often simplifies. More share one."""
 
 _NEGLIGIBLE = np.log(1e-5)
 """The log probability of a last state below which it is safe to end an infinite sum there."""
@@ -77,17 +81,45 @@ def sum_out(
     own = np.where(blocks.members >= 0, counts[blocks.members], 1)
     if (count := prod(own.max(axis=1).tolist())) > MOST_STATES:
         raise Unsuitable("a block of integers has too many states")
-    graph.within_memory(count * sum(len(piece.rows) for piece in within) / 4)
+    graph.within_memory(count * max(len(piece.rows) for piece in within))
     slot, block = np.divmod(blocks.places, own.shape[1])
-    rows, values, is_last = [], [], []
-    for state in map(np.array, np.ndindex(*own.max(axis=1))):
-        values.append(lowest + np.minimum(state[slot], counts - 1.0))
-        parts = graph.substitute([piece.values for piece in within], {latent: constant(values[-1])})
-        is_last.append(np.bincount(block, goes_on * (state[slot] == counts - 1)) > 0)
-        exists = constant((state[:, None] < own).all(axis=0))
-        rows.append(where(exists, blocks.sums(within, parts), -np.inf))
-    table = sh.reshape(sh.join(rows), (count, own.shape[1]))
+    states = np.array(list(np.ndindex(*own.max(axis=1))))
+    values = lowest + np.minimum(states[:, slot], counts - 1.0)
+    is_last = [np.bincount(block, goes_on * (one[slot] == counts - 1)) > 0 for one in states]
+    sums = blocks.sums(within, [piece.values for piece in within])
+    if count <= _WRITTEN_OUT:
+        rows = [graph.substitute([sums], {latent: constant(one)})[0] for one in values]
+        table = sh.reshape(sh.join(rows), (count, sums.size))
+    else:
+        table = _side_by_side(sums, latent, values)
+    table = where(constant((states[..., None] < own).all(axis=1)), table, -np.inf)
     # A state that the prior rules out may have no likelihood at all.
     table = where(apply(np.isnan, table), -np.inf, table)
     others = [*(x for x in terms if x not in active), *(piece.weighted for piece in without)]
-    return [*others, log_sum_exp(table, [0])], table, States(np.array(values), block, np.array(is_last))
+    return [*others, log_sum_exp(table, [0])], table, States(values, block, np.array(is_last))
+
+
+def _side_by_side(output: Expr, latent: Expr, values: np.ndarray) -> Expr:
+    """The output at each row of `values`, along a new first axis."""
+    count, new = len(values), {latent: constant(values)}
+    for x in in_order([output]):
+        if x in new or not any(arg in new for arg in x.args):
+            continue
+        args, shape = [new.get(arg, arg) for arg in x.args], (count, *x.shape)
+        if x.op == "map":
+            result = sh.broadcast(apply(x.param, *args), shape)
+        elif x.op in graph.MOVES:
+            result = sh.take(args[0], sh.positions((count, x.args[0].size))[:, graph.sources(x)])
+        elif x.op == "join":
+            result = sh.concatenate([sh.broadcast(a, (count, a.shape[-1])) for a in args], 1)
+        elif x.op == "reduce":
+            result = sh.reduce(x.param[0], args[0], [axis + 1 for axis in x.param[1]])
+        elif x.op == "lookup" and x.args[0] not in new:
+            result = sh.lookup(*args)
+        elif found := graph.linear_map(x):
+            columns = sh.swap_last(sh.reshape(cast(new[found[0]], float), (count, found[0].size)))
+            result = sh.swap_last(sparse_product(found[1], columns))
+        else:
+            raise Unsuitable(f"the step {x.op!r} cannot be taken for many states at once")
+        new[x] = sh.reshape(result, shape)
+    return new[output]
