@@ -8,11 +8,11 @@ from pytensor.graph import Variable as TensorVariable
 from pymc_bma.arrays.expr import Expr
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Target
-from pymc_bma.engine.latent.planning import Plan, best_plan, sampling_work
+from pymc_bma.engine.latent.planning import Plan, best_plan, sampling_work, sines
 from pymc_bma.engine.latent.sums import MOST_STATES
 from pymc_bma.engine.latent.variables import LARGE, Variable, Variables
 from pymc_bma.model.parameters import Parameter
-from pymc_bma.prepare.densities import Density
+from pymc_bma.prepare.densities import Density, Draw
 
 ENABLED = True
 """Benchmarks turn this off, to measure what integrating latent variables out gains."""
@@ -28,39 +28,48 @@ def plan_for(
     full: Target,
 ) -> Plan | None:
     """How to integrate latent variables out, if that pays. Those `constrained` must stay."""
-    has_integers = bool(len(full.discrete))
+    terms = {term.variable: term.pointwise for term in density.terms}
+    own = [terms[variable] for variable in likelihoods]
     # Indicators and their coefficients are hard to sample however few they are.
     is_small = full.dim < _LEAST_SIZE and len(full.discrete) < 2
     # A user's own code must only be shown points that the prior allows.
-    if not ENABLED or is_small or not full.threadsafe:
+    if not ENABLED or not full.threadsafe or (is_small and not sines(own)):
         return None
     if any(parameter.is_missing_data for parameter in density.parameters):
         return None
-    terms = {term.variable: term.pointwise for term in density.terms}
+    work = sampling_work(full.dim, full.cost, has_integers=bool(len(full.discrete)))
+    variables = variables_of(density, own, constrained, full.draw)
+    return best_plan(variables, 0.0 if is_small else work)
+
+
+def variables_of(
+    density: Density, likelihoods: Sequence[Expr], constrained: Collection[Parameter], draw: Draw
+) -> Variables:
+    """`draw` gives points at which to try the priors of integers."""
+    priors = {term.variable: term.pointwise for term in density.terms}
     variables = [
         Variable(
             density.places(p),
-            terms[p.rv],
+            priors[p.rv],
             p not in constrained and not p.is_periodic and bool(len(p.columns)),
             getattr(p.transform, "name", None) in (None, "zerosum"),
             p.is_discrete,
-            *_support(density, p, terms[p.rv], full),
+            *_support(density, p, priors[p.rv], draw),
         )
         for p in density.parameters
     ]
     checks = [holds for term in density.terms for holds, _ in term.checks]
-    found = Variables(density.x, variables, [terms[v] for v in likelihoods], checks)
-    return best_plan(found, sampling_work(full.dim, full.cost, has_integers=has_integers))
+    return Variables(density.x, variables, likelihoods, checks)
 
 
 def _support(
-    density: Density, parameter: Parameter, prior: Expr, full: Target
+    density: Density, parameter: Parameter, prior: Expr, draw: Draw
 ) -> tuple[range | None, bool]:
     """The lowest values that the prior of a large integer variable allows, and if it goes on."""
     places = density.places(parameter)
     if not parameter.is_discrete or len(places) < LARGE or prior.size != len(places):
         return None, False
-    x, log_prior = full.draw(np.random.default_rng(0), 16), Program([density.x], [prior])
+    x, log_prior = draw(np.random.default_rng(0), 16).copy(), Program([density.x], [prior])
     low, high = (int(end) for end in np.quantile(np.rint(x[:, places]), [0, 1]).clip(-1e9, 1e9))
 
     def allows(value: int) -> bool:

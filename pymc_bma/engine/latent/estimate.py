@@ -18,8 +18,9 @@ _FINER_POINTS = 12
 _CHECK_WORK = 1e8
 """The comparison with the full density gets about a tenth of a second, but at least 32 draws."""
 
-_MISMATCH = 1e-4
-"""The nats by which rounding may part the two densities."""
+_MISMATCH = 3e-3
+"""The mean gap between the two densities, in nats, that is too much. A draw counts for at most
+one nat, so that one in 500 may lie where rounding takes over."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +106,8 @@ def _integrated(
             problems=tuple(dict.fromkeys([*rough.problems, *result.problems])),
             ceiling=np.inf if rough.problems else result.ceiling,
         )
-    _compare(reduced, reduction, result.draws, rng)
-    return replace(result, draws=_repeats_together(result.draws, rng), setting=setting)
+    mcse = float(np.hypot(result.mcse, _mismatch(reduced, reduction, result.draws, rng)))
+    return replace(result, mcse=mcse, setting=setting)
 
 
 def _with_integral(explicit: Target, integral: Integral | None) -> Target:
@@ -124,26 +125,20 @@ def _with_integral(explicit: Target, integral: Integral | None) -> Target:
     return replace(explicit, terms=terms, gradient=None, cost=cost, overhead=overhead)
 
 
-def _compare(
+def _mismatch(
     reduced: Reduced, reduction: Reduction, draws: np.ndarray, rng: np.random.Generator
-) -> None:
+) -> float:
     """The reduced density times the conditional one must be the full density."""
-    cost = reduced.full.work + (reduction.integral.cost if reduction.integral else 0.0)
-    points = _some(draws, int(np.clip(_CHECK_WORK / cost, 32, 512)), rng)
+    cost = reduced.full.work + reduced.explicit.cost
+    cost += reduction.integral.cost if reduction.integral else 0.0
+    points, gaps = _some(draws, int(np.clip(_CHECK_WORK / cost, 32, 512)), rng), []
     for chunk in chunks(len(points), 32):
         x, implied = reduction.complete(points[chunk], rng)
-        full = reduced.full.at(x).log_density() + reduced.log_mass
-        if not np.all(np.abs(full - implied) < _MISMATCH + 1e-10 * np.abs(implied)):
-            raise Unsuitable("the reduced density did not match the full one at posterior draws")
+        gaps += list(reduced.full.at(x).log_density() + reduced.log_mass - implied)
+    if (mean := float(np.fmin(np.abs(gaps), 1).mean())) > _MISMATCH:
+        raise Unsuitable("the reduced density did not match the full one at posterior draws")
+    return mean
 
 
 def _some(draws: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     return draws[rng.integers(len(draws), size=count)]
-
-
-def _repeats_together(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """In random order, but with equal draws side by side, where they share their integral."""
-    if not draws.size:
-        return draws
-    _, group = np.unique(draws, axis=0, return_inverse=True)
-    return draws[np.argsort(rng.permutation(len(draws))[group], kind="stable")]

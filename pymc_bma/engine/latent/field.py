@@ -17,7 +17,7 @@ from zlib import crc32
 import numpy as np
 
 from pymc_bma.arrays.expr import Expr
-from pymc_bma.engine.latent.gaussian import LARGEST_TERM, SAFE_PIVOT
+from pymc_bma.engine.latent.gaussian import SAFE_PIVOT
 from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.latent.integral import Guess, Integral, Setting, runs
 from pymc_bma.engine.latent.pieces import Piece
@@ -103,14 +103,10 @@ class Field(Integral):
             logs[rows] = particles.heights[picked] if is_sound else np.nan
         return draws, logs
 
-    def _densities(self, theta: np.ndarray) -> Iterator[tuple[int, Conditional]]:
-        found = enumerate(self._sites.at(theta))
-        return ((index, one) for index, one in found if one.terms.magnitude < 100 * LARGEST_TERM)
-
     def _laplace(self, theta: np.ndarray) -> Iterator[tuple[int, Conditional, Reference]]:
         """Points of a batch are often alike, so the best mode so far is a good start."""
         starts, highest = np.zeros((self._sites.size, 1)), -np.inf
-        for index, density in self._densities(theta):
+        for index, density in enumerate(self._sites.at(theta)):
             start = starts[:, density(starts)[0].argmax(), None]
             if found := laplace(density, start, _STEERING_DECREMENT):
                 if (level := found.height + found.log_volume) > highest:
@@ -121,7 +117,7 @@ class Field(Integral):
         """The point alone determines them. With them comes whether rounding is harmless there."""
         sampling, size = self._sampling, self._sites.size
         assert sampling is not None and self._guess is not None
-        for index, density in self._densities(theta):
+        for index, density in enumerate(self._sites.at(theta)):
             # Single precision, since the sampler's changes of variables may alter the last bits.
             key = crc32(theta[index].astype(np.float32).tobytes())
             rng, guess = np.random.default_rng([sampling.seed, key]), self._guess(theta[index])
@@ -139,7 +135,7 @@ class Field(Integral):
             particles = weighted(
                 density, reference, sampling.particles, sampling.annealing_steps, rng
             )
-            yield index, is_sound and density.terms.magnitude < LARGEST_TERM, particles
+            yield index, is_sound, particles
 
     def choose_setting(
         self, theta: np.ndarray, starts: np.ndarray, tolerance: float, rng: np.random.Generator

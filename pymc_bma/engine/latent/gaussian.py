@@ -19,7 +19,8 @@ from pymc_bma.engine.latent.integral import LOG_ROOT_TWO_PI, Integral, chunks, r
 from pymc_bma.engine.latent.pieces import Piece, summed
 
 LARGEST_TERM = 1e10
-"""If a log density is the difference of larger numbers, rounding moves it by over 1e-5 nats."""
+"""If a log density is the difference of larger numbers, rounding moves it by over 1e-5 nats.
+A small pivot magnifies those numbers by its reciprocal."""
 
 SAFE_PIVOT = 100 * LEAST_PIVOT
 """A posterior that has smaller pivots may go on where the factorisation fails."""
@@ -49,6 +50,7 @@ class Quadratic:
         self._weights = entries.weights[np.argsort(~inner, kind="stable")]
         self._constant = -0.5 * entries.weights[last].sum(axis=0)
         self._atoms = Program([theta], [entries.atoms])
+        self._by_rows = Program([theta, latent], [summed([piece.row_sum for piece in pieces])])
         self.cost = self._atoms.cost + 1.5 * self._weights.nnz
 
     def at(self, theta: np.ndarray) -> Iterator[Coefficients]:
@@ -61,12 +63,18 @@ class Quadratic:
                 linear[rows, 0] = -values[count : count + len(rows)]
                 yield Coefficients(constant, linear, values[:count], magnitude)
 
+    def by_rows(self, point: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        """The value at each column of `latent`, from residuals, which do not cancel as Q does."""
+        return self._by_rows.columns(point[:, None], latent)[0]
+
     def bordered(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each point: the lower triangle of Q with -b below it, c, and the magnitude of c."""
         (atoms,), count = self._atoms(theta), len(self.rows) + len(self._linear_rows)
         below = np.r_[self.columns, np.full(len(self._linear_rows), self.size)]
         matrices = np.zeros((len(theta), self.size + 1, self.size + 1))
-        matrices[:, below, np.r_[self.rows, self._linear_rows]] = (self._weights @ atoms.T)[:count].T
+        matrices[:, below, np.r_[self.rows, self._linear_rows]] = (self._weights @ atoms.T)[
+            :count
+        ].T
         return matrices, atoms @ self._constant, np.abs(atoms) @ np.abs(self._constant)
 
 
@@ -77,7 +85,6 @@ class Gaussian(Integral):
     def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece]) -> None:
         self._quadratic = Quadratic(theta, latent, pieces, Forms(latent))
         self._pattern = Pattern(latent.size, self._quadratic.rows, self._quadratic.columns)
-        self._by_rows = Program([theta, latent], [summed([piece.row_sum for piece in pieces])])
         self._size = latent.size
 
     @property
@@ -110,8 +117,8 @@ class Gaussian(Integral):
         pivots, diagonals = (np.einsum("pii->pi", x)[:, :-1] for x in (factors, matrices))
         centres = factors[:, -1, :-1]
         logs = constants + 0.5 * np.vecdot(centres, centres) - np.log(pivots).sum(axis=1)
-        is_sound = ((pivots**2 / diagonals).min(axis=1) > LEAST_PIVOT) & (magnitudes < LARGEST_TERM)
-        return np.where(is_sound, logs, np.nan)
+        least = (pivots**2 / diagonals).min(axis=1)
+        return np.where((least > LEAST_PIVOT) & (magnitudes < LARGEST_TERM * least), logs, np.nan)
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         draws, logs = rng.standard_normal((len(theta), self._size)), np.full(len(theta), np.nan)
@@ -128,9 +135,8 @@ class Gaussian(Integral):
         for index, terms in enumerate(self._quadratic.at(theta)):
             if factor := self._pattern.factor(terms.precision):
                 centre = factor.whiten(terms.linear)
-                if terms.magnitude < LARGEST_TERM:
+                if terms.magnitude < LARGEST_TERM * factor.least_pivot:
                     height = terms.constant + 0.5 * np.vdot(centre, centre)
                 else:
-                    # Residuals do not cancel as sums of squares do, and are worth their cost here.
-                    height = self._by_rows(theta[index, None], factor.colour(centre).T)[0].item()
+                    height = self._quadratic.by_rows(theta[index], factor.colour(centre)).item()
                 yield index, factor, centre, height

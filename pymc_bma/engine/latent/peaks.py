@@ -106,7 +106,9 @@ def narrowed(density: Derivatives, peaks: Peaks) -> Peaks:
     for axis in range(len(spread)):
         for _ in range(_MOST_NARROWINGS):
             ends = (peaks.mode + step * spread[:, axis] for step in (-2, 2))
-            drop = peaks.height - np.fmax(*(density.value.columns(x, *peaks.given)[0] for x in ends))
+            drop = peaks.height - np.fmax(
+                *(density.value.columns(x, *peaks.given)[0] for x in ends)
+            )
             # The fourth root is exact for the flattest top that is common.
             spread[:, axis] *= np.fmax(np.fmin(drop / _MOST_DROP, 1e4), 1) ** -0.25
             if not np.any(drop > 2 * _MOST_DROP):

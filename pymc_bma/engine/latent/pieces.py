@@ -157,7 +157,7 @@ class Blocks:
     members
         The coordinates of each block, of shape (width, blocks). Smaller blocks are filled with -1.
     of_rows
-        For each piece, the block of each row.
+        For each piece, the block of each row, or -1 if the row has no latent variable after all.
     """
 
     members: np.ndarray
@@ -176,7 +176,7 @@ class Blocks:
         for piece, blocks, x in zip(pieces, self.of_rows, values):
             x = multiply(constant(piece.weights), x)
             in_place = np.array_equal(blocks, np.arange(count))
-            parts.append(x if in_place else sh.scatter(x, constant(blocks), count))
+            parts.append(x if in_place else sh.scatter(x, constant(blocks.clip(0)), count))
         return sh.broadcast(summed(parts), (count,))
 
 
@@ -214,8 +214,7 @@ def find_blocks(pieces: Sequence[Piece], latent: Expr, widest: int) -> Blocks | 
     members[np.arange(latent.size) - np.repeat(np.cumsum(sizes) - sizes, sizes), block[order]] = (
         order
     )
-    # A row that turns out to have no latent variable may join any block.
-    return Blocks(members, tuple(block[labels[p.x][p.rows].clip(0)] for p in pieces))
+    return Blocks(members, tuple(np.r_[block, -1][labels[p.x][p.rows]] for p in pieces))
 
 
 def _inflow(x: Expr, labels: dict[Expr, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.arrays.algebra import add, where
-from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.arrays.expr import Expr, constant, in_order
 from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.sums import total
 from pymc_bma.engine.latent import graph
@@ -73,6 +73,8 @@ def best_plan(variables: Variables, work_without: float) -> Plan | None:
         for plan in _plans(variables, integers):
             has_few = plan.theta.size <= _FEW_GLOBALS
             limit = work_without * (_FUNNELS if has_few and plan.theta.size > 2 else 1)
+            if has_few and _scales_waves(variables, plan):
+                return plan
             if plan.work < (best.work if best else limit):
                 best = plan
                 if has_few:
@@ -82,15 +84,30 @@ def best_plan(variables: Variables, work_without: float) -> Plan | None:
     return None
 
 
+def sines(terms: Sequence[Expr]) -> list[Expr]:
+    return [x for x in in_order(terms) if x.applies(np.sin) or x.applies(np.cos)]
+
+
+def _scales_waves(variables: Variables, plan: Plan) -> bool:
+    """Whether latent coefficients multiply sines, whose period or phase is then a parameter.
+
+    With the period they lie on a thin helix that no sampler follows, however few they are.
+    """
+    own = [variables.inputs[i] for i in plan.reduction.methods]
+    latent = graph.dependents(variables.terms, own)
+    waves = graph.dependents(variables.terms, sines(variables.terms)) - latent
+    products = (x for x in latent if x.applies(np.multiply) or x.op == "matmul")
+    meets = any(not waves.isdisjoint(x.args) for x in products)
+    return meets and isinstance(plan.reduction.integral, Gaussian)
+
+
 def _plans(variables: Variables, integers: Chosen) -> Iterator[Plan]:
     terms, tables, states = variables.terms, [], None
     if integers:
         latent, given = variables.joined(integers)
-        own = [variables[i] for i in sorted(integers)]
-        rows = [(v.support.start, len(v.support), v.goes_on) for v in own if v.support]
-        limits = np.repeat(rows, [len(v.columns) for v in own], axis=0).T
+        limits = variables.limits(integers)
         try:
-            terms, table, states = sum_out(graph.substitute(terms, given), latent, *limits)
+            terms, table, states = sum_out(graph.substitute(terms, given), latent, limits)
         except Unsuitable:
             return
         tables = [table]

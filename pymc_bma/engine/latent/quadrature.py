@@ -25,7 +25,7 @@ from pymc_bma.engine.latent.integral import (
     chunks,
 )
 from pymc_bma.engine.latent.peaks import Peaks, climb, is_concave, narrowed
-from pymc_bma.engine.latent.pieces import Piece, find_blocks
+from pymc_bma.engine.latent.pieces import Blocks, Piece, find_blocks
 from pymc_bma.engine.latent.rules import Rule, rules, stretched
 
 WIDEST = 3
@@ -56,8 +56,10 @@ Monte Carlo error of 4,000 draws."""
 class Quadrature(Integral):
     method = "adaptive quadrature"
 
-    def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece]) -> None:
-        if not (blocks := find_blocks(pieces, latent, WIDEST)):
+    def __init__(
+        self, theta: Expr, latent: Expr, pieces: Sequence[Piece], blocks: Blocks | None = None
+    ) -> None:
+        if not (blocks := blocks or find_blocks(pieces, latent, WIDEST)):
             raise Unsuitable("the latent variables do not fall into small blocks")
         x, self._places = placeholder(np.zeros(blocks.members.shape)), blocks.places
         rows = graph.substitute([p.values for p in pieces], {latent: sh.take(x, self._places)})
@@ -93,6 +95,11 @@ class Quadrature(Integral):
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         return self._by_rule(theta, self._level)
+
+    def by_blocks(self, theta: np.ndarray) -> np.ndarray:
+        """Each block's own log integral, of shape (points, blocks), to about 0.001."""
+        rule = self._rules[_WARY_LEVELS[self._shape[0]] + 1]
+        return np.hstack([self._integrals(peaks, rule) for _, peaks in self._peaks(theta)]).T
 
     def _by_rule(self, theta: np.ndarray, level: int) -> np.ndarray:
         logs = np.empty(len(theta))

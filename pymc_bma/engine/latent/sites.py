@@ -18,7 +18,7 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.engine.latent import graph
 from pymc_bma.engine.latent.cholesky import Factor, Pattern
 from pymc_bma.engine.latent.forms import Form, Forms
-from pymc_bma.engine.latent.gaussian import Coefficients, Quadratic
+from pymc_bma.engine.latent.gaussian import LARGEST_TERM, Coefficients, Quadratic
 from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.latent.integral import Derivatives
 from pymc_bma.engine.latent.pieces import Piece, find_blocks, split, summed
@@ -73,7 +73,7 @@ class Sites:
             design, transposed = (_filled(x, slopes) for x in (self._design, self._transposed))
             precision = _filled(self._precision, terms.precision[self._mirrored])
             given, parts = self.density.given.columns(column), self.assembly.parts(slopes)
-            yield Conditional(self, terms, precision, design, transposed, given, parts)
+            yield Conditional(self, point, terms, precision, design, transposed, given, parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +81,7 @@ class Conditional:
     """The log density of the latent variables at one point. They come with the draws last."""
 
     sites: Sites
+    point: np.ndarray
     terms: Coefficients
     precision: sparse.csr_array
     design: sparse.csr_array
@@ -94,8 +95,11 @@ class Conditional:
         program = (density.value, density.slope, density.curvature)[order]
         shape = (*self.sites.shape, count)
         results = program.columns((self.design @ x).reshape(shape), *self.given)
-        pull, linear = self.precision @ x, self.terms.linear
-        quadratic = self.terms.constant + linear[:, 0] @ x - 0.5 * np.einsum("ij,ij->j", x, pull)
+        pull, terms, linear = self.precision @ x, self.terms, self.terms.linear
+        if terms.magnitude + terms.precision.max() * np.vdot(x, x) / count < LARGEST_TERM:
+            quadratic = terms.constant + linear[:, 0] @ x - 0.5 * np.einsum("ij,ij->j", x, pull)
+        else:
+            quadratic = self.sites.quadratic.by_rows(self.point, x)
         results[0] = np.fmax(results[0] + quadratic, -np.inf)
         if order:
             results[1] = self.transposed @ results[1].reshape(-1, count) + linear - pull

@@ -17,7 +17,7 @@ from pymc_bma.arrays.expr import Expr, constant, in_order
 from pymc_bma.arrays.matrices import sparse_product
 from pymc_bma.engine.latent import graph
 from pymc_bma.engine.latent.graph import Unsuitable
-from pymc_bma.engine.latent.pieces import find_blocks, split
+from pymc_bma.engine.latent.pieces import Blocks, Piece, find_blocks, split
 
 MOST_STATES = 256
 """A block with more states than this is left to the sampler."""
@@ -66,27 +66,37 @@ class States:
 
 
 def sum_out(
-    terms: Sequence[Expr], latent: Expr, lowest: np.ndarray, counts: np.ndarray, goes_on: np.ndarray
+    terms: Sequence[Expr], latent: Expr, limits: np.ndarray
 ) -> tuple[list[Expr], Expr, States]:
     """The terms after summing, the table of log densities by state and block, and the states.
 
-    Each coordinate takes `counts` successive values from `lowest`. Where it `goes_on`, the higher
-    values are left out.
+    `limits` has three rows: each coordinate's lowest value, how many values to take from there,
+    and whether higher ones are possible, which are then left out.
     """
     active = graph.dependents(terms, [latent])
     without, within = split([x for x in terms if x in active], latent)
     blocks = find_blocks(within, latent, WIDEST)
     if blocks is None:
         raise Unsuitable("the integers do not fall into small blocks")
+    table, states = table_of(within, blocks, latent, limits)
+    others = [*(x for x in terms if x not in active), *(piece.weighted for piece in without)]
+    return [*others, log_sum_exp(table, [0])], table, states
+
+
+def table_of(
+    pieces: Sequence[Piece], blocks: Blocks, latent: Expr, limits: np.ndarray
+) -> tuple[Expr, States]:
+    """Each block's log density in each state, and the states."""
+    lowest, counts, goes_on = limits
     own = np.where(blocks.members >= 0, counts[blocks.members], 1)
     if (count := prod(own.max(axis=1).tolist())) > MOST_STATES:
         raise Unsuitable("a block of integers has too many states")
-    graph.within_memory(count * max(len(piece.rows) for piece in within))
+    graph.within_memory(count * max(len(piece.rows) for piece in pieces))
     slot, block = np.divmod(blocks.places, own.shape[1])
     states = np.array(list(np.ndindex(*own.max(axis=1))))
     values = lowest + np.minimum(states[:, slot], counts - 1.0)
     is_last = [np.bincount(block, goes_on * (one[slot] == counts - 1)) > 0 for one in states]
-    sums = blocks.sums(within, [piece.values for piece in within])
+    sums = blocks.sums(pieces, [piece.values for piece in pieces])
     if count <= _WRITTEN_OUT:
         rows = [graph.substitute([sums], {latent: constant(one)})[0] for one in values]
         table = sh.reshape(sh.join(rows), (count, sums.size))
@@ -94,9 +104,7 @@ def sum_out(
         table = _side_by_side(sums, latent, values)
     table = where(constant((states[..., None] < own).all(axis=1)), table, -np.inf)
     # A state that the prior rules out may have no likelihood at all.
-    table = where(apply(np.isnan, table), -np.inf, table)
-    others = [*(x for x in terms if x not in active), *(piece.weighted for piece in without)]
-    return [*others, log_sum_exp(table, [0])], table, States(values, block, np.array(is_last))
+    return where(apply(np.isnan, table), -np.inf, table), States(values, block, np.array(is_last))
 
 
 def _side_by_side(output: Expr, latent: Expr, values: np.ndarray) -> Expr:

@@ -98,6 +98,12 @@ class Variables:
                 chosen |= {i}
         return chosen
 
+    def limits(self, chosen: Chosen) -> np.ndarray:
+        """The supports of integer variables, coordinate by coordinate, as `sum_out` takes them."""
+        own = [self[i] for i in sorted(chosen)]
+        rows = [(v.support.start, len(v.support), v.goes_on) for v in own if v.support]
+        return np.repeat(rows, [len(v.columns) for v in own], axis=0).T
+
     def columns(self, chosen: Chosen) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(self[i].columns for i in sorted(chosen))])
 
