@@ -25,6 +25,7 @@ from pymc_bma.prepare import validity
 from pymc_bma.prepare.densities import Density, Draw, density, log_density_graphs
 from pymc_bma.prepare.integrating import plan_for
 from pymc_bma.prepare.target import target
+from pymc_bma.prepare.truncation import mass_by_rejection
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,6 +198,10 @@ def _prior_mass(
         raise EvidenceError(
             f"the prior of {names} depends on missing data and cannot be normalised."
         )
+    if not reading.priors and (
+        mass := mass_by_rejection(reading.model, parameters, tolerance, rng)
+    ):
+        return parameters, mass
     draw = reading.sampler(parameters)
     joint = reading.density(parameters, reading.priors, draw)
     stand_ins = joint.stand_ins(doubtful)

@@ -38,7 +38,7 @@ def linear(formula, table, fixed, effects, start, **options) -> Case:
                 np.repeat([4, *np.exp(2 * z[:-1])], sizes), np.exp(z[-1])
             )
 
-        return over_globals(density, np.log(start))
+        return over_globals(density, np.log(start), 16384)
 
     return Case(model, truth)
 
@@ -144,7 +144,9 @@ def ratings() -> Case:
     rng, x, table = panel(48, 150, 6)
     y = np.digitize(rng.logistic(rng.normal(0, 1, (150, 1)) + 0.7 * x), [-1.5, 0, 1.2])
     table["y"] = pd.Categorical(y.ravel(), ordered=True)
-    ordered = bmb.Prior("Normal", mu=0, sigma=2, transform=transforms.ordered, initval=np.arange(3.0))
+    ordered = bmb.Prior(
+        "Normal", mu=0, sigma=2, transform=transforms.ordered, initval=np.arange(3.0)
+    )
     model = bmb.Model("y ~ x + (1 | g)", table, "cumulative", PRIORS | {"threshold": ordered})
 
     def density(z):
@@ -209,3 +211,17 @@ def crossed_shares() -> Case:
         )
 
     return Case(model, lambda: over_globals(density, [-0.35, -0.9], 512))
+
+
+KNOWN = {
+    slopes_by_group: -729.351,
+    subjects_and_items: -2632.365,
+    classes_in_schools: -1522.089,
+    logistic_intercepts: -1049.751,
+    counts_with_exposure: -1019.264,
+    clumped_counts: -1808.433,
+    heavy_tailed_noise: -740.127,
+    ratings: -1174.108,
+    logistic_slopes: -586.462,
+    crossed_shares: -1244.154,
+}

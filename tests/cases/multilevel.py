@@ -30,7 +30,7 @@ def local_trend(steps=200) -> Case:
         likelihood = normal(linalg.solve_triangular(root, y, lower=True)) - np.log(root.diagonal())
         return log_half_normal(z, np.r_[0.1, 1, 1]) + likelihood.sum()
 
-    return Case(model, lambda: over_globals(density, [-3, -1, -0.5]))
+    return Case(model, lambda: over_globals(density, [-3, -1, -0.5], 16384))
 
 
 def schools_in_regions(schools=120, rows=1500) -> Case:
@@ -212,3 +212,17 @@ def item_response(people=500, items=8) -> Case:
         return prior + by.over_effects(given, 31)
 
     return Case(model, lambda: over_globals(density, np.r_[np.log(a), b], 16384))
+
+
+KNOWN = {
+    local_trend: -278.161,
+    schools_in_regions: -5069.309,
+    few_correlated_groups: -55.807,
+    counts_over_time: -462.680,
+    beta_rates: -1132.775,
+    latent_classes: -1242.009,
+    abundance: -980.809,
+    counts_where_present: -1393.152,
+    robust_meta_analysis: -145.593,
+    item_response: -2414.005,
+}
