@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import pymc_bma as bma
-from pymc_bma import fitting
+from pymc_bma import execution
 from pymc_bma.engine.context import Context
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
@@ -49,9 +49,7 @@ def result(line):
 
 @pytest.fixture
 def no_sampling(monkeypatch):
-    monkeypatch.setattr(
-        fitting, "estimate_evidence", lambda *_, **__: pytest.fail("Sampling started.")
-    )
+    monkeypatch.setattr(execution, "run_jobs", lambda *_: pytest.fail("Sampling started."))
 
 
 @pytest.mark.parametrize(
