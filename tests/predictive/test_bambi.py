@@ -138,6 +138,13 @@ def test_formulas_and_families(formula, family, parameter):
         assert_allclose(found.predictions[parameter].mean(["chain", "draw"]), expected, rtol=1e-6)
 
 
+def test_a_truncated_response_is_predicted_without_its_bounds():
+    result = bma.fit({"m": known_noise("truncated(y, 2) ~ x")}, **ROUGH)
+    name = "truncated(y, 2)"
+    found = result.predict({"x": [-9.0, 5.0]}, var_names=[name, "mu"], random_seed=1).predictions
+    assert_moments(found[name] - found["mu"], np.zeros(2), 1)
+
+
 def test_a_constrained_response_keeps_its_bounds_and_its_seed():
     result = bma.fit({"m": known_noise("constrained(y, 2) ~ x")}, **ROUGH)
     name, new = "constrained(y, 2)", {"x": [-3.0, 5.0]}
