@@ -129,7 +129,9 @@ def speed(kinds, sizes):
             draws = 25 if kind == "process" and rows > 500 else 1000
             result = bma.fit({name: model}, draws=draws, random_seed=1, **QUIET)
             _, ours = timed(predict, result)
-            posterior = xr.DataTree.from_dict({"posterior": result.evidences[name].stored["posterior"]})
+            posterior = xr.DataTree.from_dict(
+                {"posterior": result.evidences[name].stored["posterior"]}
+            )
             by_hand(model)
             options = {"model": model, "var_names": ["new"], "progressbar": False}
             first, second = (
@@ -168,7 +170,9 @@ def nuclei(path):
     result, fitting = timed(bma.fit, models, draws=100, tolerance=0.1, random_seed=1, **QUIET)
     data, truth = {name: new[name] for name in names} | {"ZN": new[["Z", "N"]]}, new["AME2012"]
     print(f"{len(old)} nuclei fitted in {fitting:.0f} s, and {len(new)} predicted.\n")
-    print("| weights | probability | rms error, MeV | 90% coverage | seconds |\n|---|---|---|---|---|")
+    print(
+        "| weights | probability | rms error, MeV | 90% coverage | seconds |\n|---|---|---|---|---|"
+    )
     rows = {"evidence": result.weights, "equal": np.ones(len(names))}
     for label, weights in (rows | dict(zip(names, np.eye(len(names))))).items():
         tree, seconds = timed(result.with_weights(np.asarray(weights)).predict, data, random_seed=1)
@@ -182,7 +186,9 @@ def nuclei(path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("study", choices=["speed", "coverage", "nuclei"], nargs="?", default="speed")
+    parser.add_argument(
+        "study", choices=["speed", "coverage", "nuclei"], nargs="?", default="speed"
+    )
     parser.add_argument("table", nargs="?")
     parser.add_argument("--kinds", nargs="+", choices=list(KINDS), default=list(KINDS))
     parser.add_argument("--rows", nargs="+", type=int, default=[100, 2000])

@@ -14,21 +14,28 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Apply, Variable
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Alloc, Eye, Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.math import Argmax, Dot
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
-from pytensor.tensor.signal.conv import Convolve1d
-from pytensor.tensor.special import LogSumExp
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.xtensor.basic import XOp
-from pytensor.xtensor.indexing import Index
 from scipy.cluster.hierarchy import DisjointSet
 
+from pymc_bma.lowering.compat import (
+    Alloc,
+    Argmax,
+    Convolve1d,
+    CumOp,
+    Dot,
+    Eye,
+    Join,
+    LogSumExp,
+    NamedIndex,
+    Reshape,
+    Shape,
+    SpecifyShape,
+)
 from pymc_bma.lowering.translations import READS, WRITES
 
 type Axis = tuple[Variable, int]
@@ -206,7 +213,7 @@ class Axes:
     def _read_named(self, step: Apply) -> None:
         """The arrays of `pymc.dims` name their axes."""
         picked = []
-        if isinstance(step.op, Index):
+        if isinstance(step.op, NamedIndex):
             for axis, one in zip(self.axes(step.inputs[0]), step.inputs[1:]):
                 if self.axes(one) and one.dtype != "bool":
                     self.lookups.append(Lookup(step, one, axis))

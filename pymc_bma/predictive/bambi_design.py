@@ -18,6 +18,7 @@ from pytensor.graph import Apply, Constant, Variable, graph_replace
 from pytensor.graph.traversal import ancestors
 
 from pymc_bma.arrays.expr import constant
+from pymc_bma.lowering.compat import truncated_parts
 from pymc_bma.model.bambi_model import BambiModel, name_of
 from pymc_bma.model.snapshot import Snapshot
 
@@ -52,14 +53,12 @@ def without_bounds(model: Snapshot) -> Snapshot:
     """The model whose censored or truncated response has infinite bounds."""
     (rv,) = model.observed
     step = rv.owner
-    bounds = [
-        pt.constant(np.full((1,) * bound.ndim, end))
-        for bound, end in zip(step.inputs[-2:], (-np.inf, np.inf))
+    whole, bounds = truncated_parts(step.inputs)
+    infinite = [
+        pt.constant(np.full((1,) * x.ndim, side * np.inf)) for x, side in zip(bounds, (-1, 1))
     ]
-    outputs = [v.type(name=v.name) for v in step.outputs]
-    return _with_response(
-        model, Apply(step.op, [*step.inputs[:-2], *bounds], outputs).outputs[rv.index]
-    )
+    new = Apply(step.op, [*whole, *infinite], [v.type(name=v.name) for v in step.outputs])
+    return _with_response(model, new.outputs[rv.index])
 
 
 def _with_response(model: Snapshot, new: Variable) -> Snapshot:

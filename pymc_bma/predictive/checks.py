@@ -25,6 +25,9 @@ BY_HAND = (
     "`average_quantity`."
 )
 
+MOST_STEPS, MOST_JOINT_ROWS = 100_000, 12_000
+"""Beyond these, 4,000 paths or one covariance matrix take gigabytes."""
+
 _RELATIVE = 1e-5
 """A change in a fitted value that is more than rounding. PyMC's kernels take the square root of
 a squared distance that has cancelled, which loses half the digits."""
@@ -53,8 +56,15 @@ def check_query(
     wanted: Sequence[Variable],
     responses: Mapping[Variable, Dimension],
 ) -> None:
-    """Refuse missing inputs, and summaries whose meaning at the new rows is unclear."""
+    """Refuse missing inputs, too many rows, and summaries that are unclear at the new rows."""
     graph, needed, statistics = growth.graph, growth.needed(wanted), growth.statistics
+    if (growth.query.steps or 0) > MOST_STEPS:
+        raise ValueError(f"A forecast has at most {MOST_STEPS:,} steps.")
+    if any(len(growth.row_axes(v)) > 1 and max(growth.shape(v)) > MOST_JOINT_ROWS for v in needed):
+        raise ValueError(
+            f"A process is drawn jointly at no more than {MOST_JOINT_ROWS:,} rows, the fitted ones "
+            "included. Predict in parts, or use pm.gp.HSGP."
+        )
     inputs = [v for v in graph.model.data if v in needed and v not in growth.lags]
     per_row = {
         *growth.rows,
@@ -95,6 +105,11 @@ def check_parameters(growth: Growth, wanted: Sequence[Variable]) -> None:
     for rv in (rv for rv in model.values if rv in needed):
         if rv in model.free:
             _check_fitted_part(growth, rv, needed)
+        elif rv in graph.processes and growth.row_axes(rv) and _is_changed(growth, rv):
+            raise ValueError(
+                f"{rv.name!r} is conditioned on the fitted rows, and a changed setting would apply "
+                "to those too. Give that input a value for each row."
+            )
         for dimension in growth.appended.intersection(graph.axes.of(rv)):
             if graph.process_over(rv) == dimension:
                 continue

@@ -16,16 +16,13 @@ from pymc.distributions.distribution import support_point
 from pymc.distributions.multivariate import ZeroSumNormalRV
 from pytensor.graph import Variable
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.subtensor import Subtensor
 
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.expr import Expr
+from pymc_bma.lowering.compat import CumOp, Join, SpecifyShape, Subtensor
 from pymc_bma.predictive import normal
 from pymc_bma.predictive.batch import Batch
 from pymc_bma.predictive.checks import BY_HAND
@@ -156,7 +153,8 @@ class _Stage:
     def _conditioned(self, rv: Variable, fitted: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if fitted.shape[1:-1] != shape[1:-1]:
             raise ValueError(f"{rv.name!r} cannot get new groups and new rows at once. {BY_HAND}")
-        mean, covariance = map(self.batch, self.grown[rv].owner.inputs[-2:])
+        step = self.grown[rv].owner
+        mean, covariance = map(self.batch, step.op.dist_params(step))
         values, n = np.empty(shape), fitted.shape[-1]
         new, spread = values[..., n:], float(not self._is_typical(rv))
         new[:] = normal.conditional_draws(self.batch, mean, covariance, fitted, new.shape, spread)

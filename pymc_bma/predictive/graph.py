@@ -12,16 +12,14 @@ from pymc.distributions.timeseries import (
     EulerMaruyamaRV,
     RandomWalkRV,
 )
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort, walk
 from pytensor.scan.op import Scan
-from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import MvNormalRV
-from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.lowering.compat import Cholesky, CumOp, Dot, Shape, Shape_i
 from pymc_bma.lowering.walking import detached
 from pymc_bma.model import structure
 from pymc_bma.model.snapshot import Snapshot
@@ -100,7 +98,9 @@ class FittedGraph:
         """A variable at the point."""
         return self.batch.values(variable)[0]
 
-    def behind(self, variables: Iterable[Variable], stop: Callable[[Variable], bool]) -> set:
+    def behind(
+        self, variables: Iterable[Variable], stop: Callable[[Variable], bool]
+    ) -> set[Variable]:
         """Like `by_value`, with the recurrences of time series."""
 
         def parents(v: Variable) -> Sequence[Variable]:
@@ -132,8 +132,8 @@ class FittedGraph:
         free = set(self.model.free)
         for step in self.steps:
             op = getattr(step.op, "core_op", step.op)
-            if isinstance(op, MvNormalRV):
-                found[step.default_output()] = step.inputs[-1]
+            if isinstance(step.op, MvNormalRV):
+                _, found[step.default_output()] = op.dist_params(step)
             elif isinstance(op, Dot):
                 for factor, noise in (step.inputs, step.inputs[::-1]):
                     if (covariance := _factored(factor)) is not None:
@@ -167,7 +167,7 @@ def _factored(variable: Variable) -> Variable | None:
 def _is_series(step: Apply) -> bool:
     if isinstance(step.op, CustomSymbolicDistRV):
         inner = list(structure.steps_in(step.op.inner_outputs))
-        is_truncated = structure.uses(inner, structure.TruncatedRV)
+        is_truncated = structure.uses(inner, TruncatedRV)
         return structure.uses(inner, (CumOp, *SERIES) if is_truncated else (CumOp, Scan))
     return isinstance(step.op, SERIES)
 

@@ -14,11 +14,19 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.graph import Apply, Variable
 from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, Eye
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.xtensor.type import XTensorType, xtensor_constant
 
 from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.lowering.compat import (
+    Alloc,
+    AllocEmpty,
+    ARange,
+    Eye,
+    Reshape,
+    Shape,
+    Shape_i,
+    SpecifyShape,
+)
 from pymc_bma.lowering.translations import READS, WRITES
 from pymc_bma.predictive.axes import Dimension, indices_of, size_of
 from pymc_bma.predictive.graph import SERIES, FittedGraph, by_value

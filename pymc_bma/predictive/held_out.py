@@ -101,7 +101,7 @@ def _as_modelled(name: str, seen: Observation, values: np.ndarray) -> tuple[np.n
     """
     assert seen.response is not None
     undo = seen.response.undo
-    if getattr(seen.response, "by_row", False) or 0 < seen.point_mass.mean() < 1:
+    if seen.response.by_row or 0 < seen.point_mass.mean() < 1:
         raise ValueError(f"The transform of {name!r} differs by row, so it is unknown at new ones.")
 
     def gap(modelled: np.ndarray, original: np.ndarray) -> np.ndarray:

@@ -55,6 +55,6 @@ def reduced(
 
 def _marginal(model: Snapshot, rv: Variable, rows: np.ndarray) -> Variable:
     data = {other: model.values[other] for other in model.observed if other is not rv}
-    mean, covariance = graph_replace(rv.owner.inputs[-2:], data, strict=False)
+    mean, covariance = graph_replace(rv.owner.op.dist_params(rv.owner), data, strict=False)
     part = pm.MvNormal.dist(mean[rows], covariance[rows[:, None], rows])
     return pm.logp(part, model.values[rv][rows], warn_rvs=False)

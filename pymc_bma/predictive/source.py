@@ -95,7 +95,7 @@ class ModelSource:
         rv = next((rv for rv in self.model.observed if rv.name == name), None)
         if rv is None or not is_joint_normal(rv):
             return None
-        parameters, seen = rv.owner.inputs[-2:], self.observations[name]
+        parameters, seen = rv.owner.op.dist_params(rv.owner), self.observations[name]
         batch = self._batch(draws, parameters, self.model.conditioned().given)
         data = batch(rv).param
         logs, levels = normal.left_out(batch, *map(batch, parameters), data, labels)
@@ -138,7 +138,7 @@ class ModelSource:
     ) -> tuple[xr.Dataset, xr.Dataset]:
         wanted = new_data.outputs(model, var_names)
         for seen, name in ((self.observations.get(v.name), v.name) for v in wanted):
-            is_by_row = seen and getattr(seen.response, "by_row", False)
+            is_by_row = seen and seen.response and seen.response.by_row
             if is_by_row and (len(query.data) or query.steps) and not query.same_rows:
                 raise ValueError(
                     f"The transform of {name!r} has a value for each fitted row, so it is unknown "

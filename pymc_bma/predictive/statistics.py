@@ -12,18 +12,22 @@ import pytensor.scalar as ps
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.math import Argmax, Dot
-from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.special import LogSumExp
-from pytensor.xtensor.indexing import Index
-from pytensor.xtensor.math import Dot as NamedDot
-from pytensor.xtensor.reduction import XReduce
 
+from pymc_bma.lowering.compat import (
+    Argmax,
+    Dot,
+    LogSumExp,
+    NamedDot,
+    NamedIndex,
+    NamedReduction,
+    Shape,
+    Shape_i,
+)
 from pymc_bma.lowering.translations import READS, WRITES
 from pymc_bma.predictive.axes import Dimension
 from pymc_bma.predictive.graph import FittedGraph, by_value
 
-_REDUCTIONS = (CAReduce, Argmax, LogSumExp, Dot, NamedDot, XReduce)
+_REDUCTIONS = (CAReduce, Argmax, LogSumExp, Dot, NamedDot, NamedReduction)
 _WAY_OUT = (
     "It is unclear whether that keeps its fitted value or is computed anew. Compute it outside "
     "the model, and pass it as an input or a number."
@@ -148,7 +152,7 @@ def _summarises(
 ) -> bool:
     """Whether a step reduces an array over a dimension that moves, to something with no rows."""
     op = step.op
-    if isinstance(op, (*READS, Index)):
+    if isinstance(op, (*READS, NamedIndex)):
         is_reduction = not any(lookup.step is step for lookup in graph.axes.lookups)
     else:
         is_reduction = isinstance(getattr(op, "core_op", op), _REDUCTIONS)

@@ -139,6 +139,15 @@ def test_a_process_over_a_plain_array_is_refused():
         predict(model, {"dose": NEW})
 
 
+def test_a_changed_setting_and_too_many_rows_are_refused():
+    with pm.Model() as model:
+        marginal(pm.Data("x", X), pm.HalfNormal("length"), pm.Data("shift", 0.0))
+    with pytest.raises(ValueError, match="changed setting"):
+        predict(model, {"x": NEW, "shift": 10})
+    with pytest.raises(ValueError, match="in parts"):
+        predict(model, {"x": np.zeros(10**5)})
+
+
 def process():
     with pm.Model() as model:
         x = pm.Data("x", X)

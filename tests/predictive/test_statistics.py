@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pymc_bma as bma
-from pymc_bma.lowering import elementwise
-from tests.predictive.fixed import predict
+from pymc_bma.arrays import algebra
+from pymc_bma.model.declarations import Declarations
+from pymc_bma.model.snapshot import Snapshot
+from pymc_bma.predictive.source import ModelSource
+from tests.predictive.fixed import fixed_draws, predict
 
 X = np.random.default_rng(0).normal(size=12)
 Y = 1 + 2 * X + np.random.default_rng(1).normal(0, 0.3, 12)
@@ -181,9 +184,9 @@ def test_one_row_as_a_number_beside_a_model_without_inputs(result):
 
 def test_a_wrong_translation_is_noticed(monkeypatch):
     model = with_mean(lambda x, b, _: b * x, lambda x, b, _: pt.tanh(b * x / 20))
-    right = elementwise.apply
-    monkeypatch.setattr(
-        elementwise, "apply", lambda f, *x: right(np.sin if f is np.tanh else f, *x)
-    )
+    monkeypatch.setitem(algebra._RULES, np.tanh, lambda x: algebra.apply(np.sin, x))
     with pytest.raises(bma.EvidenceError, match="in PyMC"):
         mu(model)
+    source = ModelSource(Snapshot.of(model), {}, Declarations())
+    with pytest.raises(bma.EvidenceError, match="in PyMC"):
+        source.deterministics(fixed_draws(model, 3))
