@@ -43,6 +43,9 @@ Above the second, a sample may miss the largest weights."""
 
 _ANNEALING_STEPS = (2, 6, 18, 54)
 
+_KEPT_DRAWS, _KEPT_ENTRIES = 2, 2**23
+"""So many of each point's draws are kept for the posterior, up to 64 MiB in all."""
+
 
 class Sampling(NamedTuple):
     """`reference` is "interpolated", "laplace" or "refitted"."""
@@ -60,6 +63,8 @@ class Field(Integral):
         self._sites = Sites(theta, latent, pieces)
         self._sampling: Sampling | None = None
         self._guess: Guess | None = None
+        # Only a cache, which all copies share: the same draws can be made again from the point.
+        self._picked: dict[object, tuple[np.ndarray, np.ndarray]] = {}
 
     @property
     def cost(self) -> float:
@@ -83,25 +88,27 @@ class Field(Integral):
             for index, _, reference in self._laplace(theta):
                 logs[index] = reference.height + reference.log_volume
         else:
-            for index, _, particles in self._particles(theta):
+            for index, particles in self._particles(theta):
                 logs[index] = np.logaddexp.reduce(particles.log_weights)
+                if len(self._picked) * _KEPT_DRAWS * self._sites.size < _KEPT_ENTRIES:
+                    self._picked[self._key(theta[index])] = _picks(particles, _KEPT_DRAWS)
             logs -= np.log(self._sampling.particles)
         return logs
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's own particles are made again. Picking from those by weight is exact."""
+        """Picking by weight among the very particles that weighted a point is exact."""
         draws, logs = np.zeros((len(theta), self._sites.size)), np.full(len(theta), np.nan)
-        stretches = runs(theta)
-        for index, is_sound, particles in self._particles(theta[[s.start for s in stretches]]):
-            rows, log_weights = stretches[index], particles.log_weights
-            running, count = (
-                np.exp(log_weights - log_weights.max()).cumsum(),
-                rows.stop - rows.start,
-            )
-            picked = running.searchsorted((rng.random() + np.arange(count)) / count * running[-1])
-            draws[rows] = particles.x[:, picked].T
-            logs[rows] = particles.heights[picked] if is_sound else np.nan
+        for rows in runs(theta):
+            count, picked = rows.stop - rows.start, self._picked.get(self._key(theta[rows.start]))
+            if picked is None or count > _KEPT_DRAWS:
+                made = self._particles(theta[rows.start, None])
+                picked = next((_picks(particles, count) for _, particles in made), None)
+            if picked:
+                draws[rows], logs[rows] = (part[:count] for part in picked)
         return draws, logs
+
+    def _key(self, point: np.ndarray) -> tuple[Sampling | None, bytes]:
+        return self._sampling, point.tobytes()
 
     def _laplace(self, theta: np.ndarray) -> Iterator[tuple[int, Conditional, Reference]]:
         """Points of a batch are often alike, so the best mode so far is a good start."""
@@ -113,8 +120,8 @@ class Field(Integral):
                     starts, highest = np.hstack([starts[:, :1], found.centre]), level
                 yield index, density, found
 
-    def _particles(self, theta: np.ndarray) -> Iterator[tuple[int, bool, Particles]]:
-        """The point alone determines them. With them comes whether rounding is harmless there."""
+    def _particles(self, theta: np.ndarray) -> Iterator[tuple[int, Particles]]:
+        """The point alone determines them. Their log densities are NaN where rounding is near."""
         sampling, size = self._sampling, self._sites.size
         assert sampling is not None and self._guess is not None
         for index, density in enumerate(self._sites.at(theta)):
@@ -131,11 +138,12 @@ class Field(Integral):
                 continue
             if sampling.reference == "refitted":
                 reference = refitted(density, reference, _REFIT_DRAWS, rng)[0]
-            is_sound = reference.factor.least_pivot > SAFE_PIVOT
             particles = weighted(
                 density, reference, sampling.particles, sampling.annealing_steps, rng
             )
-            yield index, is_sound, particles
+            if reference.factor.least_pivot < SAFE_PIVOT:
+                particles.heights[:] = np.nan
+            yield index, particles
 
     def choose_setting(
         self, theta: np.ndarray, starts: np.ndarray, tolerance: float, rng: np.random.Generator
@@ -180,6 +188,15 @@ class Field(Integral):
         accurate = copy(self)
         accurate._sampling, accurate._guess = sampling, Guess.fit(theta, np.nan_to_num(rows))
         return accurate
+
+
+def _picks(particles: Particles, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draws by weight, and their log densities. More of them start with the same ones."""
+    running = np.exp(particles.log_weights - particles.log_weights.max()).cumsum()
+    # Steps of the golden ratio spread any number of picks evenly.
+    quantiles = (particles.uniform + np.arange(count) * (5**0.5 - 1) / 2) % 1
+    picked = running.searchsorted(quantiles * running[-1]).clip(max=len(running) - 1)
+    return particles.x.T[picked], particles.heights[picked]
 
 
 def _variance(log_weights: Sequence[np.ndarray]) -> float:

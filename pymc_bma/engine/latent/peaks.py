@@ -43,6 +43,13 @@ class Peaks(NamedTuple):
         return np.sqrt((z * z).sum(axis=0))
 
 
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    result = matrices[:, 0] * vectors[0]
+    for column in range(1, len(vectors)):
+        result += matrices[:, column] * vectors[column]
+    return result
+
+
 def climb(
     density: Derivatives, given: Sequence[np.ndarray], starts: Sequence[np.ndarray], least: float
 ) -> Peaks:
@@ -59,9 +66,9 @@ def climb(
     for steps_left in reversed(range(_MOST_STEPS)):
         x, height, slope, hessian = state
         spread = _inverse_root(hessian)
-        whitened = np.einsum("ij...,i...->j...", spread, slope)
-        step = np.einsum("ij...,j...->i...", spread, whitened) * damping
-        decrement = (whitened * whitened).sum(axis=0)
+        whitened = times(spread.swapaxes(0, 1), slope)
+        step = times(spread, whitened) * damping
+        decrement = times(whitened[None], whitened)[0]
         moving = decrement * damping**2 > least
         done = ~moving.any(axis=0) | (not steps_left)
         # Points that are done leave the batch together, since that means copying every array.

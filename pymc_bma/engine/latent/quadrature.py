@@ -24,7 +24,7 @@ from pymc_bma.engine.latent.integral import (
     Setting,
     chunks,
 )
-from pymc_bma.engine.latent.peaks import Peaks, climb, is_concave, narrowed
+from pymc_bma.engine.latent.peaks import Peaks, climb, is_concave, narrowed, times
 from pymc_bma.engine.latent.pieces import Blocks, Piece, find_blocks
 from pymc_bma.engine.latent.rules import Rule, rules, stretched
 
@@ -76,8 +76,8 @@ class Quadrature(Integral):
         self._level = 0 if self._is_concave else _WARY_LEVELS[x.shape[0]]
         self._guess: Guess | None = None
         # With only a few points side by side, NumPy's inner loops are too short to be fast.
-        together = 2**16 // self._density.largest
-        self._chunk = min(together, 256) if together >= 8 else 1
+        together = 2**17 // self._density.largest
+        self._chunk = min(together, 256) if together >= 6 else 1
 
     @property
     def cost(self) -> float:
@@ -131,7 +131,7 @@ class Quadrature(Integral):
     def _integrals(self, peaks: Peaks, rule: Rule) -> np.ndarray:
         total = np.zeros(peaks.height.shape)
         for node, log_weight in zip(rule.nodes, rule.log_weights):
-            x = peaks.mode + np.einsum("ij...,j->i...", peaks.spread, node)
+            x = peaks.mode + times(peaks.spread, node)
             term = self._density.value.columns(x, *peaks.given)[0] - peaks.height
             term += log_weight
             # A far node may overflow where the density is as good as zero. `fmax` drops that NaN.
@@ -192,7 +192,7 @@ class Quadrature(Integral):
         return draws, logs
 
     def _at(self, peaks: Peaks, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x = peaks.mode + np.einsum("ij...,j...->i...", peaks.spread, z)
+        x = peaks.mode + times(peaks.spread, z)
         return x, np.fmax(self._density.value.columns(x, *peaks.given)[0], -np.inf)
 
     def _by_metropolis(

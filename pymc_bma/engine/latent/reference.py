@@ -41,11 +41,15 @@ class Reference(NamedTuple):
 
 
 class Particles(NamedTuple):
-    """Draws with their log densities. The mean of the weights estimates the integral."""
+    """Draws with their log densities. The mean of the weights estimates the integral.
+
+    `uniform` is a random number with which to pick among them.
+    """
 
     x: np.ndarray
     heights: np.ndarray
     log_weights: np.ndarray
+    uniform: float
 
 
 def laplace(density: Conditional, x: np.ndarray, least: float) -> Reference | None:
@@ -93,7 +97,8 @@ def weighted(
     offsets = reference.factor.colour(z)
     x = reference.centre + np.hstack([offsets, -offsets])
     (heights,) = density(x)
-    return Particles(x, heights, heights + np.tile(_half_square(z), 2) + reference.log_volume)
+    log_weights = heights + np.tile(_half_square(z), 2) + reference.log_volume
+    return Particles(x, heights, log_weights, rng.random())
 
 
 def _half_square(z: np.ndarray) -> np.ndarray:
@@ -131,4 +136,4 @@ def _annealed(
         log_ratio = np.where(accepted, new_ratio, log_ratio)
         weights += log_ratio / (steps + 1)
     x = reference.centre + reference.factor.colour(z)
-    return Particles(x, log_ratio - _half_square(z), weights)
+    return Particles(x, log_ratio - _half_square(z), weights, rng.random())
