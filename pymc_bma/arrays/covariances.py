@@ -3,15 +3,10 @@
 import numpy as np
 
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import apply, multiply
+from pymc_bma.arrays.algebra import multiply
 from pymc_bma.arrays.expr import Expr, constant, in_order
 from pymc_bma.arrays.kernels import kernel
-
-type Multiple = tuple[Expr, np.ndarray]
-"""A scalar that varies, and the constant array that it multiplies."""
-
-_DEPTH = 40
-"""How many operations deep the entries of a kernel are followed."""
+from pymc_bma.arrays.picking import Multiple, entries
 
 
 def kronecker_factors(x: Expr) -> tuple[Expr, Expr] | None:
@@ -39,46 +34,10 @@ def mirrored(matrix: Expr) -> Expr:
     """
     size, multiples = matrix.shape[-1], _multiples(matrix)
     places, below = sh.positions((size, size)), np.tril_indices(size, -1)
-    parts = [
-        _Picker(index, multiples).of(matrix, _DEPTH) for index in (places[below], places.diagonal())
-    ]
+    parts = [entries(matrix, index, multiples) for index in (places[below], places.diagonal())]
     source = np.diag(len(below[0]) + np.arange(size))
     source[below] = source.T[below] = np.arange(len(below[0]))
     return sh.take(sh.join(parts), source.reshape(matrix.shape))
-
-
-class _Picker:
-    """Computes the entries at some places of the flattened array, and no others."""
-
-    def __init__(self, index: np.ndarray, multiples: dict[Expr, Multiple]) -> None:
-        self.index, self.multiples = index, multiples
-        self._picked: dict[Expr, Expr] = {}
-
-    def of(self, x: Expr, depth: int) -> Expr:
-        if x not in self._picked:
-            self._picked[x] = self._new(x, depth)
-        return self._picked[x]
-
-    def _new(self, x: Expr, depth: int) -> Expr:
-        index = self.index
-        if x in self.multiples:
-            scalar, array = self.multiples[x]
-            return multiply(scalar, constant(array.ravel()[index]))
-        if x.op == "reshape":
-            return self.of(x.args[0], depth)
-        if x.op == "map" and depth and x.size > len(index):
-            args = [
-                sh.reshape(arg, ())
-                if arg.size == 1
-                else self.of(sh.broadcast(arg, x.shape), depth - 1)
-                for arg in x.args
-            ]
-            return sh.broadcast(apply(x.param, *args), index.shape)
-        if x.op == "take" and depth:
-            source, index = sh.narrowed(x.args[0], x.args[1].param[index])
-            picker = self if np.array_equal(index, self.index) else _Picker(index, self.multiples)
-            return picker.of(source, depth - 1)
-        return sh.take(x, index)
 
 
 def _multiples(output: Expr) -> dict[Expr, Multiple]:

@@ -87,24 +87,18 @@ def take(x: Expr, index: np.ndarray) -> Expr:
     if x.op == "broadcast":
         inner = x.args[0]
         return take(inner, np.broadcast_to(positions(inner.shape), x.shape).ravel()[index])
-    if x.op == "join" and (within := narrowed(x, index))[0] is not x:
-        return take(*within)
+    if x.op == "join":
+        start, low, high = 0, index.min(), index.max()
+        for part in x.args:
+            if start <= low and high < start + part.size and part.dtype == x.dtype:
+                return take(part, index - start)
+            start += part.size
     if x.size == 1:
         return broadcast(reshape(x, ()), index.shape)
     if index.size == x.size and np.array_equal(index.ravel(), np.arange(x.size)):
         return reshape(x, index.shape)
     flat = node("take", [ravel(x), constant(index.ravel())], None, (index.size,), x.dtype, x.bounds)
     return reshape(flat, index.shape)
-
-
-def narrowed(x: Expr, index: np.ndarray) -> tuple[Expr, np.ndarray]:
-    """The one part of a join that holds all the indexed entries, if any, and the index in it."""
-    start, low, high = 0, index.min(), index.max()
-    for part in x.args if x.op == "join" else ():
-        if start <= low and high < start + part.size and part.dtype == x.dtype:
-            return part, index - start
-        start += part.size
-    return x, index
 
 
 def lookup(x: Expr, index: Expr) -> Expr:

@@ -10,11 +10,10 @@ import numpy as np
 
 from pymc_bma.arrays.algebra import add, apply, cast, multiply, where
 from pymc_bma.arrays.expr import Expr, constant, node
+from pymc_bma.arrays.picking import entries
 from pymc_bma.arrays.shapes import (
     broadcast,
-    compact,
     linear,
-    matmul,
     positions,
     ravel,
     reduce,
@@ -152,18 +151,3 @@ def _affine(x: Expr, limit: int, depth: int) -> Terms | None:
             terms[leaf] = x.param(terms.get(leaf, 0.0), matrix)
         return terms if sum(leaf.size for leaf in terms) <= limit else None
     return None
-
-
-def entries(x: Expr, rows: np.ndarray, depth: int = _DEPTH) -> Expr:
-    """`take(x, rows)`, computing only those entries."""
-    if x.op == "reshape":
-        return entries(x.args[0], rows, depth)
-    if x.op == "map" and depth and len(rows):
-        args = [
-            reshape(arg, ()) if arg.size == 1 else entries(broadcast(arg, x.shape), rows, depth - 1)
-            for arg in map(compact, x.args)
-        ]
-        return broadcast(apply(x.param, *args), rows.shape)
-    if x.op == "matmul" and x.args[0].is_constant and x.shape[1:] == (1,) and len(rows):
-        return ravel(matmul(constant(x.args[0].param[rows]), x.args[1]))
-    return take(x, rows)

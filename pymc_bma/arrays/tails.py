@@ -15,7 +15,7 @@ from pymc_bma.arrays import log_functions as logs
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add, apply, cast, exp, log, multiply, subtract, where
 from pymc_bma.arrays.expr import Expr
-from pymc_bma.arrays.sums import entries
+from pymc_bma.arrays.picking import entries
 
 _LOGARITHMS: dict[Any, Any] = {
     special.erf: logs.log_erf,
@@ -131,12 +131,19 @@ def _factors(x: Expr) -> list[Expr]:
     return factors
 
 
+def _is_selection(x: Expr) -> bool:
+    return x.op == "take" and x.args[0].size > x.size
+
+
 def log_of(x: Expr) -> Expr:
     """The logarithm, which does not underflow where `x` is built from exponentials or tails."""
-    inner = _unmoved(x)
-    if x.op == "take" and x.args[0].size > x.size:
-        is_known = _has_exact_log(inner) or _is_difference(inner)
-        return _log_of_entries(x.args[0], x.args[1].param) if is_known else log(x)
+    if _is_selection(x):
+        # Only these entries are computed, as when the data choose among categories.
+        inner = _unmoved(x)
+        if _has_exact_log(inner) or _is_difference(inner):
+            x = entries(x.args[0], x.args[1].param)
+        if _is_selection(x):
+            return log(x)
     if x.op in _MOVES:
         return _under_moves(log_of, x)
     if x.op == "join" and _has_exact_log(x):
@@ -161,20 +168,6 @@ def log_of(x: Expr) -> Expr:
     if is_positive and any(map(_has_exact_log, _factors(x))):
         return (add if x.param is np.multiply else subtract)(*map(log_of, x.args))
     return log(x)
-
-
-def _log_of_entries(x: Expr, rows: np.ndarray) -> Expr:
-    """Only these entries are computed, as when the data choose among categories."""
-    while x.op == "reshape":
-        x = x.args[0]
-    if x.op != "join":
-        chosen = entries(x, rows)
-        is_stuck = chosen.op == "take" and _unmoved(chosen) is x
-        return log(chosen) if is_stuck else log_of(chosen)
-    starts = np.cumsum([0, *(part.size for part in x.args)])
-    source = starts.searchsorted(rows, side="right") - 1
-    parts = [_log_of_entries(x.args[k], rows[source == k] - starts[k]) for k in np.unique(source)]
-    return sh.take(sh.join(parts), source.argsort(kind="stable").argsort())
 
 
 def _log_complement(p: Expr) -> Expr:

@@ -32,7 +32,7 @@ def _stacked(rows: Sequence[Expr]) -> Expr:
 def unroll(op: Scan, inputs: list[Any], step: Step) -> list[Any]:
     """The scan's outputs. `step` gives the inner graph's outputs from its inputs."""
     info, steps = op.info, int(fixed(inputs[0]))
-    if info.as_while or info.n_mit_mot or not steps:
+    if info.as_while or info.n_mit_mot or (info.n_nit_sot and not steps):
         raise VaryingShape
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]

@@ -243,7 +243,7 @@ def _perform(step: Apply, is_generic: bool, *args: Any) -> list[Any]:
 
 def _scan(op: Scan, advance: Kernel, *args: Any) -> list[Any]:
     info, inputs = op.info, list(args)
-    if info.n_mit_mot or not inputs[0]:
+    if info.n_mit_mot or (info.n_nit_sot and not inputs[0]):
         raise NotImplementedError("The gradient of a scan, or a scan of no steps.")
     taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     buffers = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]

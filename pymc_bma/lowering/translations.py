@@ -14,7 +14,8 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import apply, cast, exp, log_sum_exp, subtract
 from pymc_bma.arrays.covariances import kronecker_factors
 from pymc_bma.arrays.expr import Expr, constant
-from pymc_bma.arrays.sums import entries, total
+from pymc_bma.arrays.picking import entries
+from pymc_bma.arrays.sums import total
 from pymc_bma.lowering import compat as ops
 from pymc_bma.lowering.elementwise import function_of
 from pymc_bma.lowering.indexing import VaryingShape, fixed

@@ -5,6 +5,7 @@ differences between versions. A test fails if one of them changes.
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,13 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.mixture import _HurdleRV as HurdleRV
 from pymc.distributions.multivariate import _LKJCholeskyCovRV as LKJCholeskyCovRV
 from pymc.distributions.transforms import _default_transform as default_transform
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph.basic import equal_computations
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_bma.lowering.compat import find, truncated_parts
+from pymc_bma.lowering.compat import Softmax, TypeCastingOp, find, truncated_parts
 
 __all__ = ["HurdleRV", "LKJCholeskyCovRV", "default_transform"]
 
@@ -41,6 +45,8 @@ _NORMALISED = (
     "pymc_extras.distributions.timeseries",
     "pymc_extras.statespace.",
 )
+
+CATEGORICAL_CHECK = "sum(p) = 1"
 
 _CONSTRAINTS = {
     "DirichletRV": "simplex",
@@ -92,6 +98,66 @@ def untruncated(step: Apply) -> Variable:
 def lkj_scales(step: Apply) -> Variable:
     """The `sd_dist` of an `LKJCholeskyCov`."""
     return step.inputs[-1]
+
+
+def category_probabilities(rv: Variable) -> Variable | None:
+    """The `p` of a `Categorical`, which an `OrderedLogistic` or `OrderedProbit` is too."""
+    is_categorical = rv.owner is not None and getattr(rv.owner.op, "name", "") == "categorical"
+    return _unexpanded(rv.owner.inputs[-1]) if is_categorical else None
+
+
+def is_softmax(p: Variable) -> bool:
+    """Whether it is one along the last axis alone."""
+    if p.owner is None or not isinstance(p.owner.op, Softmax):
+        return False
+    axis = p.owner.op.axis
+    return p.ndim == 1 or (axis is not None and (np.ravel(axis) % p.ndim).tolist() == [p.ndim - 1])
+
+
+def ordinal_parts(p: Variable) -> tuple[Variable, Variable] | None:
+    """The cutpoints and the scale from which one of PyMC's ordinal distributions made `p`.
+
+    They are guessed from the last differences and quotients behind it, and a guess is accepted if
+    PyMC makes the same graph from it.
+    """
+    if not p.owner or not isinstance(getattr(p.owner.op, "scalar_op", None), ps.Sub | ps.Exp):
+        return None
+    steps = [v.owner for v in islice(ancestors([p]), 400) if v.owner]
+    differences, quotients = (
+        [step.inputs for step in steps if isinstance(getattr(step.op, "scalar_op", None), kind)]
+        for kind in (ps.Sub, ps.TrueDiv)
+    )
+    # A plain number makes another graph than a constant that holds it does.
+    divisors = (_unexpanded(divisor, right=True) for _, divisor in quotients)
+    scales = dict.fromkeys(
+        (x.data.item(), x.dtype) if isinstance(x, Constant) and not x.ndim else (x, "")
+        for x in divisors
+    )
+    is_probit = isinstance(p.owner.op.scalar_op, ps.Exp)
+    for pair in differences:
+        padded, cutpoints = pair if is_probit else pair[::-1]
+        eta, cutpoints = _unexpanded(padded, right=True), _unexpanded(cutpoints)
+        if eta is padded or eta.ndim != p.ndim - 1 or not cutpoints.ndim:
+            continue
+        if not is_probit and equal_computations(
+            [p], [pm.OrderedLogistic.compute_p(eta, cutpoints)]
+        ):
+            return cutpoints, pt.constant(1)
+        for scale, _ in scales if is_probit else ():
+            if equal_computations([p], [pm.OrderedProbit.compute_p(eta, cutpoints, scale)]):
+                return cutpoints, pt.as_tensor(scale)
+    return None
+
+
+def _unexpanded(x: Variable, *, right: bool = False) -> Variable:
+    """The variable before it got leading axes of length one or, if `right`, any such axes."""
+    while x.owner and isinstance(op := x.owner.op, DimShuffle | TypeCastingOp):
+        if isinstance(op, DimShuffle) and not (
+            op.is_expand_dims if right else op.is_left_expand_dims
+        ):
+            break
+        x = x.owner.inputs[0]
+    return x
 
 
 def same_kind(transform: Any, other: Any) -> bool:

@@ -12,8 +12,8 @@ from pytensor.graph.traversal import graph_inputs
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import cast, where
 from pymc_bma.arrays.expr import constant, placeholder
+from pymc_bma.arrays.picking import entries
 from pymc_bma.arrays.program import Program
-from pymc_bma.arrays.sums import entries
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.model import compat, quadrature, structure
 from pymc_bma.model.compat import HurdleRV

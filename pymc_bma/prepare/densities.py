@@ -21,6 +21,7 @@ from pymc_bma.model.compat import lkj_correction
 from pymc_bma.model.parameters import Parameter, columns_of, completion
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.model.structure import is_continuous
+from pymc_bma.prepare.categories import cheaply_checked
 
 type Draw = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -139,7 +140,7 @@ def _translated(
     terms = []
     for variable in [*(parameter.rv for parameter in parameters), *others]:
         seen, indexed = len(lower.checks), len(lower.indices)
-        pointwise = cast(lower(graphs[variable]), float)
+        pointwise = cast(lower(cheaply_checked(variable, graphs[variable], model)), float)
         checks = tuple(lower.checks[seen:])
         if variable in model.free and not is_continuous(variable):
             own = lower.given[model.values[variable]]

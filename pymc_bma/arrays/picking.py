@@ -1,0 +1,59 @@
+"""Some entries of an expression, with no work spent on the others."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.algebra import apply, multiply
+from pymc_bma.arrays.expr import Expr, constant
+
+type Multiple = tuple[Expr, np.ndarray]
+"""A scalar that varies, and the constant array that it multiplies."""
+
+_DEPTH = 40
+"""How many operations deep the entries are followed. An unrolled scan goes far deeper."""
+
+
+def entries(x: Expr, rows: np.ndarray, multiples: Mapping[Expr, Multiple] | None = None) -> Expr:
+    """`take(x, rows)` for a vector of rows. `multiples` gives shorter formulas for some arrays."""
+    picked: dict[tuple[Expr, bytes], Expr] = {}
+    known = multiples or {}
+
+    def pick(x: Expr, rows: np.ndarray, depth: int) -> Expr:
+        key = x, rows.tobytes()
+        if key not in picked:
+            picked[key] = computed(x, rows, depth - 1) if depth else sh.take(x, rows)
+        return picked[key]
+
+    def computed(x: Expr, rows: np.ndarray, depth: int) -> Expr:
+        if x in known:
+            scalar, array = known[x]
+            return multiply(scalar, constant(array.ravel()[rows]))
+        if x.op == "reshape":
+            return pick(x.args[0], rows, depth + 1)
+        if x.op == "map":
+            args = [
+                sh.reshape(arg, ())
+                if arg.size == 1
+                else pick(sh.broadcast(arg, x.shape), rows, depth)
+                for arg in map(sh.compact, x.args)
+            ]
+            return sh.broadcast(apply(x.param, *args), rows.shape)
+        if x.op == "take" and len(rows) < x.args[0].size:
+            return pick(x.args[0], x.args[1].param[rows], depth)
+        if x.op == "join" and len(x.args) <= _DEPTH and len(rows) < x.size:
+            starts = np.cumsum([0, *(part.size for part in x.args)])
+            source = starts.searchsorted(rows, side="right") - 1
+            parts = [
+                sh.take(part, own) if len(own) >= part.size else pick(part, own, depth)
+                for k, part in enumerate(x.args)
+                if len(own := rows[source == k] - starts[k]) and part.dtype == x.dtype
+            ]
+            if sum(part.size for part in parts) == len(rows):
+                return sh.take(sh.join(parts), source.argsort(kind="stable").argsort())
+        if x.op == "matmul" and x.args[0].is_constant and x.shape[1:] == (1,):
+            return sh.ravel(sh.matmul(constant(x.args[0].param[rows]), x.args[1]))
+        return sh.take(x, rows)
+
+    return pick(x, rows, _DEPTH) if len(rows) else sh.take(x, rows)
