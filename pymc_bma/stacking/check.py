@@ -185,9 +185,8 @@ def check_averaging(
         own_scores = Scores.of(leading, None, leave_out, max_refits, cores, rng)
     pit, drifts = _pit_and_drifts(whole, scores, rng)
     logs = own_scores.log_density
-    gain = stacking.stacking_score(logs, rng) - scores.averaged(
-        scores.log_density, whole.log_weights
-    )
+    # Both of the same models, since those that lead a large space were chosen on these data.
+    gain = stacking.stacking_score(logs, rng) - own_scores.averaged(logs, leading.log_weights)
     # To first order, a point's weight moves a log evidence by the point's log density.
     shifts = stacking.resampled_totals(logs, rng) - logs.sum(axis=1)
     resampled = softmax(leading.log_weights + shifts, axis=1)

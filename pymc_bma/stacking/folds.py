@@ -18,6 +18,9 @@ from pymc_bma.result import ModelAverage
 type Folds = dict[str, np.ndarray]
 """By observed variable, a number from zero for each flattened entry. Equal numbers go together."""
 
+type Terms = tuple[np.ndarray, np.ndarray | None]
+"""Each draw's log density of each fold and, if that is known, its CDF."""
+
 
 def observables(result: ModelAverage, var_names: str | Iterable[str] | None = None) -> list[str]:
     """The observed variables that were asked for, or all."""
@@ -51,9 +54,7 @@ def point_folds(result: ModelAverage, names: list[str]) -> Folds:
     return {name: np.arange(size) * blocks[name] // size for name, size in sizes.items()}
 
 
-def conditional_terms(
-    source: Any, draws: xr.Dataset, name: str, folds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None] | None:
+def conditional_terms(source: Any, draws: xr.Dataset, name: str, folds: np.ndarray) -> Terms | None:
     """Each fold's log density given the others and its CDF, if the source has a closed form."""
     return source.left_out(draws, name, folds) if hasattr(source, "left_out") else None
 

@@ -17,7 +17,14 @@ from pymc_bma.predictive.source import ModelSource
 from pymc_bma.prepare.steps import is_serial
 from pymc_bma.result import ModelAverage
 from pymc_bma.stacking.censoring import vouched
-from pymc_bma.stacking.folds import Folds, conditional_terms, in_own_order, observables, point_folds
+from pymc_bma.stacking.folds import (
+    Folds,
+    Terms,
+    conditional_terms,
+    in_own_order,
+    observables,
+    point_folds,
+)
 from pymc_bma.stacking.importance import BATCHES, Smoothed, smoothed
 from pymc_bma.stacking.refitting import Refitter
 
@@ -137,6 +144,11 @@ class _Fit:
         return self.source.log_likelihood(self.draws)
 
     @cached_property
+    def term_counts(self) -> dict[Hashable, int]:
+        terms = self.source.log_likelihood(self.evidence.take(np.zeros(1, int)))
+        return {name: array.size for name, array in terms.items()}
+
+    @cached_property
     def replicas(self) -> xr.Dataset:
         return self.source.posterior_predictive(self.draws, self.rng)
 
@@ -156,23 +168,31 @@ class _Fit:
         else:
             found = self._smoothed(own, next(iter(folds)), entries, ties)
             known[key] = found._replace(pit=np.full(len(entries), np.nan))
-        if found.doubtful.mean() > _MOST_DOUBTFUL_PITS:
-            found = found._replace(pit=np.full(len(entries), np.nan))
         return self._refitted(found, own, max_refits, refitter)
 
     def _smoothed(
         self, own: Folds, first: str, entries: np.ndarray, ties: np.ndarray | None
     ) -> Smoothed:
-        terms, cdfs = zip(*(self._terms(name, folds) for name, folds in own.items()))
-        below = None
-        if ties is not None:
-            below = self._below(first, entries, ties) if cdfs[0] is None else cdfs[0]
-        return smoothed(sum(terms[1:], terms[0]), below)
+        """Closed forms integrate more out but are slower, so they wait until they are needed."""
 
-    def _terms(self, name: str, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The (draw, fold) log likelihoods, and the CDFs if those have a closed form."""
-        if (exact := conditional_terms(self.source, self.draws, name, folds)) is not None:
-            return exact
+        def given(closed: Mapping[str, Terms | None]) -> Smoothed:
+            terms, cdfs = zip(*(closed.get(n) or self._terms(n, f) for n, f in own.items()))
+            below = None
+            if ties is not None:
+                below = self._below(first, entries, ties) if cdfs[0] is None else cdfs[0]
+            return smoothed(sum(terms[1:], terms[0]), below)
+
+        def closed_forms(names: Iterable[str]) -> dict[str, Terms | None]:
+            return {n: conditional_terms(self.source, self.draws, n, own[n]) for n in names}
+
+        joint = closed_forms(name for name in own if self.term_counts[name] == 1)
+        found = given(joint)
+        if found.doubtful.any() and any((more := closed_forms(own.keys() - joint)).values()):
+            return given(joint | more)
+        return found
+
+    def _terms(self, name: str, folds: np.ndarray) -> Terms:
+        """The sum of the pointwise log likelihood over each fold."""
         terms = _by_draw(self.log_likelihood[name])
         count = terms.shape[1]
         if len(folds) % count or np.ptp(folds.reshape(count, -1), axis=1).any():
@@ -192,7 +212,7 @@ class _Fit:
         pair, values = self.pairs[name], self.result.matching.observed[name].values.ravel()
         if not can_replicate(self.source, pair.name) or pair.name not in self.replicas:
             return None
-        if self.log_likelihood[pair.name][0, 0].size < len(values):
+        if self.term_counts[pair.name] < len(values):
             return None
         replicas = pair.flatten(_by_draw(self.replicas[pair.name]))[:, entries]
         return (replicas < values[entries]) + (replicas == values[entries]) * ties
@@ -223,7 +243,8 @@ class _Fit:
             # The error of the whole is shared by all the folds, and that of each refit is its own.
             signs = self.rng.choice([-1, 1], BATCHES)
             noise[:, fold] = (error + signs * rest_error) / np.sqrt(BATCHES)
-        return found._replace(log_density=log_density, noise=noise)
+        pit = found.pit if found.doubtful.mean() <= _MOST_DOUBTFUL_PITS else found.pit * np.nan
+        return Smoothed(log_density, noise, found.doubtful, pit)
 
 
 def can_replicate(source: Source, name: str) -> bool:

@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import gammaln, logsumexp
 
 import pymc_bma as bma
 from tests.lines import QUIET
@@ -9,22 +12,48 @@ from tests.lines import QUIET
 
 def selected(bend):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(120, 6)), columns=list("abcdef"))
+    table = pd.DataFrame(rng.normal(size=(120, 5)), columns=list("abcde"))
     table["y"] = rng.normal(table["a"] + 0.2 * table["b"] + bend * table["a"] ** 2)
     return bma.fit_subsets("y ~ .", table, progressbar=False, **QUIET)
 
 
 def test_the_score_of_a_selection_is_that_of_all_its_models():
     result = selected(0)
-    every = result._leading_models(64, np.random.default_rng(0))
+    every = result._leading_models(32, np.random.default_rng(0))
     pooled, exact = bma.loo_score(result, **QUIET), bma.loo_score(every, **QUIET)
     assert_allclose(pooled.pointwise, exact.pointwise, atol=0.06)
     assert pooled.elpd == pytest.approx(exact.elpd, abs=4 * np.hypot(pooled.mcse, exact.mcse))
 
 
+@pytest.mark.filterwarnings("ignore:.*Pareto k")
 def test_the_check_of_a_selection_sees_a_missing_term():
     assert bma.check_averaging(selected(0), **QUIET).passed
     check = bma.check_averaging(result := selected(1), **QUIET)
     assert check.failed["drift"] and check.drift[1] == "a"
     stacked = result.with_weights(bma.stacking_weights(result, **QUIET))
     assert bma.loo_score(stacked, **QUIET).elpd > bma.loo_score(result, **QUIET).elpd - 0.5
+
+
+@pytest.mark.filterwarnings("error:.*Pareto k")
+def test_points_of_high_leverage_are_scored_in_closed_form():
+    rng, g = np.random.default_rng(1), 30.0
+    x = rng.standard_t(2, (16, 3))
+    y = rng.normal(x[:, 0])
+    table = pd.DataFrame(x, columns=list("abc")).assign(y=y)
+    result = bma.fit_subsets("y ~ .", table, g=g, model_prior="uniform", progressbar=False, **QUIET)
+
+    def log_evidence(kept):
+        """Up to a constant, with the intercept's flat prior as the limit of a wide one."""
+        logs = []
+        for included in itertools.product([False, True], repeat=3):
+            centred = (x - x.mean(axis=0))[:, included]
+            cov = (np.eye(16) + 1e7 + g * centred @ np.linalg.pinv(centred))[np.ix_(kept, kept)]
+            half, squares = (len(kept) - 1) / 2, y[kept] @ np.linalg.solve(cov, y[kept])
+            logs.append(
+                gammaln(half) - half * np.log(np.pi * squares) - np.linalg.slogdet(cov)[1] / 2
+            )
+        return logsumexp(logs)
+
+    rows = np.arange(16)
+    exact = [log_evidence(rows) - log_evidence(np.delete(rows, row)) for row in rows]
+    assert_allclose(bma.loo_score(result, **QUIET).pointwise, exact, atol=0.05)

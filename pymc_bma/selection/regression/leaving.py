@@ -1,0 +1,57 @@
+"""Leave-one-out densities of Gaussian regressions under the g-prior, given the model and g.
+
+With the coefficients and the intercept integrated out, the responses have the precision matrix
+(I - J - s H) / sigma^2, where J takes the mean, H is the model's hat matrix and s = g / (1 + g).
+With sigma integrated out too, each response is Student-t given the others.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from pymc_bma.selection.regression.fits import Regression
+from pymc_bma.selection.regression.gaussian import GaussianModels
+
+_GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread evenly over the unit interval, so g is chosen without random numbers."""
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianRegression(Regression):
+    """The source of fits whose leave-one-out densities have that closed form."""
+
+    models: GaussianModels = field(kw_only=True)
+
+    def left_out(
+        self, draws: xr.Dataset, name: str, folds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The (draw, row) log densities and CDFs. None for groups, or rows with weights."""
+        design = self.by_row.design
+        if np.any(design.weights != 1) or not np.array_equal(folds, np.arange(len(design.y))):
+            return None
+        x, y = design.x - design.x.mean(axis=0), design.y - design.offset
+        x, y, rows = x / np.linalg.norm(x, axis=0), y - y.mean(), len(y)
+        included = draws["beta"].values.reshape(-1, x.shape[1]) != 0
+        active, model = np.unique(included, axis=0, return_inverse=True)
+        fitted, leverage = np.empty((2, len(active), rows))
+        for place, columns in enumerate(active):
+            basis = np.linalg.qr(x[:, columns])[0]
+            fitted[place], leverage[place] = basis @ (y @ basis), np.vecdot(basis, basis)
+
+        nodes, weights = self.models._g_posterior(active, 1 - fitted @ y / (y @ y))
+        levels = (np.arange(1, len(model) + 1) * _GOLDEN % 1)[:, None]
+        g = nodes[(weights.cumsum(axis=1)[model, :-1] < levels).sum(axis=1), None]
+        residual = y - g / (1 + g) * fitted[model]
+        precision = 1 - 1 / rows - g / (1 + g) * leverage[model]
+        squares = (residual @ y)[:, None] - residual**2 / precision
+        predictive = stats.t(rows - 2, scale=np.sqrt(squares / (rows - 2) / precision))
+        return predictive.logpdf(residual / precision), predictive.cdf(residual / precision)
+
+
+def with_closed_forms(source: Regression, models: object) -> Regression:
+    """The same source, with `left_out` if the models are Gaussian under the g-prior."""
+    if not isinstance(models, GaussianModels):
+        return source
+    return GaussianRegression(source.family, source.encoder, source.weights, models=models)
