@@ -14,6 +14,7 @@ from pymc_bma.averaging.matching import Pairing
 from pymc_bma.core.draws import group_of, source_of
 from pymc_bma.core.evidence import Evidence, Source
 from pymc_bma.predictive.source import ModelSource
+from pymc_bma.prepare.leaving_out import integrated_log_likelihood
 from pymc_bma.prepare.steps import is_serial
 from pymc_bma.result import ModelAverage
 from pymc_bma.stacking.censoring import vouched
@@ -33,8 +34,11 @@ MAX_REFITS = 20
 _REFIT_TOLERANCE = 0.03
 """Nats: about the error of importance sampling at a point that only just passes."""
 
+_MOST_DOUBTFUL = 0.5
+"""If importance sampling fails at a larger share of the points, the rest passed by chance."""
+
 _MOST_DOUBTFUL_PITS = 0.1
-"""A refit gives no PIT. If more than this share of the points needs one, the PIT is not known."""
+"""The PIT comes from plain importance sampling, and is unknown if that fails at a larger share."""
 
 
 class LeftOut(NamedTuple):
@@ -189,7 +193,18 @@ class _Fit:
         found = given(joint)
         if found.doubtful.any() and any((more := closed_forms(own.keys() - joint)).values()):
             return given(joint | more)
-        return found
+        return self._without_own_latents(found, own) if found.doubtful.any() else found
+
+    def _without_own_latents(self, found: Smoothed, own: Folds) -> Smoothed:
+        """A fold's own latent variables have seen its data, and are why its weights are wild.
+
+        All folds get this cure, since some with the same fault pass the test of k by chance.
+        """
+        if not isinstance(self.source, ModelSource) or len(own) > 1:
+            return found
+        ((name, folds),) = own.items()
+        terms = integrated_log_likelihood(self.source, self.draws, name, folds)
+        return found if terms is None else smoothed(terms)._replace(pit=_trusted_pit(found))
 
     def _terms(self, name: str, folds: np.ndarray) -> Terms:
         """The sum of the pointwise log likelihood over each fold."""
@@ -229,6 +244,8 @@ class _Fit:
             message = f"{fault}, and it cannot be refitted, so their scores may be too high."
             warnings.warn(message, stacklevel=2)
             return found
+        if found.doubtful.mean() > _MOST_DOUBTFUL:
+            found, count = found._replace(doubtful=found.doubtful | True), found.doubtful.size
         if count > limit:
             raise ValueError(
                 f"{fault}, and max_refits is {limit}. Pass max_refits={count} to refit the model "
@@ -243,8 +260,11 @@ class _Fit:
             # The error of the whole is shared by all the folds, and that of each refit is its own.
             signs = self.rng.choice([-1, 1], BATCHES)
             noise[:, fold] = (error + signs * rest_error) / np.sqrt(BATCHES)
-        pit = found.pit if found.doubtful.mean() <= _MOST_DOUBTFUL_PITS else found.pit * np.nan
-        return Smoothed(log_density, noise, found.doubtful, pit)
+        return Smoothed(log_density, noise, found.doubtful, _trusted_pit(found))
+
+
+def _trusted_pit(found: Smoothed) -> np.ndarray:
+    return found.pit if found.doubtful.mean() <= _MOST_DOUBTFUL_PITS else found.pit * np.nan
 
 
 def can_replicate(source: Source, name: str) -> bool:

@@ -66,3 +66,17 @@ def test_a_group_takes_its_own_effect_with_it(marginal):
     assert_allclose(score.pointwise, exact_scores(y, cov, group), atol=0.1)
     points = bma.loo_score(result, **QUIET).pointwise
     assert_allclose(points, exact_scores(y, cov, np.arange(40)), atol=0.1)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_many_effects_are_integrated_out_with_no_refit(size):
+    group = np.repeat(np.arange(30), size)
+    cov = 1 + 4 * (group[:, None] == group) + np.eye(len(group))
+    y = np.random.default_rng(2).multivariate_normal(0 * group, cov)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu") + pm.Normal("u", 0, 2, shape=30)[group], 1, observed=y)
+    leave_out = "point" if size == 1 else group
+    score = bma.loo_score(fit([model], draws=400), leave_out=leave_out, max_refits=0, **QUIET)
+    exact = exact_scores(y, cov, group)
+    assert_allclose(score.pointwise, exact, atol=0.25)
+    assert abs(score.elpd - exact.sum()) < 4 * score.mcse + 0.05

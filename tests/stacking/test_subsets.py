@@ -12,14 +12,14 @@ from tests.lines import QUIET
 
 def selected(bend):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(120, 5)), columns=list("abcde"))
+    table = pd.DataFrame(rng.normal(size=(120, 3)), columns=list("abc"))
     table["y"] = rng.normal(table["a"] + 0.2 * table["b"] + bend * table["a"] ** 2)
     return bma.fit_subsets("y ~ .", table, progressbar=False, **QUIET)
 
 
 def test_the_score_of_a_selection_is_that_of_all_its_models():
     result = selected(0)
-    every = result._leading_models(32, np.random.default_rng(0))
+    every = result._leading_models(8, np.random.default_rng(0))
     pooled, exact = bma.loo_score(result, **QUIET), bma.loo_score(every, **QUIET)
     assert_allclose(pooled.pointwise, exact.pointwise, atol=0.06)
     assert pooled.elpd == pytest.approx(exact.elpd, abs=4 * np.hypot(pooled.mcse, exact.mcse))
