@@ -59,7 +59,8 @@ class Alignment:
 
     def spread(self, model: str, fit: Evidence, draws: xr.Dataset, absent: Absent) -> np.ndarray:
         """The variable at some of a model's draws, as (draw, entry), filled in from `absent`."""
-        size, entries = draws.sizes["chain"] * draws.sizes["draw"], self.entries.get(model, [])
+        size = draws.sizes["chain"] * draws.sizes["draw"]
+        entries = self.entries.get(model, np.zeros(0, int))
         if len(entries):
             name = self.spellings.get(model, self.name)
             own = with_variables(fit, model, draws, [name])[name].values.reshape(size, -1)
@@ -75,7 +76,8 @@ class Alignment:
 
     def _stand_in(self, model: str, fit: Evidence, draws: xr.Dataset, absent: Absent) -> Any:
         """A number or another variable. If the model lacks that too, `absent` is asked again."""
-        tried, value = [], self.name
+        tried: list[str] = []
+        value: float | str = self.name
         while isinstance(value, str) and (not tried or value not in one_draw(fit, model, [value])):
             if value in tried or value not in absent:
                 raise ValueError(
@@ -89,9 +91,8 @@ class Alignment:
         other = with_variables(fit, model, draws, [value])[value]
         if layout_of(other).size == 1:
             return other.values.reshape(-1, 1)
-        return conform(other, self.layout, f"{value!r} of model {model!r}").reshape(
-            -1, self.layout.size
-        )
+        values = conform(other, self.layout, f"{value!r} of model {model!r}")
+        return values.reshape(-1, self.layout.size)
 
 
 def align(name: str, layouts: Mapping[str, xr.DataArray], matching: Matching) -> Alignment:

@@ -50,9 +50,8 @@ def _again(tree: xr.DataTree, average: Averager) -> dict[str, xr.DataArray]:
     """By path, the variables that the recipe gives now; none if it picks other draws."""
     recipe = json.loads(tree.attrs[RECIPE])
     fresh = average(recipe["var_names"], recipe["absent"], np.random.default_rng(recipe["seed"]))
-    if "sample_stats" not in tree or not fresh["sample_stats"].equals(tree["sample_stats"]):
-        return {}
-    return _by_path(fresh)
+    old = tree.children.get("sample_stats")
+    return _by_path(fresh) if old and old.equals(fresh.children["sample_stats"]) else {}
 
 
 def _by_path(tree: xr.DataTree) -> dict[str, xr.DataArray]:

@@ -108,9 +108,8 @@ def lazy_arrays(
     def wrapped(name: str, example: np.ndarray) -> Any:
         lazy = _Lazy(lambda n: block(n)[name], size, (*shape, *example.shape), example.dtype)
         # The layers that `xarray.open_dataset` adds: an edit goes to a copy, a full read is kept.
-        return indexing.MemoryCachedArray(
-            indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(lazy))
-        )
+        indexed: Any = indexing.LazilyIndexedArray(lazy)
+        return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(indexed))
 
     return {name: wrapped(name, example) for name, example in examples.items()}
 

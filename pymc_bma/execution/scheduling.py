@@ -5,10 +5,9 @@ slow: its engine runs here, and the pieces of each batch go to the workers.
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
-from functools import partial
 from threading import current_thread
 from time import perf_counter
 from typing import Any
@@ -95,19 +94,27 @@ class _Run:
         self.finished += 1
         self.report(name, self.finished)
 
-    def _context(self, name: str, poll: Callable[[], None] = lambda: None) -> Context:
-        """The engine's context. `poll` is called often, and only while no other thread works."""
+    def _context(self, name: str, poll: Callable[[], bool] = lambda: False) -> Context:
+        """The engine's context.
+
+        `poll` is called often, and only while no other thread works. It says whether workers
+        occupy the other cores, in which case threads would only get in their way.
+        """
         base, caller = self.context, current_thread()
 
-        def polling(function: Callable[..., Any], *args: Any) -> Any:
+        def stop_if_cancelled() -> None:
+            base.stop_if_cancelled()
             if current_thread() is caller:
                 poll()
-            return function(*args)
+
+        def spread(task: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
+            crowded = current_thread() is caller and poll()
+            return map(task, items) if crowded else base.spread(task, items)
 
         return replace(
             base,
-            spread=partial(polling, base.spread),
-            stop_if_cancelled=partial(polling, base.stop_if_cancelled),
+            spread=spread,
+            stop_if_cancelled=stop_if_cancelled,
             report=lambda stage, done: self.report(f"{name}: {stage}", self.finished + done),
         )
 
@@ -165,10 +172,11 @@ class _Run:
         shared = len(names) > 1 and (cores > 1 or not workers.is_local)
         threads = share if workers.is_local else self.cores or 1
 
-        def send() -> None:
+        def send() -> bool:
             if unsent and workers.ready(len(unsent)):
                 sent.update({workers.run(name, threads): name for name in unsent})
                 unsent.clear()
+            return workers.is_local and len(sent) >= cores - 1 and not all(f.done() for f in sent)
 
         def collected() -> Iterator[tuple[str, Outcome]]:
             for future in [future for future in sent if future.done()]:

@@ -168,7 +168,8 @@ class PrecisionMixing(Result):
             raise ValueError(f"coords names {unknown}, but the only dimension is {rows.POINT!r}.")
         known = request.data is self.inputs and not request.for_models
         mix = self if known else self._at(request, rng)
-        moments, weights = (x.assign_coords(request.coords) for x in (mix.moments, mix.weights))
+        moments = mix.moments.assign_coords(request.coords)
+        weights = mix.weights.assign_coords(request.coords)
         mean, variance = moments["mean"], moments["variance"]
         values = rng.normal(mean, np.sqrt(variance), (self.shape[0] * self.shape[1], mean.size))
         groups = {
