@@ -37,7 +37,7 @@ from pymc_bma.lowering.compat import DifferentialEquation, IfElse, draws_in_batc
 from pymc_bma.lowering.elementwise import lower_scalar_op
 from pymc_bma.lowering.indexing import VaryingShape, fixed
 from pymc_bma.lowering.log_gamma import is_sum, without_cancellation
-from pymc_bma.lowering.ode import solved
+from pymc_bma.lowering.ode import Rates, solved
 from pymc_bma.lowering.opaque import opaque_results
 from pymc_bma.lowering.recurrence import as_loop, unroll
 from pymc_bma.lowering.reference import rates_graph
@@ -211,14 +211,14 @@ class Lowering:
         self.indices += [(next(conditions), length) for _, length in indices]
         return results[: len(op.inner_outputs)]
 
-    def _rates(self, op: Any) -> Program | None:
+    def _rates(self, op: Any) -> Rates | None:
         """From the state, the time, and the start joined to the parameters, to the slopes."""
         if not (graph := rates_graph(op)):
             return None
         shapes = ((op.n_states,), (), (op.n_states + op.n_theta,))
         inputs = [placeholder(np.ones(shape)) for shape in shapes]
         slopes = Lowering(self.given | dict(zip(graph[0], inputs)))(graph[1])
-        return Program(inputs, [sh.broadcast(cast(slopes, float), shapes[0])])
+        return Rates(inputs, sh.broadcast(cast(slopes, float), shapes[0]))
 
     def _checked(self, op: CheckAndRaise, value: Expr, conditions: list[Expr]) -> Expr:
         holds = reduce(partial(apply, np.bitwise_and), (cast(c, bool) for c in conditions))

@@ -7,7 +7,7 @@ Python is called once a step and not once a step for each point.
 
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import multiply
 from pymc_bma.arrays.expr import Expr, Routine, constant, node
 from pymc_bma.arrays.program import Program, example_of
+from pymc_bma.arrays.scalar_code import compiled, source_of
 
 TOLERANCES = {"rtol": 1e-9, "atol": 1e-12}
 """Tighter than PyMC's 1.5e-8, so that a point's value hardly depends on those solved beside it."""
@@ -34,7 +35,33 @@ _SHIFT = 1e-6
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def solved(op: Any, rates: Program, start: Expr, theta: Expr) -> list[Expr]:
+class Rates:
+    """The slopes of many points' states. `inputs` are a state, the time and a point's inputs."""
+
+    def __init__(self, inputs: Sequence[Expr], slopes: Expr) -> None:
+        self.program, self.source = Program(inputs, [slopes]), source_of(inputs, slopes)
+        self.overhead = 3000.0 if self.source else self.program.overhead + 1e4
+
+    def at(self, points: np.ndarray, size: int) -> Callable[[np.ndarray, float], np.ndarray]:
+        """The function of the stacked states and the time that LSODA calls."""
+        slopes, clock = np.empty((len(points), 1, size)), np.empty((1, 1, 1))
+        flat, shape = slopes.ravel(), (len(points), size)
+        inputs = np.array(points if self.source else points.T, order="C")
+        # A loop of one step, whose row is the time, is just the slopes.
+        step = self.source and compiled(self.source)
+
+        def rates(states: np.ndarray, time: float) -> np.ndarray:
+            clock[0] = time
+            if step:
+                step(states.reshape(shape), clock, inputs, slopes)
+            else:
+                (slopes.T[:, 0],) = self.program.columns(states.reshape(shape).T, clock[0, 0], inputs)
+            return flat
+
+        return rates
+
+
+def solved(op: Any, rates: Rates, start: Expr, theta: Expr) -> list[Expr]:
     """The states and their sensitivities. The second are computed only if something uses them."""
     both, times = sh.join([start, theta]), np.array([op.t0, *op.times], float)
     solution = Solution(rates, times, op.n_states, example_of(both))
@@ -46,12 +73,12 @@ class Solution(Routine):
 
     solver = "the ODE solver"
 
-    def __init__(self, rates: Program, times: np.ndarray, size: int, example: np.ndarray) -> None:
+    def __init__(self, rates: Rates, times: np.ndarray, size: int, example: np.ndarray) -> None:
         self.rates, self.times, self.size = rates, times, size
         with np.errstate(all="ignore"):
             _, calls = self._stacked(example[None])
         self.calls = 2 * calls  # A stack's hardest point needs about twice the steps of this one.
-        self.overhead = self.calls * (rates.overhead + 5000)
+        self.overhead = self.calls * rates.overhead
 
     def of(self, both: Expr) -> Expr:
         shape = (len(self.times) - 1, self.size)
@@ -81,17 +108,10 @@ class Solution(Routine):
 
     def _stacked(self, points: np.ndarray) -> tuple[np.ndarray | None, int]:
         """The paths, or None if the solver failed, and how often the slopes were computed."""
-        inputs, slopes = np.ascontiguousarray(points.T), np.empty((len(points), self.size))
-
-        def rates(state: np.ndarray, time: float) -> np.ndarray:
-            columns = state.reshape(slopes.shape).T
-            (slopes.T[...],) = self.rates.columns(columns, np.array([time]), inputs)
-            return slopes.ravel()
-
         with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ODEintWarning)
             path, report = odeint(
-                rates,
+                self.rates.at(points, self.size),
                 points[:, : self.size].ravel(),
                 self.times,
                 ml=self.size - 1,
@@ -104,10 +124,10 @@ class Solution(Routine):
         # One point's NaN would spoil the control of every other point's error.
         if failed or (len(points) > 1 and not np.isfinite(path).all()):
             return None, _MOST_STEPS
-        return path[1:].reshape(-1, *slopes.shape).swapaxes(0, 1), int(report["nfe"][-1])
+        return path[1:].reshape(-1, len(points), self.size).swapaxes(0, 1), int(report["nfe"][-1])
 
     def cost(self, node: Expr) -> float:
-        return self.calls * (self.rates.cost + 25.0 * self.size)
+        return self.calls * (self.rates.program.cost + 25.0 * self.size)
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
         slopes = Sensitivities(self).of(node.args[0])
