@@ -89,7 +89,11 @@ def exp(x: Expr) -> Expr:
 
 
 def log_sum_exp(x: Expr, axes: Sequence[int]) -> Expr:
-    """With the axes kept. The shift cancels, and `np.fmax` marks it as needing no gradient."""
+    """log(sum(exp(x))) along the axes, which are kept with length one.
+
+    The largest entry is taken out first, so that nothing overflows. It is found by `np.fmax`,
+    which `gradient` skips, since the result does not depend on it.
+    """
     kept = kept_shape(x, axes)
     top = reshape(reduce(np.fmax, x, axes), kept)
     top = apply(fn.finite_or_zero, top)
@@ -246,7 +250,7 @@ def _log(x: Expr) -> Expr | None:
 
 
 def _log_of_product(x: Expr, depth: int) -> Expr:
-    """Split only next to an exponential: one logarithm is cheaper than two."""
+    """log(a * b) as log(a) + log(b), if one of them is an exponential that the logarithm undoes."""
     if not _has_exponential_factor(x):
         return log(x)
     if not depth:

@@ -27,7 +27,7 @@ def _square(x: Expr) -> Expr:
 
 
 # The derivative of y = f(x). That of any other function is found by differences.
-_SLOPES: dict[Any, Callable[[Expr, Expr], Expr]] = {
+_DERIVATIVES: dict[Any, Callable[[Expr, Expr], Expr]] = {
     np.exp: lambda y, x: y,
     np.expm1: lambda y, x: add(1.0, y),
     np.log: lambda y, x: apply(np.reciprocal, x),
@@ -47,7 +47,8 @@ _SLOPES: dict[Any, Callable[[Expr, Expr], Expr]] = {
     special.log_ndtr: _mills,
 }
 
-# `finite_or_zero` only ever sees a shift that cancels.
+# Functions whose derivative is zero. `finite_or_zero` counts as one, because it is applied only to
+# the shift in `log_sum_exp`, which has no effect on the result.
 _FLAT = (
     np.floor,
     np.ceil,
@@ -150,8 +151,8 @@ def _through_map(y: Expr, g: Expr, index: int) -> Expr | None:
         return _times(g, multiply(y.args[1], apply(np.power, x, subtract(y.args[1], 1.0))))
     if y.param is np.power:
         return _times(g, multiply(y, apply(fn.finite_or_zero, log(y.args[0]))))
-    if y.param in _SLOPES:
-        return _times(g, _SLOPES[y.param](y, x))
+    if y.param in _DERIVATIVES:
+        return _times(g, _DERIVATIVES[y.param](y, x))
     return _times(g, apply(_Difference(y.param, index), *y.args))
 
 
@@ -214,7 +215,7 @@ def _through_shape(y: Expr, g: Expr, index: int) -> Expr | None:
                 return divide(multiply(g, result), x)
             if function is np.fmax:
                 return None
-            # Ties share the slope.
+            # Entries that tie for the extreme share its gradient equally.
             hits = cast(apply(np.equal, x, result), float)
             return multiply(hits, divide(g, sh.reshape(sh.reduce(np.add, hits, axes), kept)))
     raise NotImplementedError(y.op)

@@ -95,8 +95,8 @@ class Loop(Routine):
         ]
         weights = add(pieces[2], sh.join([later, constant(np.zeros(sizes[2] - state.size))]))
         weighted = sh.reduce(np.add, multiply(weights, self.result), [0])
-        slopes = [gradient(weighted, x) for x in self.inputs if x.dtype.kind == "f"]
-        result = replaced(sh.join(slopes), {state: pieces[0], row: pieces[1]})
+        gradients = [gradient(weighted, x) for x in self.inputs if x.dtype.kind == "f"]
+        result = replaced(sh.join(gradients), {state: pieces[0], row: pieces[1]})
         return Loop([later, wide_row, *shared], result, self.steps)
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
@@ -108,15 +108,15 @@ class Loop(Routine):
         table = self._backward.of(constant(np.zeros(start.shape)), backward, *shared)
         places = sh.positions(table.shape)[::-1]
         end = start.size + rows.shape[1]
-        slopes: list[Expr | None] = [
+        gradients: list[Expr | None] = [
             sh.take(table, places[0, : start.size]),
             sh.take(table, places[:, start.size : end]),
         ]
         for x in shared:
             if x.dtype.kind != "f":
-                slopes.append(None)
+                gradients.append(None)
                 continue
             each_step = sh.take(table, places[:, end : end + x.size])
-            slopes.append(sh.reshape(sh.reduce(np.add, each_step, [0]), x.shape))
+            gradients.append(sh.reshape(sh.reduce(np.add, each_step, [0]), x.shape))
             end += x.size
-        return slopes
+        return gradients

@@ -36,7 +36,8 @@ def total(x: Expr, axes: Sequence[int] | None = None) -> Expr:
     shape = [length for axis, length in enumerate(x.shape) if axis not in axes]
     if np.prod(shape) != 1 or x.dtype.kind != "f" or x.size == 0:
         return reduce(np.add, x, axes)
-    # A rearranged sum would lose the knowledge that it is positive.
+    # A sum of positive terms is left as it is. Rearranged, it would lose its lower bound, by which
+    # checks such as sigma > 0 are dropped.
     if x.bounds[0] > 0:
         return reshape(reduce(np.add, ravel(x), [0]), shape)
     return reshape(_weighted(x, np.ones(x.size), _DEPTH), shape)

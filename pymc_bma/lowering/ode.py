@@ -55,7 +55,9 @@ class Rates:
             if step:
                 step(states.reshape(shape), clock, inputs, slopes)
             else:
-                (slopes.T[:, 0],) = self.program.columns(states.reshape(shape).T, clock[0, 0], inputs)
+                (slopes.T[:, 0],) = self.program.columns(
+                    states.reshape(shape).T, clock[0, 0], inputs
+                )
             return flat
 
         return rates

@@ -71,7 +71,7 @@ class Rejection(Routine):
         for attempt in range(self.tries):
             old = values[rows]
             outside = (old < low[rows]) | (old > high[rows])
-            # The generator's own failures would fail again.
+            # An entry with invalid parameters would be just as invalid if it were drawn again.
             outside &= old != _missing(values.dtype)
             pending = outside.reshape(len(rows), -1).any(axis=1)
             if not len(rows := rows[pending]):

@@ -62,7 +62,10 @@ def translate(step: Apply, args: Sequence[Any]) -> list[Expr] | None:
 
 
 def _moved(step: Apply, arrays: Sequence[Expr], args: Sequence[Expr]) -> list[Expr]:
-    """Run the operation on the entries' positions. Position zero holds a zero."""
+    """Run the operation on the entries' positions, to see where each entry goes.
+
+    Positions count from one, so that zeros which the operation fills in point to a zero.
+    """
     if not all(arg.is_constant for arg in args[len(arrays) :]):
         raise VaryingShape
     starts = np.cumsum([1, *(x.size for x in arrays)])

@@ -49,7 +49,8 @@ class Parameter:
     shape, columns
         The shape of its unconstrained value, and where that lies in the vector.
     stand_in
-        None if the prior is known to have mass one and can be drawn from.
+        A reference distribution to start from, if the prior cannot be drawn from or may not have
+        mass one. None otherwise.
     is_missing_data
         Whether it is the missing part of a multivariate observation, and so has no prior term.
     """
@@ -162,14 +163,16 @@ def _narrows(
         else None
     )
     if transform is None:
-        # Without its transform, a simplex or the like has no volume.
+        # Draws of a simplex or the like lie on a surface. With no transform onto that surface, the
+        # density is taken over the whole space, where its mass is not one.
         return own is not None and bool(own.ndim_supp)
     if not same_kind(transform, own):
         return True
     if transform.name != "interval":
         return False
     if isinstance(step.op, MixtureRV):
-        # PyMC may lay the components' bounds along the variable's own axis.
+        # PyMC builds a mixture's interval from the bounds of all its components, and may broadcast
+        # those against the variable's own axis, which gives each entry a narrower interval.
         return True
     if step is not rv.owner:
         return True

@@ -101,7 +101,7 @@ def check_tails(prior: Target, density: Density) -> None:
 
 
 def _stays_heavy(prior: Target, start: np.ndarray, density: Density, parameter: Parameter) -> bool:
-    """Looks along each of the variable's axes, and along all of them at once."""
+    """Whether the density falls no faster than 1 / r along one of the variable's axes, or all."""
     places = density.places(parameter)
     directions = np.zeros((min(len(places), 50) + 1, prior.dim))
     directions[np.arange(len(directions) - 1), places[:50]] = directions[-1, places] = 1
@@ -114,12 +114,14 @@ def _stays_heavy(prior: Target, start: np.ndarray, density: Density, parameter: 
     if parameter.transform is None:
         heavy, inner, outer = probe(1e6, 1e12) if parameter.is_discrete else probe(1e20, 1e40)
     else:
-        # On a log scale floating point ends soon after this, unless the density stays in log space.
+        # exp(x) overflows at 710, so look short of that. A density that is computed on the log
+        # scale goes on, and may then turn out to fall off much farther out.
         heavy, inner, outer = probe(300, 600)
         still_heavy, _, farthest = probe(1e6, 1e12)
         heavy &= still_heavy | ~np.isfinite(farthest.log_likelihood)
     if parameter.stand_in is None:
-        # A prior of mass one, however vague, is only undone by a Potential that keeps growing.
+        # This variable's own prior has mass one, even if it is so vague that it looks flat. The
+        # whole is improper only if a Potential keeps growing along it.
         heavy &= outer.log_likelihood > inner.log_likelihood + 1
     return bool(heavy.any())
 
@@ -129,10 +131,12 @@ def _ridges(prior: Target, x: np.ndarray) -> np.ndarray:
     free = np.setdiff1d(np.arange(prior.dim), [*prior.discrete, *prior.periodic])
     if prior.gradient is None or not 1 < len(free) <= 500:
         return np.zeros((0, prior.dim))
-    slopes = prior.gradient(x, 1.0)[2][:, free]
-    slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
-    slopes = np.vstack([slopes[np.isfinite(slopes).all(axis=1)], np.zeros((len(free),) * 2)])
-    _, sizes, axes = np.linalg.svd(slopes, full_matrices=False)
+    gradients = prior.gradient(x, 1.0)[2][:, free]
+    gradients = gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+    gradients = np.vstack(
+        [gradients[np.isfinite(gradients).all(axis=1)], np.zeros((len(free),) * 2)]
+    )
+    _, sizes, axes = np.linalg.svd(gradients, full_matrices=False)
     ridges = np.zeros((np.sum(sizes < 1e-8), prior.dim))
     ridges[:, free] = axes[sizes < 1e-8]
     return np.concatenate([ridges, -ridges])
