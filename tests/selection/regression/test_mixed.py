@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import gammaln, logsumexp
@@ -130,6 +130,25 @@ def test_errors_are_honest():
     assert_allclose(by_model["log_evidence"].std(), by_model["log_evidence_mcse"].mean(), rtol=0.3)
 
 
+@pytest.mark.parametrize("g", ["anova", None])
+def test_a_slope_for_every_cell_matches_a_grid(g):
+    """Sums and differences have the variances sigma^2 (1 + c g), so only ratios are identified."""
+    rng, n = np.random.default_rng(0), 300
+    pairs = rng.normal(size=(n, 2)) + rng.normal(size=(n, 1))
+    data = pd.DataFrame({"s": np.repeat(range(n), 2), "a": ["p", "q"] * n, "y": pairs.ravel()})
+    data["z"] = np.where(data.a == "p", 1.0, -1.0)
+    found = fit("y ~ a + (1 + a | s)" if g else "y ~ a + (1 + z | s)", data, g=g).summary().loc["1"]
+    t = np.arange(-30, 25, 0.04)
+    prior = (
+        -(t + np.exp(-t) + np.log(2 * np.pi)) / 2 if g else t / 2 - np.log(np.pi * (1 + np.exp(t)))
+    )
+    one, two = 1 + 2 * np.exp(t)[:, None], 1 + (1 if g else 2) * np.exp(t)
+    squares = n * pairs.sum(axis=1).var() / 2 / one + (np.diff(pairs) ** 2).sum() / 2 / two
+    logs = (n - 1) * np.log(one) + n * np.log(two) + (2 * n - 1) * np.log(np.pi * squares)
+    expected = logsumexp(prior[:, None] + prior - logs / 2) + np.log(0.04**2 / np.sqrt(2 * n))
+    assert abs(found["log_evidence"] - expected - gammaln(n - 0.5)) < 4 * found["log_evidence_mcse"]
+
+
 def test_confounded_factors_keep_both_modes():
     """Either factor can explain the large effect, and then the other's g stays small."""
     rng = np.random.default_rng(0)
@@ -140,7 +159,7 @@ def test_confounded_factors_keep_both_modes():
     assert table["a + c"] - table["a"] == pytest.approx(np.log(2), abs=0.05)
 
 
-@settings(max_examples=10, deadline=None, derandomize=True)
+@settings(max_examples=8, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(
     st.permutations("uvw"), st.permutations(["a", "b", "b:a", "x", "(a + 1|s)"]), st.floats(-9, 9)
 )

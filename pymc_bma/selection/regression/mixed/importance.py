@@ -3,9 +3,11 @@
 The proposal starts from the normal approximation at the mode. Along each of its axes it then
 takes the target's own profile, and so its skew and tails, in the manner of Geweke's (1989) split
 densities. A small share of draws from a Student-t bounds the weights (Hesterberg 1995).
+
+The engine assumes nothing of its target, and needs tens of thousands of evaluations. This needs
+a few hundred, because the posterior of a few variances nearly always has one mode.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -13,14 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-type LogDensity = Callable[[np.ndarray], np.ndarray]
-
-STEP = 0.01  # Of finite differences. Coordinates are logs, so one step suits them all.
-LONGEST_MOVE = 4.0  # Of one Newton step, in any coordinate.
-STEP_SIZES = np.array([2.0, 1.0, 0.5, 0.2, 0.05])
-LEAST_CURVATURE = 0.05  # A flatter direction, or one that curves up, is given this much.
-CLOSE_ENOUGH = 0.05  # Twice the rise in log density that a Newton step still promises.
-MAX_STEPS = 60
+from pymc_bma.selection.regression.mixed.ridge import LogDensity, Peak, Ridge, climb
 
 # Profiles are evaluated at `NODES` and tabulated between `EDGES`, in standard deviations.
 _SIDE = np.array([0.7, 1.5, 2.5, 4, 6.5, 11, 20])
@@ -44,9 +39,9 @@ class Proposal:
     chances: np.ndarray
 
     @classmethod
-    def fit(cls, log_density: LogDensity, start: np.ndarray) -> "Proposal":
-        """Find the mode, and the profiles through it."""
-        mode, precision = _climb(log_density, start)
+    def at(cls, log_density: LogDensity, peak: Peak) -> "Proposal":
+        """From the profiles through a mode."""
+        mode, precision, _ = peak
         # The symmetric root keeps each axis as near as it can be to one coordinate.
         scale = np.sqrt(np.diag(precision))
         values, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
@@ -98,17 +93,38 @@ class Sample(NamedTuple):
     mcse: float
 
 
-def importance_sample(
+def integrate(
+    log_density: LogDensity, peak: Peak, tolerance: float, least: int, rng: np.random.Generator
+) -> Sample | None:
+    """Sample until the log integral has this standard error and `least` effective points.
+
+    Returns None if the proposal fits too poorly for that error to be trusted.
+    """
+    if (ridge := Ridge.through(log_density, peak)) is None:
+        proposal = Proposal.at(log_density, peak)
+        sample = _sample(log_density, proposal, tolerance, least, rng)
+        return (
+            None
+            if sample is None or _has_rival(log_density, proposal, sample.log_integral)
+            else sample
+        )
+
+    def straightened(straight: np.ndarray) -> np.ndarray:
+        points, log_jacobian = ridge.bend(straight)
+        return log_density(points) + log_jacobian
+
+    proposal = Proposal.at(straightened, climb(straightened, ridge.start))
+    sample = _sample(straightened, proposal, tolerance, least, rng)
+    return sample and sample._replace(points=ridge.bend(sample.points)[0])
+
+
+def _sample(
     log_density: LogDensity,
     proposal: Proposal,
     tolerance: float,
     least: int,
     rng: np.random.Generator,
 ) -> Sample | None:
-    """Sample until the log integral has this standard error and `least` effective points.
-
-    Returns None if the proposal fits too poorly for that error to be trusted.
-    """
     points, logs, more = np.empty((0, len(proposal.mode))), np.empty(0), max(FIRST_ROUND, least)
     while more > 0:
         new = proposal.draw(more, rng)
@@ -122,8 +138,6 @@ def importance_sample(
         # Overshooting a little saves rounds, and keeps a lucky dip from ending the sampling.
         more = int(min(1.15 * needed + 1, MOST_POINTS)) - len(logs) if needed > len(logs) else 0
     log_integral = float(logs.max() + np.log(weights.mean()))
-    if _has_rival(log_density, proposal, log_integral):
-        return None
     return Sample(
         points, weights / weights.sum(), log_integral, float(np.sqrt(variance / len(logs)))
     )
@@ -143,30 +157,3 @@ def _has_rival(log_density: LogDensity, proposal: Proposal, log_integral: float)
     heights = log_density(points)
     missed = heights - proposal.log_density(points) > log_integral + RIVAL_WEIGHT
     return bool((missed & (heights > proposal.top - RIVAL_DEPTH)).any())
-
-
-def _climb(log_density: LogDensity, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mode and the curvature near it, by Newton's method with finite differences."""
-    dim, (first, second) = len(point), np.triu_indices(len(point), 1)
-    unit = np.eye(dim)
-    stencil = STEP * np.concatenate([np.zeros((1, dim)), unit, -unit, unit[first] + unit[second]])
-    precision = unit
-    for _ in range(MAX_STEPS):
-        values = log_density(point + stencil)
-        if not np.isfinite(values).all():
-            break
-        up, down, both = np.split(values[1:] - values[0], [dim, 2 * dim])
-        hessian = np.diag(up + down)
-        hessian[first, second] = hessian[second, first] = both - up[first] - up[second]
-        curvatures, vectors = np.linalg.eigh(hessian / STEP**2)
-        precision = (vectors * np.maximum(np.abs(curvatures), LEAST_CURVATURE)) @ vectors.T
-        gradient = (up - down) / (2 * STEP)
-        move = np.linalg.solve(precision, gradient)
-        if move @ gradient < CLOSE_ENOUGH:
-            return point + move, precision
-        tried = point + STEP_SIZES[:, None] * move / max(1, np.abs(move).max() / LONGEST_MOVE)
-        heights = log_density(tried)
-        if heights.max() <= values[0]:
-            break
-        point = tried[heights.argmax()]
-    return point, precision

@@ -12,9 +12,10 @@ from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Target, estimate_evidence
 from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.selection.regression.design import Design, Draws
-from pymc_bma.selection.regression.mixed.importance import Proposal, Sample, importance_sample
+from pymc_bma.selection.regression.mixed.importance import Sample, integrate
 from pymc_bma.selection.regression.mixed.model import COSTLY_BLOCKS, Conditional, MixedModel
 from pymc_bma.selection.regression.mixed.products import Products
+from pymc_bma.selection.regression.mixed.ridge import climb
 from pymc_bma.selection.space.posterior import distinct
 
 ROUGH = 0.2  # The tolerance of an evidence when only draws are wanted.
@@ -118,13 +119,13 @@ class MixedModels:
         if not model.dim:
             points = np.empty((1, 0))
             return Sample(points, np.ones(1), float(log_density(points)[0]), 0.0)
-        proposal = Proposal.fit(log_density, np.zeros(model.dim))
-        if not next(model.given(proposal.mode[None])).residual > LEAST_RESIDUAL * self.design.size:
+        peak = climb(log_density, np.zeros(model.dim))
+        if not next(model.given(peak.mode[None])).residual > LEAST_RESIDUAL * self.design.size:
             raise EvidenceError(
                 f"The terms give {self.design.response!r} exactly, or nearly so, and then the "
                 "evidence has no limit. Remove the terms that define it."
             )
-        if sample := importance_sample(log_density, proposal, tolerance, least, rng):
+        if sample := integrate(log_density, peak, tolerance, least, rng):
             return sample
         target = Target(model.dim, model.priors.draw, terms, cost=model.cost)
         found = estimate_evidence(target, max(least, MOMENT_POINTS), tolerance, rng)
