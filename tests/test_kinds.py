@@ -81,7 +81,11 @@ KINDS = ["fit", "choices", "search", "subsets", "domains", "stacking", "precisio
 JOINT = [*PROBABILITIES, *POSTERIOR, *FITS]
 REFUSALS = {
     "search": dict.fromkeys(FITS, "needs every model"),
-    "subsets": dict.fromkeys(FITS, "share one g-prior"),
+    "subsets": {
+        "add_models": "improper",
+        "prior_width_sensitivity": "share one g-prior",
+        **dict.fromkeys(["holdout_weights", "sequential_probabilities"], "cannot be refitted"),
+    },
     "domains": dict.fromkeys(JOINT, "explain different observations"),
     "stacking": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),
     "precision": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),
@@ -124,7 +128,7 @@ def test_the_table_has_every_function_of_a_result():
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_works_or_gives_its_statistical_reason(results, name, kind):
     if reason := REFUSALS.get(kind, {}).get(name):
-        with pytest.raises(TypeError, match=reason):
+        with pytest.raises((TypeError, ValueError, bma.EvidenceError), match=reason):
             CALLS[name](results[kind])
     else:
         assert CALLS[name](results[kind]) is not None

@@ -106,7 +106,7 @@ class AveragedQuantity(display.Shown):
         if bound not in bounds:
             raise ValueError(f"bound must be one of {list(bounds)}, not {bound!r}.")
         levels = {"median": 0.5, **bounds[bound]}
-        layout = layout_of(self.idata["posterior"].dataset[self.name])
+        layout = layout_of(self.idata["posterior"].dataset[_stored(self.name)])
 
         def rows(parts: Parts, moments: Moments) -> pd.DataFrame:
             values = np.concatenate([own for _, own in parts.values()])
@@ -202,7 +202,7 @@ def average_quantity(
         if model in slots.kept:
             pieces[model] = values[slots.kept[model]]
         posterior_layout = layout
-    posterior = xr.Dataset({name: slots.fill(pieces, posterior_layout)})
+    posterior = xr.Dataset({_stored(name): slots.fill(pieces, posterior_layout)})
     moments = _moments(np.array([weight for weight, _ in parts.values()]), own_moments)
     tree = build_tree(slots, {"posterior": posterior}, describe_weights(result.weights))
     if pooled:
@@ -218,6 +218,11 @@ def average_quantity(
         }
 
     return AveragedQuantity(name, tree, moments, parts, cache(of_models) if pooled else parts.copy)
+
+
+def _stored(name: str) -> str:
+    """A DataTree reads a slash, as in "mg/L", as a level."""
+    return name.replace("/", "%2F")
 
 
 def _every_model(result: Any, rng: np.random.Generator) -> ModelAverage:
@@ -290,7 +295,7 @@ def _evaluate(recipe: Any, evidence: Evidence, model: str, name: str) -> xr.Data
         error.add_note(f"This was the quantity of model {model!r}, which has {list(posterior)}.")
         raise
     if isinstance(value, np.ndarray) and value.shape[:2] == shape:
-        dims = [f"{name}_dim_{axis}" for axis in range(value.ndim - 2)]
+        dims = [f"{_stored(name)}_dim_{axis}" for axis in range(value.ndim - 2)]
         value = xr.DataArray(value, dims=(*SAMPLE_DIMS, *dims))
     if not isinstance(value, xr.DataArray) or tuple(map(value.sizes.get, SAMPLE_DIMS)) != shape:
         raise ValueError(

@@ -61,6 +61,11 @@ def prior_width_sensitivity(
     >>> found.sel(model="null").values.round(1)
     array([0.6, 0.9])
     """
+    if hasattr(result, "regression"):
+        raise TypeError(
+            "The coefficients of `fit_subsets` share one g-prior, so they have no widths of their "
+            "own. Fit again with another `g`."
+        )
     result = as_model_average(result)
     settings = Settings(100, 1, tolerance, cores, executor, progressbar)
     names, grid = as_names(var_names) or [], np.array(list(scales), float)

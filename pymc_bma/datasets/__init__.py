@@ -9,6 +9,7 @@
 | `turtles` | survival of 244 hatchlings | Janzen, Tucker and Paukstis (2000) | bridgesampling |
 | `sleep` | extra sleep of 10 patients | Cushny and Peebles (1905); Student (1908) | datasets |
 | `tooth_growth` | odontoblast length in 60 guinea pigs | Crampton (1947) | datasets |
+| `co2` | CO2 uptake of 12 grass plants | Potvin, Lechowicz and Tardif (1990) | datasets |
 
 `galaxies` has 26690 where the source has 26960. `fls_growth` follows Sala-i-Martin (1997), and
 its first column names the country. NIDDK is the National Institute of Diabetes and Digestive and
@@ -26,7 +27,7 @@ def load_dataset(name: str) -> pd.DataFrame:
     Parameters
     ----------
     name
-        "fls_growth", "galaxies", "pima", "sleep", "tooth_growth", "turtles" or "uscrime".
+        "co2", "fls_growth", "galaxies", "pima", "sleep", "tooth_growth", "turtles" or "uscrime".
 
     Returns
     -------

@@ -190,8 +190,8 @@ def plot_weights(
     """
     if not isinstance(mix, HierarchicalStacking | PrecisionMixing):
         raise TypeError(
-            f"Expected a result of hierarchical_stacking or precision_mixing, not "
-            f"{type(mix).__name__}."
+            "plot_weights shows how weights vary with an input, as those of hierarchical_stacking "
+            f"and precision_mixing do. For a {type(mix).__name__}, use plot_probabilities."
         )
     probability = validate_ci_prob(ci_prob)
     frame = columns_of(mix.inputs if data is None else data, dict.fromkeys([x, *mix.inputs]))

@@ -1,6 +1,7 @@
 """Each model's prediction beside the average."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from arviz_plots import PlotCollection
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.display import share
+from pymc_bma.core.draws import as_names
 from pymc_bma.core.errors import check_counts
 from pymc_bma.plots.canvas import BLACK, GREY, Canvas, Visuals
 from pymc_bma.plots.curves import FittedRows, one_column
@@ -31,7 +33,7 @@ def plot_predictions(
     var_name: str | None = None,
     coords: Mapping[str, Sequence[Any]] | None = None,
     overlay: bool = False,
-    by: str | None = None,
+    by: str | Iterable[str] | None = None,
     ci_prob: float | None = None,
     max_models: int | None = None,
     random_seed: Seed = None,
@@ -58,8 +60,8 @@ def plot_predictions(
     overlay
         Whether to draw the models' means and the average in one panel, instead of one each.
     by
-        An input with few values. One panel then shows the average at each, as in an interaction
-        plot, and no single models.
+        One or more inputs with few values. One panel then shows the average at each combination,
+        as in an interaction plot, and no single models.
     ci_prob
         The probability of the bands. By default, ArviZ's.
     max_models
@@ -103,13 +105,20 @@ def plot_predictions(
             band = partial(band, same_rows=True)
             along, average = band(result, data)
 
-    curves, weights, single = {}, result.weights, overlay or by is not None
+    curves, rows, weights, single = {}, {}, result.weights, overlay or by is not None
     if by is not None:
-        if len(levels := np.unique(fitted.column(by))) > MOST_LEVELS or by == x:
-            raise ValueError(f"by must be another input than x, with at most {MOST_LEVELS} values.")
-        held.pop(by, None)
-        rows = len(one_column(data[x], x))
-        curves = {level: band(result, {**data, by: np.repeat(level, rows)})[1] for level in levels}
+        levels = _levels(fitted, as_names(by) or [], x)
+        held = {input_: value for input_, value in held.items() if input_ not in levels}
+        count = len(one_column(data[x], x))
+        for _, cell in levels.drop_duplicates().sort_values(list(levels)).astype(object).iterrows():
+            title = (
+                f"{cell.index[0]} = {cell.item()}" if len(cell) == 1 else ", ".join(map(str, cell))
+            )
+            at = {input_: np.repeat(value, count) for input_, value in cell.items()}
+            curves[title], rows[title] = (
+                band(result, {**data, **at})[1],
+                (levels == cell).all(axis=1).to_numpy(),
+            )
     else:
         leaders = leading_models(result, max_models, rng)
         for model in heaviest(weights, max_models):
@@ -137,20 +146,30 @@ def plot_predictions(
         if panel % columns == 0:
             canvas.label(panel, ylabel=f"{what}, mean and {100 * probability:g}% interval")
     if by is not None:
-        for (level, curve), color in zip(curves.items(), colors := canvas.colors(len(curves))):
+        styles = {
+            title: {"color": color} for title, color in zip(curves, canvas.colors(len(curves)))
+        }
+        for place, (title, style) in enumerate(styles.items()):
+            own = axis.dodged(place - (len(styles) - 1) / 2, len(styles))
             if with_data:
-                axis.scatter(
-                    fitted.points(x, fitted.column(by) == level), **dots | {"color": color}
-                )
-            axis.interval(curve, 0.2, color=color)
-            axis.mean(curve, color=color)
-        canvas.legend({f"{by} = {level}": {"color": c} for level, c in zip(curves, colors)})
+                own.scatter(fitted.points(x, rows[title]), **dots | style)
+            own.interval(curves[title], 0.2, **style)
+            own.mean(curves[title], **style)
+        canvas.legend(styles)
     elif overlay:
         _overlay(axis, average, curves)
     else:
         _side_by_side(axis, average, curves)
         canvas.title(_held(held).strip())
     return canvas.collection
+
+
+def _levels(fitted: FittedRows, names: list[str], x: str) -> pd.DataFrame:
+    """The fitted values of the inputs that each get a curve."""
+    levels = pd.DataFrame({name: fitted.column(name) for name in names})
+    if x in names or not 0 < len(levels.drop_duplicates()) <= MOST_LEVELS:
+        raise ValueError(f"by must name other inputs than x, with 1 to {MOST_LEVELS} combinations.")
+    return levels
 
 
 def _band(
@@ -204,13 +223,20 @@ class _Axis:
                 "ticklabels", "xticks", self.along, list(map(canvas.literal, along)), panel=panel
             )
 
+    def dodged(self, steps: float, curves: int) -> "_Axis":
+        """The axis for one of several curves, whose bars would otherwise hide each other."""
+        moved = copy(self)
+        if self.levels is not None:
+            moved.along = self.along + steps * min(0.1, 0.5 / curves)
+        return moved
+
     def scatter(self, points: tuple[np.ndarray, np.ndarray] | None, **style: Any) -> None:
         if points is None:
             return
         x, y = points
         if self.levels is not None:
             places = self.levels.get_indexer(x)
-            x, y = places[places >= 0] - 0.12, y[places >= 0]
+            x, y = self.along[places[places >= 0]] - 0.04, y[places >= 0]
         self.canvas.draw("observed_scatter", "scatter", x, y, **style)
 
     def interval(self, band: np.ndarray, alpha: float, **style: Any) -> None:
@@ -220,10 +246,13 @@ class _Axis:
             )
             return
         for at, *ends in zip(self.along, *band[1:]):
-            self.canvas.draw("ci_band", "line", [at, at], ends, width=8, alpha=2 * alpha, **style)
+            self.canvas.draw("ci_band", "line", [at, at], ends, width=1.5, **style)
 
     def mean(self, band: np.ndarray, visual: str = "pe_line", **style: Any) -> None:
         self.canvas.draw(visual, "line", self.along, band[0], **style)
+        if self.levels is not None and visual == "pe_line":
+            dots = {key: style[key] for key in ("color", "panel") if key in style}
+            self.canvas.draw(visual, "scatter", self.along, band[0], size=25, **dots)
 
 
 def _overlay(axis: _Axis, average: np.ndarray, models: Mapping[str, np.ndarray]) -> None:

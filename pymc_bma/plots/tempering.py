@@ -45,7 +45,10 @@ def plot_tempering(
     """
     if not isinstance(fit, Evidence):
         if not hasattr(as_result(fit), "evidences"):
-            raise TypeError("This result keeps no tempering paths: it does not need or store them.")
+            raise TypeError(
+                "There is no tempering path: `fit_subsets` finds its evidences in closed form or "
+                "from the mode, and `precision_mixing` uses none."
+            )
         if model is None:
             model = heaviest(fit.weights.mean([d for d in fit.weights.dims if d != "model"]), 1)[0]
         check_names([model], list(fit.evidences), "model")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from formulae.environment import Environment
 from pymc_bma.analysis.entries import Entries, interval_columns
 from pymc_bma.averaging.request import Request
 from pymc_bma.averaging.slots import allocate, describe_weights, tree_of
+from pymc_bma.core import display
 from pymc_bma.core.evidence import SAMPLE_DIMS, Evidence
 from pymc_bma.core.lazy import lazy_dataset
 from pymc_bma.core.storage import Archive
@@ -26,6 +27,7 @@ from pymc_bma.selection.space.result import SpaceAverage
 from pymc_bma.selection.space.space import Space
 
 _POOL = "subsets"
+MOST_FITS = 256  # Each holds draws of all the coefficients, and takes its own leave-one-out pass.
 # The draws behind the coefficients' intervals: more than an average has, unless there are so many
 # coefficients that this would pass 2^23 numbers.
 INTERVAL_DRAWS, INTERVAL_ENTRIES = 40_000, 2**23
@@ -58,12 +60,6 @@ class SubsetAverage(SpaceAverage):
     regression: Regression
     shape: tuple[int, int]
     seed: int
-
-    _limit: ClassVar[str] = (
-        "The models of `fit_subsets` share one g-prior, which in the Gaussian family is improper, "
-        "so they cannot be changed or set beside others one by one. Fit again with another "
-        "formula or `g`, or write the models that matter in PyMC or Bambi for `fit`."
-    )
 
     @property
     def fits(self) -> Mapping[str, xr.DataTree]:
@@ -176,6 +172,15 @@ class SubsetAverage(SpaceAverage):
 
     def _as_mixture(self, rng: np.random.Generator) -> ModelAverage:
         return ModelAverage.from_evidences({_POOL: self._pool(rng)[0]})
+
+    def _as_model_average(self) -> ModelAverage:
+        if not self._lists_all or self.space.count > MOST_FITS:
+            raise TypeError(
+                f"This needs every model's own fit, and {display.count(self.space.count)} models "
+                f"are too many to draw from one by one; the limit is {MOST_FITS}. `loo_score` and "
+                "`check_averaging` work on the whole space, and `with_weights` picks some models."
+            )
+        return self._leading_models(MOST_FITS, np.random.default_rng(self.seed))
 
     def _average(
         self, var_names: Sequence[str] | None, absent: Mapping[str, Any], rng: np.random.Generator

@@ -87,7 +87,7 @@ def fit_subsets(
     tolerance
         The Monte Carlo standard error wanted of every inclusion probability: by default 0.003
         where evidences are exact, and otherwise 0.01. With group terms or ANOVA priors, each
-        evidence is refined to this error too.
+        evidence is refined to at most this error too.
     draws, chains
         The size of averages, predictions and single fits.
     cores, executor, progressbar

@@ -18,7 +18,9 @@ def axes(collection):
 
 
 def test_the_forest_has_each_model_and_the_average():
-    quantity = bma.average_quantity(normal_fits(low=0, high=3).with_prior([1, 3]), "theta")
+    quantity = bma.average_quantity(
+        normal_fits(low=0, high=3).with_prior([1, 3]), "theta", name="mg/L"
+    )
     forest, numbers = axes(bma.plot_quantity(quantity, ci_prob=0.95))
     assert [label.get_text() for label in forest.get_yticklabels()] == ["high", "low", "average"]
     assert_allclose(forest.lines[1].get_xdata(), [1.04, 4.96], atol=0.005)

@@ -117,8 +117,8 @@ def _explore_exact(task: Task) -> tuple[GaussianModels, SpacePosterior]:
 def _explore_mixed(task: Task) -> tuple[MixedModels, SpacePosterior]:
     _checked(task, SWEEP_FLOOR)
     models = MixedModels(task.family.design, task.g, int(task.rng.integers(2**63)))
-    # The Bayes factor of any two models then has the tolerance as its error.
-    evidence = partial(models.evidence, tolerance=task.settings.tolerance / np.sqrt(2))
+    # The Bayes factor of any two models then has an error safely below the tolerance.
+    evidence = partial(models.evidence, tolerance=task.settings.tolerance / 2)
     # Threads only contend for the interpreter while the arrays are small.
     total = task.space.count if task.whole else None
     with _running(task.settings, total, threaded=models.is_large) as run:
