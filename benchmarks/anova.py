@@ -25,13 +25,14 @@ for (run in seq_len({runs})) {{
   cat(seconds, extractBF(fit, logbf = TRUE)$bf, "\\n")
 }}
 """
-# Our formula, R's arguments, and the log Bayes factors of the four models, from long runs in R.
+# Our formula, R's arguments, and the log Bayes factors of the four models: for `teeth` from long
+# runs in R, and for `puzzles` by quadrature over the strata of its balanced design.
 SMALL = {
     "teeth": ("len ~ supp * C(dose)", "len ~ supp * dose, teeth", [0.181, 29.237, 33.292, 34.290]),
     "puzzles": (
         "RT ~ shape * color + (1 | ID)",
         'RT ~ shape * color + ID, puzzles, whichRandom = "ID"',
-        [1.052, 1.053, 2.464, 1.492],
+        [1.0525, 1.0525, 2.4755, 1.4898],
     ),
 }
 # The random slopes, the trials in each cell, and the share of trials that is missing.

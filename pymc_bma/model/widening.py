@@ -7,7 +7,8 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Variable, graph_replace
 
-from pymc_bma.model.compat import truncated_parts, untruncated
+from pymc_bma.lowering.compat import truncated_parts
+from pymc_bma.model.compat import untruncated
 from pymc_bma.model.snapshot import Snapshot
 
 # Where the scale is, counted from the last of the distribution's parameters.
@@ -35,7 +36,7 @@ def widened(model: Snapshot, name: str, factor: float) -> Snapshot:
 def _rescaled(rv: Variable, factor: float) -> Variable:
     step, op = rv.owner, rv.owner.op
     if isinstance(op, TruncatedRV):  # The bounds stay, and the distribution between them widens.
-        base, (lower, upper) = untruncated(step), truncated_parts(step.inputs)[1:]
+        base, (lower, upper) = untruncated(step), truncated_parts(step.inputs)[1]
         base.name = rv.name
         rescaled = op.rv_op(_rescaled(base, factor), lower, upper, op.max_n_steps)
         rescaled.name = rv.name
