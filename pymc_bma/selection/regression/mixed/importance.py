@@ -24,7 +24,7 @@ EDGES = 2 * np.sinh(np.linspace(-3, 3, 161))
 DEEPEST = 40.0  # A profile is cut off at this many nats below the mode.
 
 DEFENSIVE_SHARE, DEFENSIVE_WIDTH, DEFENSIVE_DEGREES = 0.04, 1.5, 3
-FIRST_ROUND, MOST_POINTS = 256, 2**20
+FIRST_ROUND, MOST_POINTS = 500, 2**20
 POOR_VARIANCE = 12.0  # Of the weights over their squared mean. Above it, their error is unsure.
 RIVAL_DEPTH, RIVAL_WEIGHT = 6.0, 3.5  # In nats below the mode, and above the mean log weight.
 
@@ -57,12 +57,16 @@ class Proposal:
         return cls(mode, top, axes, chances / chances.sum(axis=1, keepdims=True))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent points."""
+        """Points, of which the wide ones make up a fixed share.
+
+        Were their number left to chance, a sample with few of them would be too high and would
+        also look precise enough to stop. As it is, the usual error of a mean is a little too large.
+        """
         levels = rng.random((len(self.mode), count))
         z = np.transpose(
             [np.interp(u, np.cumsum([0, *own]), EDGES) for u, own in zip(levels, self.chances)]
         )
-        wide = rng.random(count) < DEFENSIVE_SHARE
+        wide = np.arange(count) + rng.random() < DEFENSIVE_SHARE * count
         radius = np.sqrt(DEFENSIVE_DEGREES / rng.chisquare(DEFENSIVE_DEGREES, (wide.sum(), 1)))
         z[wide] = DEFENSIVE_WIDTH * radius * rng.standard_normal(z[wide].shape)
         return self.mode + z @ self.axes
