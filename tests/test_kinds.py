@@ -84,7 +84,15 @@ REFUSALS = {
     "subsets": {
         "add_models": "improper",
         "prior_width_sensitivity": "share one g-prior",
-        **dict.fromkeys(["holdout_weights", "sequential_probabilities", "observable_summary", "observable_weights"], "cannot be refitted"),
+        **dict.fromkeys(
+            [
+                "holdout_weights",
+                "sequential_probabilities",
+                "observable_summary",
+                "observable_weights",
+            ],
+            "cannot be refitted",
+        ),
     },
     "domains": dict.fromkeys(JOINT, "explain different observations"),
     "stacking": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),

@@ -20,6 +20,7 @@ from pymc_bma.core.storage import Archive
 from pymc_bma.interface import Supplied
 from pymc_bma.result import ModelAverage
 from pymc_bma.selection.regression.fits import Regression
+from pymc_bma.selection.regression.leaving import with_closed_forms
 from pymc_bma.selection.regression.storing import Models, describe, restore
 from pymc_bma.selection.space.posterior import SpacePosterior
 from pymc_bma.selection.space.records import POSTERIOR, pack, unpack
@@ -154,7 +155,7 @@ class SubsetAverage(SpaceAverage):
     def _fit_of(self, position: int) -> Evidence:
         posterior, rng = self.posterior, np.random.default_rng([self.seed, position])
         member, size = posterior.members[position], self.shape[0] * self.shape[1]
-        fit = self.regression.as_fit(
+        fit = with_closed_forms(self.regression, self.models).as_fit(
             self.models.fit(member, size, rng)[0], self.shape[0], 0, 0, self.seed
         )
         found = posterior.log_evidence[position], posterior.log_evidence_mcse[position]
@@ -165,7 +166,7 @@ class SubsetAverage(SpaceAverage):
         posterior, (chains, draws) = self.posterior, self.shape
         members = posterior.members[allocate(posterior.share, chains * draws, rng)]
         found = posterior.log_total, posterior.log_total_mcse
-        fit = self.regression.as_fit(
+        fit = with_closed_forms(self.regression, self.models).as_fit(
             self.models.draw(members, rng), chains, *found, int(rng.integers(2**63))
         )
         return fit, members.reshape(chains, draws, -1)
