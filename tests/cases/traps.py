@@ -20,37 +20,29 @@ TRAPS = {}
 case = partial(everyday.case, cases=TRAPS)
 
 
-def _restricted_means(rng, pairs, initial, share, posterior_share):
-    """Ten means with a prior Potential that keeps each pair in order."""
+def _ordered_means(rng, order):
+    """Ten means with a prior Potential that keeps them in this order, as `initval` has them."""
+    initial = linspace(-1, 1, 10)[order.argsort()]
     y = rng.normal(initial, 1, (10, 10))
     with pm.Model() as model:
         mean = pm.Normal("mean", shape=10, initval=initial)
-        pm.Potential("order", pt.switch(pt.all(mean[pairs[0]] < mean[pairs[1]]), 0, -np.inf))
+        pm.Potential("order", pt.switch(pt.all(pt.diff(mean[order]) > 0), 0, -np.inf))
         pm.Normal("y", mean, 1, observed=y)
 
     def truth():
+        x, in_order = linspace(-6, 6, 24001), 1
+        for centre in y.sum(axis=0)[order] / 11:
+            density = in_order * stats.norm.pdf(x, centre, 11**-0.5)
+            in_order = integrate.cumulative_trapezoid(density, x, initial=0)
         free = stats.multivariate_normal(cov=np.eye(10) + 1).logpdf(y.T).sum()
-        return float(free + np.log(posterior_share(y.sum(axis=0) / 11, 11**-0.5) / share))
+        return float(free + np.log(in_order[-1]) + special.gammaln(11))
 
     return Variant(model, truth, options={"potentials": {"order": "prior"}})
 
 
 @case
 def means_in_a_shuffled_order(rng):
-    order = rng.permutation(10)
-
-    def in_order(centres, sd):
-        x, below = linspace(-6, 6, 24001), 1
-        for centre in centres[order]:
-            below = integrate.cumulative_trapezoid(
-                below * stats.norm.pdf(x, centre, sd), x, initial=0
-            )
-        return below[-1]
-
-    initial = linspace(-1, 1, 10)[order.argsort()]
-    return _restricted_means(
-        rng, (order[:-1], order[1:]), initial, 1 / special.factorial(10), in_order
-    )
+    return _ordered_means(rng, rng.permutation(10))
 
 
 @case
@@ -368,3 +360,41 @@ def a_peak_of_unknown_width(rng):
         centre,
         width,
     )
+
+
+def unscaled(predictors, mean, rows):
+    """Tempering ends where a large sigma absorbs the data's distance from the prior."""
+    rng = np.random.default_rng(0)
+    x = np.c_[np.ones(rows), rng.normal(size=(rows, predictors))]
+    y = mean + x[:, 1:] @ rng.normal(0, 0.3, predictors) + rng.normal(0, 0.5, rows)
+    return curve(y, lambda xp: x.T, 1, noise(pm.HalfCauchy, 1))
+
+
+def planet(amplitude):
+    """A period search with thousands of peaks."""
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(-1500, 1500, 100))
+    y = amplitude * np.sin(2 * pi * t / 2.3 + 1) + rng.normal(0, 2, 100)
+    with pm.Model() as model:
+        sine, cosine = wave(t)(pt, pt.exp(pm.Uniform("log_period", 0, np.log(1000))))
+        pm.Normal("y", pm.Normal("a", 0, 5) * sine + pm.Normal("b", 0, 5) * cosine, 2, observed=y)
+
+    def given(log_period):
+        design = np.stack(wave(t)(np, np.exp(log_period)), axis=-1) * 2.5
+        precision, moment = np.eye(2) + design.mT @ design, y / 2 @ design
+        explained = np.vecdot(moment, np.linalg.solve(precision, moment[..., None])[..., 0])
+        return stats.norm.logpdf(y, 0, 2).sum() + (explained - np.linalg.slogdet(precision)[1]) / 2
+
+    grid = Prior(pm.Uniform, (0, np.log(1000)), -np.log(linspace(1, 1e-3, 60_000)))
+    return Case(model, lambda: over_grid(given, [grid]), 0.005)
+
+
+HIDDEN = {
+    "unscaled_mean": partial(unscaled, 0, 25, 100),
+    "unscaled_35": partial(unscaled, 35, 20, 100),
+    "unscaled_1000_rows": partial(unscaled, 0, 70, 1000),
+    "planet": partial(planet, 2.4),
+    "faint_planet": partial(planet, 1.9),
+    "ten_ordered_means": lambda: _ordered_means(np.random.default_rng(2), np.arange(10)),
+}
+"""The cases on which the search for modes was built."""

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_bma.engine import NoSupport, estimate_evidence, estimate_near
+from pymc_bma.engine import Estimate, NoSupport, estimate_evidence, estimate_near, with_usable_error
 from pymc_bma.engine.bridge import diagnostics, region
 from pymc_bma.engine.bridge.estimator import bridge
 from pymc_bma.engine.bridge.measuring import Measurement
+from pymc_bma.engine.context import Context
 from pymc_bma.engine.settings import Work
 from tests.engine.targets import bumps, with_normal_prior
 
@@ -68,6 +69,29 @@ def test_a_run_out_of_budget_reports_the_error_that_it_reached(monkeypatch):
     result = run(target, 1e-4)
     assert result.mcse > 1e-4
     assert_right(result, truth, 0.05)
+
+
+def test_an_error_too_large_to_use_is_not_reliable():
+    rough = Estimate(0.0, 0.2, np.zeros((1, 1)), ())
+    assert "error was still 0.2" in with_usable_error(rough, 0.01).problems[0]
+    assert not with_usable_error(rough, 0.02).problems
+
+
+def test_a_hopeless_target_ends_with_its_budget_and_names_each_attempt(monkeypatch):
+    monkeypatch.setattr(Work, "BUDGET", 2e9)
+    monkeypatch.setattr(Work, "LEAST_EVALUATIONS", 1e2)
+    monkeypatch.setattr(Work, "RETRY_SHARE", 0.01)
+    evaluated, stages = [], []
+
+    def on_a_thin_shell(x):
+        evaluated.append(len(x))
+        return -1e12 * np.square(np.sin(3 * x).sum(axis=1))
+
+    target = with_normal_prior(8, on_a_thin_shell)
+    result = run(target, context=Context(report=lambda stage, _: stages.append(stage)))
+    assert result.problems and result.ceiling > result.log_evidence
+    assert sum(evaluated) * target.work < 2e9
+    assert {"tempering, attempt 1", "bridge sampling, attempt 2"} <= set(stages)
 
 
 def test_a_guide_that_knows_one_mode_does_not_hide_the_other():
