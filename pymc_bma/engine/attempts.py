@@ -7,7 +7,7 @@ import numpy as np
 from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.region import Region, Request, measure_region
 from pymc_bma.engine.importance.pool import Pool
-from pymc_bma.engine.importance.sampling import sample_by_importance
+from pymc_bma.engine.importance.sampling import Limits, sample_by_importance
 from pymc_bma.engine.mode_search.hierarchy import beyond_the_prior
 from pymc_bma.engine.mode_search.missed import Missed, missed_mass
 from pymc_bma.engine.mode_search.peaks import peak_proposal
@@ -16,8 +16,7 @@ from pymc_bma.engine.record import Estimate
 from pymc_bma.engine.reparam.bijector import Composed, transformed
 from pymc_bma.engine.reparam.choice import choose_bijector
 from pymc_bma.engine.reparam.folding import fit_fold, plain_fold
-from pymc_bma.engine.settings import Checks, Importance, Tempering, Work
-from pymc_bma.engine.settings import Missed as Limits
+from pymc_bma.engine.settings import Checks, Importance, MissedMass, Tempering, Work
 from pymc_bma.engine.smc.tempering import Run, Stage, particle_count, temper
 from pymc_bma.engine.target import Target
 
@@ -72,11 +71,11 @@ def by_bridge(
         own = choose_bijector(target, x, rng)
         return measure_region(target, own, np.split(own.forward(x), len(runs)), x[:0], request)
 
-    rough = request._replace(draws=Limits.DRAWS, tolerance=Limits.TOLERANCE)
+    rough = request._replace(draws=MissedMass.DRAWS, tolerance=MissedMass.TOLERANCE)
     region = measure_region(target, bijector, groups, known, request)
     clouds = [known, beyond]
     missed = missed_mass(region, findings.peaks, clouds, lambda x: measure_from(x, rough), rng)
-    for _ in range(Limits.PASSES):
+    for _ in range(MissedMass.PASSES):
         if missed:
             region = measure_from(_with_missed(region.draws(rng), missed, rng), request)
             missed = missed_mass(region, findings.peaks, clouds, None, rng)
@@ -101,9 +100,11 @@ def by_bridge(
 def _with_missed(x: np.ndarray, missed: Missed, rng: np.random.Generator) -> np.ndarray:
     """The draws `x`, with the missed mode's share of them replaced by its own."""
     # The share need not be right: once the proposal covers both modes, the chains correct it.
-    share = np.clip(1 / (1 + np.exp(-missed.log_mass)), Limits.LEAST_SHARE, 1 - Limits.LEAST_SHARE)
-    share = 1.0 if missed.log_mass > Limits.OVERWHELMING else share
-    new = missed.draws[rng.integers(len(missed.draws), size=max(len(x), Limits.DRAWS))]
+    share = np.clip(
+        1 / (1 + np.exp(-missed.log_mass)), MissedMass.LEAST_SHARE, 1 - MissedMass.LEAST_SHARE
+    )
+    share = 1.0 if missed.log_mass > MissedMass.OVERWHELMING else share
+    new = missed.draws[rng.integers(len(missed.draws), size=max(len(x), MissedMass.DRAWS))]
     return np.where(rng.random((len(new), 1)) < share, new, np.resize(x, new.shape))
 
 
@@ -162,18 +163,20 @@ def by_importance_near(
     request.context.report("importance sampling", 0.5)
     rng, fold = request.rng, fit_fold(target, posterior, request.rng)
     posterior, folded = fold.fold(posterior), fold.of(target)
-    peaks, most_variance = None, Importance.VARIANCE
+    peaks, limits = None, Limits(Importance.VARIANCE, np.inf)
     if findings:
         peaks = peak_proposal(target, fold.fold(findings.peaks), findings.scale, fold.centres)
-        most_variance = Importance.RUGGED_VARIANCE if findings.is_rugged else most_variance
+        smooth = Limits(Importance.VARIANCE, Importance.CURVED)
+        limits = Limits(Importance.RUGGED_VARIANCE, np.inf) if findings.is_rugged else smooth
     pool = pool if folded is target else Pool.empty(target)
-    sample = sample_by_importance(folded, pool, posterior, peaks, most_variance, request)
+    sample = sample_by_importance(folded, pool, posterior, peaks, limits, request)
 
     some = posterior[:: 1 + len(posterior) // Checks.STRAY_POINTS]
     excess = folded.at(some).log_density() - sample.proposal.log_density(some)
     is_short = sample.shortfall(request.draws, max(request.tolerance, Work.USUAL_TOLERANCE)) > 1
-    is_narrow = np.mean(excess > sample.log_weights.max() + Limits.BEYOND) > Checks.STRAY_SHARE
+    is_narrow = np.mean(excess > sample.log_weights.max() + MissedMass.BEYOND) > Checks.STRAY_SHARE
     problems = (
+        "the posterior lies along a thin, curved ridge" if sample.is_on_a_ridge else None,
         "the importance weights are too uneven" if is_short else None,
         "the proposal does not reach points that the search found" if is_narrow else None,
     )

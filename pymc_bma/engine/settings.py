@@ -142,6 +142,7 @@ class Scan:
     # seven, which leaves about eight points for each wave.
     WINDOW = 7
     CROWDED_TURNS = 3
+    GRADING = 3  # the ratio of nearby gaps; above 2.5, so that halving one makes no new finest gap
     RUGGED_PEAKS = 8  # tempering and climbing find fewer by themselves
     OTHER_MAXIMA = 4  # on the coarse scan, which are climbed
     MOST_POINTS = 1e6
@@ -169,7 +170,7 @@ class Peaks:
     EVENING = 0.8  # the power of their masses by which the peaks are weighted
 
 
-class Missed:
+class MissedMass:
     """Mass that a measured proposal does not reach."""
 
     BEYOND = 3.0  # it does not reach where the posterior is this far above it
@@ -222,6 +223,7 @@ class Importance:
     LARGEST_WEIGHT = 0.7  # no one draw may move the estimate by more tolerances than this
     VARIANCE = 3  # of the weights, above which Markov chains do better,
     RUGGED_VARIANCE = 100  # unless they cannot pass between the peaks
+    CURVED = 0.5  # a fit's gain over one component or the peaks, which shows a thin, bent ridge
     PATIENCE = 50  # least effective samples, for each unit of that variance, before giving up
     DENSITIES_PER_DRAW = 6  # of the proposal, since the pool weighs each draw by all of them
 
@@ -244,6 +246,12 @@ class Adaptation:
     STUCK = 4  # a log weight this far above the others', beyond three sds, is hardly ever left
     STUCK_SHARE = 0.002  # of the held-out chains; more of them cost another round,
     STUCK_ROUNDS = 3  # but only so often
+    FRONTIER = 1.5  # a training chain this far beyond the last proposal, and two sds more,
+    FRONTIER_HEIGHT = 0.05  # at a density above this quantile of the posterior's, is on new ground
+    FRONTIER_SHARE = 0.01  # of them that costs another round,
+    FRONTIER_ROUNDS = 8  # but only so often
+    TILES = 10  # components that speak of a thin ridge, along which chains are slow to spread,
+    TILED_ROUNDS = 4  # and so get this many rounds of doubling length
     PLAIN_VARIANCE = 0.3  # of the log weights, below which one component has seen all there is
     PLAIN_VARIANCE_PER_DIMENSION = 0.01
     RISE = 2.5  # standard errors by which the evidence must grow to count as rising,
@@ -303,6 +311,7 @@ class Moves:
     WALK_SPREAD = 0.7
     DIFFERENTIAL_SPREAD = 1.5
     JUMPS = 0.2  # of the differential steps are whole differences, which pass between modes
+    AXIS_STEP = (-2.0, 1.0)  # the log of a step along one axis, in that coordinate's sds
     UNUSUAL = 0.1  # of the moves go beyond the integers seen, or take a very short step,
     SHORTEST = 5  # by up to this log factor
     TRAJECTORY = 1.5  # about a quarter period of a standard normal
@@ -318,6 +327,7 @@ class Chains:
     # Acceptance rates of the proposal above which local moves come every second or fourth sweep.
     FAIR = 0.5
     GOOD = 0.7
+    AXIS_MOVES = 2  # in a sweep, unless the proposal is close
     DIMENSIONS_PER_WALK = 4  # without a gradient,
     WALKS = 8  # up to this many walks in a sweep
     LEAVING_A_COMPONENT = 0.15  # of the trajectories are rejected for that, whatever the step

@@ -77,10 +77,9 @@ def test_an_error_too_large_to_use_is_not_reliable():
     assert not with_usable_error(rough, 0.02).problems
 
 
-def test_a_hopeless_target_ends_with_its_budget_and_names_each_attempt(monkeypatch):
+def test_a_hopeless_target_ends_with_its_budget_and_names_its_stages(monkeypatch):
     monkeypatch.setattr(Work, "BUDGET", 2e9)
     monkeypatch.setattr(Work, "LEAST_EVALUATIONS", 1e2)
-    monkeypatch.setattr(Work, "RETRY_SHARE", 0.01)
     evaluated, stages = [], []
 
     def on_a_thin_shell(x):
@@ -91,7 +90,7 @@ def test_a_hopeless_target_ends_with_its_budget_and_names_each_attempt(monkeypat
     result = run(target, context=Context(report=lambda stage, _: stages.append(stage)))
     assert result.problems and result.ceiling > result.log_evidence
     assert sum(evaluated) * target.work < 2e9
-    assert {"tempering, attempt 1", "bridge sampling, attempt 2"} <= set(stages)
+    assert {"tempering, attempt 1", "bridge sampling, attempt 1"} <= set(stages)
 
 
 def test_a_guide_that_knows_one_mode_does_not_hide_the_other():

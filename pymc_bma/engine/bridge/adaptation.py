@@ -21,7 +21,7 @@ from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.settings import Adaptation, Warping
 from pymc_bma.engine.smc import moves
 from pymc_bma.engine.smc.resampling import systematic
-from pymc_bma.engine.target import Target, reweighted
+from pymc_bma.engine.target import Particles, Target, reweighted
 
 
 class Adapted(NamedTuple):
@@ -54,6 +54,8 @@ class _Record(NamedTuple):
     variance: float
     is_drifting: bool
     stuck_share: float
+    frontier_share: float
+    is_tiled: bool
     estimate: Bridge | None
     work_per_sweep: float
     work: float
@@ -85,7 +87,8 @@ def adapt_proposal(
         if is_done or budget.left < budget.spent - before:
             break
         has_just_risen = _rise(records[-2:], target.dim, tolerance)
-        if rounds_to_measure > Adaptation.WORTH_A_ROUND or has_just_risen or len(records) % 2 == 0:
+        is_slow = has_just_risen or (record.is_tiled and len(records) < Adaptation.TILED_ROUNDS)
+        if rounds_to_measure > Adaptation.WORTH_A_ROUND or is_slow or len(records) % 2 == 0:
             sweeps *= 2
     return Adapted(state.fit.proposal, state.fit.variance, state.held_out, state.step, rise)
 
@@ -120,18 +123,29 @@ def _round(
 
     # Unless the fit is plain, tails may run on where no chain has been. Filling them raises the
     # evidence, so that is followed from round to round.
-    estimate, lifted = None, state.lifted
+    estimate, lifted, frontier = None, state.lifted, 0.0
     if not _is_plain(fit):
         count = min(2 * weights.size, Adaptation.PILOT_DRAWS)
         estimate = bridge(weights, proposal_weights(fit.proposal, count, rng, context))
         lifted = _towards_tails(target, test)
+        frontier = _frontier_share(proposal, target.at(training.x[-1]), held_out)
 
+    is_tiled = len(fit.proposal.mixture.means) >= Adaptation.TILES
     per_sweep = sweep_work(fit.proposal, held_out)
     calls = Adaptation.FITTING_WORK + Adaptation.CALLS_PER_SWEEP * sweeps * target.overhead
     work = (len(starts) + chains) * sweeps * per_sweep + calls / target.work
     return (
         _State(fit, starts, held_out.x[-1], history, held_out.step, lifted),
-        _Record(fit.variance, is_drifting, len(stuck) / chains, estimate, per_sweep, work),
+        _Record(
+            fit.variance,
+            is_drifting,
+            len(stuck) / chains,
+            frontier,
+            is_tiled,
+            estimate,
+            per_sweep,
+            work,
+        ),
     )
 
 
@@ -140,6 +154,13 @@ def _is_done(records: Sequence[_Record], dim: int, rounds_to_measure: float) -> 
     if last.is_drifting:
         return False
     if last.stuck_share > Adaptation.STUCK_SHARE and len(records) <= Adaptation.STUCK_ROUNDS:
+        return False
+    if (
+        last.frontier_share > Adaptation.FRONTIER_SHARE
+        and len(records) <= Adaptation.FRONTIER_ROUNDS
+    ):
+        return False
+    if last.is_tiled and len(records) < Adaptation.TILED_ROUNDS:
         return False
     estimates = sum(record.estimate is not None for record in records)
     if last.estimate is not None and estimates < (3 if _is_loose(last, dim) else 2):
@@ -175,6 +196,20 @@ def _rise(records: Sequence[_Record], dim: int, tolerance: float) -> float:
         > Adaptation.LEAST_RISE * tolerance + errors * np.hypot(last.mcse, one.mcse)
     ]
     return max(rises, default=0.0)
+
+
+def _frontier_share(proposal: Proposal, training: Particles, held_out: Trace) -> float:
+    """Of the training chains, at a high density that the proposal does not cover.
+
+    Along a thin ridge this shows new mass long before the evidence has risen measurably.
+    """
+    middle, spread = robust_scale(held_out.log_weights[-1, :, None])
+    heights = training.log_density()
+    is_beyond = (
+        proposal.log_weights(training.x, heights) > middle + Adaptation.FRONTIER + 2 * spread
+    )
+    is_high = heights > np.quantile(held_out.log_density, Adaptation.FRONTIER_HEIGHT)
+    return float(np.mean(is_beyond & is_high))
 
 
 def _to_the_frontier(trace: Trace, rng: np.random.Generator) -> np.ndarray:

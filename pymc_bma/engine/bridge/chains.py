@@ -107,6 +107,8 @@ def _moved_locally(
     spans = np.ptp(np.rint(pool[:, target.discrete]), axis=0)
     for _ in range(min(len(target.discrete), 2 if is_close else Moves.INTEGER_MOVES)):
         particles = moves.one_integer(target, particles, 1.0, spans, rng).particles
+    for _ in range(0 if is_close else min(len(target.conditioners), Chains.AXIS_MOVES)):
+        particles = moves.one_conditioner(target, particles, pool, rng).particles
     if target.has_gradient:
         gradient = moves.gradient_at(target, particles.x, 1.0)[1]
         metric = moves.local_metric(mixture, roots, particles.x, rng)

@@ -23,12 +23,24 @@ from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Particles, Target
 
 
+class Limits(NamedTuple):
+    """When to give up: above a variance of the weights, or above a curvature of the posterior.
+
+    Curvature is how much closer a flexible fit is than one component, or the peaks, can be. Draws
+    cannot tell whether a thin, bent ridge goes on past their last component, but Markov chains can.
+    """
+
+    variance: float
+    curvature: float
+
+
 class Sample(NamedTuple):
     """Independent draws from one proposal. `x` keeps only the first of very many."""
 
     proposal: Blend
     x: np.ndarray
     log_weights: np.ndarray
+    is_on_a_ridge: bool = False
 
     @property
     def log_evidence(self) -> float:
@@ -67,7 +79,7 @@ def sample_by_importance(
     pool: Pool,
     posterior: np.ndarray,
     peaks: Mixture | None,
-    most_variance: float,
+    limits: Limits,
     request: Request,
 ) -> Sample:
     """Go on from rough `posterior` points until the sample suffices, or plainly never will."""
@@ -91,7 +103,7 @@ def sample_by_importance(
             variance, variances[-1]
         ) > Importance.STALLED * min(variances[:-1])
         is_hopeless = (
-            variance > most_variance and spent > Importance.PATIENCE * least * most_variance
+            variance > limits.variance and spent > Importance.PATIENCE * least * limits.variance
         )
         if (missing <= 0 and variances) or is_hopeless or not budget.left:
             return sample
@@ -101,7 +113,10 @@ def sample_by_importance(
         saving = missing - Importance.ESS_PER_DRAW * request.draws
         if can_refit and (not variances or saving > spent * (4 if has_stalled else 1)):
             variances.append(variance)
-            sample = Sample(_refitted(target, pool, peaks, rng), posterior[:0], np.empty(0))
+            blend, curvature = _refitted(target, pool, peaks, rng)
+            if curvature > limits.curvature:
+                return sample._replace(is_on_a_ridge=True)
+            sample = Sample(blend, posterior[:0], np.empty(0))
             count = max(spent // 2, int(Importance.FIRST_SAMPLE * least))
         else:
             count = int(
@@ -125,7 +140,9 @@ def _heavy_tailed(mixture: Mixture) -> Mixture:
     return replace(mixture, freedom=Importance.WIDE_FREEDOM + mixture.means.shape[1] / 2)
 
 
-def _refitted(target: Target, pool: Pool, peaks: Mixture, rng: np.random.Generator) -> Blend:
+def _refitted(
+    target: Target, pool: Pool, peaks: Mixture, rng: np.random.Generator
+) -> tuple[Blend, float]:
     x, heights, least = pool.particles.x, pool.particles.log_density(), least_size(target.dim)
     weights, is_test = pool.weights(heights), rng.random(len(pool)) < Importance.TEST_SHARE
     train, test = (
@@ -146,4 +163,5 @@ def _refitted(target: Target, pool: Pool, peaks: Mixture, rng: np.random.Generat
     for _ in range(Importance.SHARE_STEPS):
         memberships = special.softmax(logs + np.log(shares)[:, None], axis=0)
         shares = np.maximum(np.nan_to_num(memberships).mean(axis=1), Importance.LEAST_SHARES)
-    return Blend(parts, shares)
+    single = fit_mixture(x[train], target.discrete, 1, rng).log_density(x[test])
+    return Blend(parts, shares), float(np.median(logs[0] - np.maximum(single, logs[-1])))

@@ -14,7 +14,7 @@ from pymc_bma.engine.bridge.region import Region
 from pymc_bma.engine.mixture import Mixture, fit_mixture
 from pymc_bma.engine.mode_search.peaks import laplace_mixture, widths_at
 from pymc_bma.engine.moments import robust_scale
-from pymc_bma.engine.settings import Missed as Limits
+from pymc_bma.engine.settings import MissedMass
 from pymc_bma.engine.smc.resampling import effective_size, systematic
 
 
@@ -38,7 +38,7 @@ def missed_mass(
     """
     suspects = [_at_peaks(region, peaks, rng), *(_in_cloud(region, x, rng) for x in clouds)]
     # The chains' own visits beyond the proposal were counted already.
-    least = np.log(Limits.MASS + 2 * np.mean(region.excess_at_draws > Limits.BEYOND))
+    least = np.log(MissedMass.MASS + 2 * np.mean(region.excess_at_draws > MissedMass.BEYOND))
     found = []
     for log_mass, at_most, draws in filter(None, suspects):
         if measure_from and log_mass <= least < at_most and _lies_apart(region, draws[0]):
@@ -61,20 +61,20 @@ def _at_peaks(region: Region, peaks: np.ndarray, rng: np.random.Generator) -> _S
     if not len(peaks := _unreached(region, peaks)):
         return None
     scale = robust_scale(np.nan_to_num(target.draw(rng, 100)))[1]
-    if target.dim > Limits.LAPLACE_DIMENSIONS:
+    if target.dim > MissedMass.LAPLACE_DIMENSIONS:
         if not _lies_apart(region, peaks[0]):
             return None
-        noise = rng.standard_normal((Limits.DRAWS, target.dim))
+        noise = rng.standard_normal((MissedMass.DRAWS, target.dim))
         return _Suspect(-np.inf, np.inf, peaks[0] + widths_at(target, peaks[:1], scale) * noise)
-    mixture = laplace_mixture(target, peaks, scale, Limits.PEAKS)[0]
+    mixture = laplace_mixture(target, peaks, scale, MissedMass.PEAKS)[0]
     even = np.full(len(mixture.means), -np.log(len(mixture.means)))
-    shortfall = Limits.shortfall(target.dim, len(target.discrete))
+    shortfall = MissedMass.shortfall(target.dim, len(target.discrete))
     return _weighed(region, replace(mixture, log_weights=even), shortfall, rng)
 
 
 def _in_cloud(region: Region, cloud: np.ndarray, rng: np.random.Generator) -> _Suspect | None:
-    cloud, dim = cloud[:: 1 + len(cloud) // Limits.DRAWS], region.target.dim
-    if len(strays := _unreached(region, cloud)) < max(Limits.LEAST_STRAYS, len(cloud) / 50):
+    cloud, dim = cloud[:: 1 + len(cloud) // MissedMass.DRAWS], region.target.dim
+    if len(strays := _unreached(region, cloud)) < max(MissedMass.LEAST_STRAYS, len(cloud) / 50):
         return None
     components = int(np.clip(len(strays) // (10 * dim), 1, 4))
     mixture = fit_mixture(strays, region.target.discrete, components, rng)
@@ -94,7 +94,7 @@ def _measured_apart(
     """The chains may find their way back, so only their share beyond the proposal counts."""
     own = measure_from(region.restored(draws, rng))
     draws = region.mapped(own.draws(rng))
-    beyond = region.excess(draws) > Limits.BEYOND
+    beyond = region.excess(draws) > MissedMass.BEYOND
     return own.log_evidence + np.log(beyond.mean()) - region.log_evidence, draws[beyond]
 
 
@@ -104,8 +104,8 @@ def _unreached(region: Region, x: np.ndarray) -> np.ndarray:
         return x
     x = region.mapped(x)
     heights = region.target.at(x).log_density()
-    lowest = np.median(region.measurement.log_density) - Limits.DEPTH - 3 * region.target.dim
-    kept = (heights > lowest) & (region.excess(x, heights) > Limits.BEYOND)
+    lowest = np.median(region.measurement.log_density) - MissedMass.DEPTH - 3 * region.target.dim
+    kept = (heights > lowest) & (region.excess(x, heights) > MissedMass.BEYOND)
     return x[kept][np.argsort(-heights[kept])]
 
 
@@ -114,16 +114,16 @@ def _lies_apart(region: Region, point: np.ndarray) -> bool:
     ends = region.measurement.draws[:: 1 + len(region.measurement.draws) // 4]
     ways = point + np.linspace(0, 1, 9)[:, None, None] * (ends - point)
     heights = region.target.at(ways.reshape(-1, len(point))).log_density().reshape(len(ways), -1)
-    return bool(np.all(heights.min(axis=0) < heights[[0, -1]].min(axis=0) - Limits.VALLEY))
+    return bool(np.all(heights.min(axis=0) < heights[[0, -1]].min(axis=0) - MissedMass.VALLEY))
 
 
 def _weighed(
     region: Region, proposal: Mixture, shortfall: float, rng: np.random.Generator
 ) -> _Suspect | None:
     """The mass beyond the region's reach. If the weights are uneven it may be `shortfall` more."""
-    drawn = region.target.at(proposal.draw(rng, Limits.DRAWS_PER_PEAK * len(proposal.means)))
+    drawn = region.target.at(proposal.draw(rng, MissedMass.DRAWS_PER_PEAK * len(proposal.means)))
     logs = drawn.log_density() - proposal.log_density(drawn.x) - region.log_evidence
-    beyond = region.excess(drawn.x, drawn.log_density()) > Limits.BEYOND
+    beyond = region.excess(drawn.x, drawn.log_density()) > MissedMass.BEYOND
     logs = np.where(beyond & ~np.isnan(logs), logs, -np.inf)
     if np.isfinite(logs).sum() < 2:
         return None
@@ -132,11 +132,11 @@ def _weighed(
     weights = np.exp(np.minimum(logs - top, 0))
     size = effective_size(weights)
     # A few distinct points would be no start for chains, so uneven weights are flattened.
-    chances = weights if size >= Limits.ESS else logs >= np.sort(logs)[-len(logs) // 5]
-    chosen = systematic(chances * np.isfinite(logs), Limits.DRAWS, rng)
+    chances = weights if size >= MissedMass.ESS else logs >= np.sort(logs)[-len(logs) // 5]
+    chosen = systematic(chances * np.isfinite(logs), MissedMass.DRAWS, rng)
     log_mass, is_sure = (
         top + np.log(weights.mean()),
-        size >= Limits.ESS and not len(region.target.discrete),
+        size >= MissedMass.ESS and not len(region.target.discrete),
     )
     return _Suspect(
         log_mass, log_mass + (0 if is_sure else shortfall), drawn.x[rng.permutation(chosen)]

@@ -8,7 +8,7 @@ log odds of the prior's quantiles, so that it reaches into the tails whatever th
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from pymc_bma.engine.budget import Budget
 from pymc_bma.engine.settings import Scan
@@ -30,8 +30,8 @@ def _along(target: Target, point: np.ndarray, column: np.ndarray, values: np.nda
     return target.at(x)
 
 
-def _quantiles(draws: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
-    """From sorted draws, continued in a straight line past the outermost."""
+def quantiles(draws: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """At these log odds, from sorted draws, and continued straight past the outermost."""
     ranks = special.logit((np.arange(len(draws)) + 0.5) / len(draws))
     inner = 1 + len(draws) // 100
     below, above = (
@@ -62,7 +62,7 @@ def scan(
     steps = np.arange(Scan.COARSE_POINTS) + rng.uniform(0.2, 0.8, Scan.COARSE_POINTS)
     log_odds = Scan.REACH * (2 * steps / Scan.COARSE_POINTS - 1)
     draws = np.sort(prior_draws[:, columns], axis=0).T
-    values = np.array([_quantiles(own, log_odds) for own in draws])
+    values = np.array([quantiles(own, log_odds) for own in draws])
     coarse = _along(target, point, columns.repeat(len(log_odds)), values.ravel())
     grids = [
         _refined(target, point, column, own, log_odds, seen, rng, budget)
@@ -96,11 +96,14 @@ def _refined(
     budget: Budget,
 ) -> Grid:
     while True:
-        turns, values = _turns(seen), _quantiles(draws, log_odds)
+        turns, values = _turns(seen), quantiles(draws, log_odds)
         crowded = np.convolve(turns, np.ones(Scan.WINDOW), "same")[1:] >= Scan.CROWDED_TURNS
-        crowded &= np.diff(values) > (column in target.discrete)
-        unresolved = float(np.diff(special.expit(log_odds))[crowded].sum())
-        gaps = np.flatnonzero(crowded)
+        widths = np.diff(log_odds)
+        # A stretch can look smooth by chance, so none may be much coarser than its neighbours.
+        is_coarse = widths > Scan.GRADING * ndimage.minimum_filter1d(widths, 2 * Scan.WINDOW + 1)
+        is_divisible = np.diff(values) > (column in target.discrete)
+        unresolved = float(np.diff(special.expit(log_odds))[crowded & is_divisible].sum())
+        gaps = np.flatnonzero((crowded | is_coarse) & is_divisible)
         size = len(seen) + len(gaps)
         affordable = size <= Scan.MOST_POINTS and size * target.work * Scan.BASES < budget.left
         # Peaks may crowd without end in a tail, as when a period's prior reaches down to zero.
@@ -108,8 +111,8 @@ def _refined(
         if not (len(gaps) and affordable and matters):
             return Grid(int(column), values, int(turns.sum()) // 2, unresolved)
         # An even grid could keep in step with a periodic likelihood.
-        middles = log_odds[gaps] + np.diff(log_odds)[gaps] * rng.uniform(0.4, 0.6, len(gaps))
-        new = _along(target, point, column, _quantiles(draws, middles)).log_likelihood
+        middles = log_odds[gaps] + widths[gaps] * rng.uniform(0.4, 0.6, len(gaps))
+        new = _along(target, point, column, quantiles(draws, middles)).log_likelihood
         log_odds, seen = np.insert(log_odds, gaps + 1, middles), np.insert(seen, gaps + 1, new)
 
 

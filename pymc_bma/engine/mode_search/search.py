@@ -19,7 +19,7 @@ import numpy as np
 from pymc_bma.engine.budget import Budget, metered
 from pymc_bma.engine.mode_search.climbing import Ends, climb, climb_and_hop
 from pymc_bma.engine.mode_search.peaks import laplace_mixture
-from pymc_bma.engine.mode_search.scan import Grid, maxima, scan
+from pymc_bma.engine.mode_search.scan import Grid, maxima, quantiles, scan
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.hierarchy import Rescaled
@@ -160,9 +160,12 @@ def _screened(
     A narrow mode shows from nearby as a high density, and from afar as a steep slope.
     """
     size = np.clip(Search.WORK / (2 * target.work), *Search.SCREENED) * 4**effort
-    x = target.draw(
-        rng, int(size * (Search.MIXTURE_SCREENING / 2**effort if target.may_hide_modes else 1))
-    )
+    size *= Search.MIXTURE_SCREENING / 2**effort if target.may_hide_modes else 1
+    x = target.draw(rng, int(min(size, Search.PRIOR_DRAWS[1])))
+    # Some priors are slow to draw from, so further points only follow each coordinate's own spread.
+    if more := int(size) - len(x):
+        columns = np.sort(np.nan_to_num(x), axis=0).T
+        x = np.r_[x, np.transpose([quantiles(own, rng.logistic(size=more)) for own in columns])]
     if target.has_gradient:
         particles, gradient = gradient_at(target, x, 1.0)
         keys = [Particles.checked(*particles).log_likelihood]

@@ -128,6 +128,21 @@ def walk(target: Target, old: Particles, metric: Metric, rng: np.random.Generato
     return _try(target, old, x, 1.0, rng, metric.log_chance(x) - metric.log_chance(old.x))
 
 
+def one_conditioner(
+    target: Target, old: Particles, pool: np.ndarray, rng: np.random.Generator
+) -> Moved:
+    """Step along one axis, at `beta = 1`.
+
+    Where a bounded variable nears its bound, the likelihood levels off and a thin tail runs along
+    that axis. Moves of all the coordinates at once seldom get far into it.
+    """
+    count, x = len(old.x), old.x.copy()
+    columns = rng.choice(target.conditioners, count)
+    first, second = pool[rng.integers(len(pool), size=(2, count)), columns]
+    x[np.arange(count), columns] += (first - second) * np.exp(rng.uniform(*Moves.AXIS_STEP, count))
+    return _try(target, old, x, 1.0, rng)
+
+
 def one_integer(
     target: Target, old: Particles, beta: float, spans: np.ndarray, rng: np.random.Generator
 ) -> Moved:

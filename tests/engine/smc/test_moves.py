@@ -29,7 +29,7 @@ def exact(rng, count):
     return np.column_stack([np.log(rng.gamma(2, size=count)), rng.normal(size=count), integer])
 
 
-TARGET = Target(3, exact, terms, slope, discrete=np.array([2]))
+TARGET = Target(3, exact, terms, slope, discrete=np.array([2]), conditioners=np.arange(3))
 MIXTURE = Mixture.of(
     np.array([[-1.0, 0, 1], [1, 1, 2]]), np.array([1.5, 0.6])[:, None, None] * np.eye(3), 5
 )
@@ -47,6 +47,7 @@ def hamiltonian(old, metric, rng):
 MOVES = {
     "independent": lambda old, rng: moves.independent(TARGET, old, 1.0, [MIXTURE], rng),
     "differential": lambda old, rng: moves.differential(TARGET, old, 1.0, exact(rng, 50), rng),
+    "one_conditioner": lambda old, rng: moves.one_conditioner(TARGET, old, exact(rng, 50), rng),
     "one_integer": lambda old, rng: moves.one_integer(TARGET, old, 1.0, np.array([3.0]), rng),
     "walk": lambda old, rng: moves.walk(TARGET, old, local(old, rng), rng),
     "hamiltonian": lambda old, rng: hamiltonian(old, local(old, rng), rng),
