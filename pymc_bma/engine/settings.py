@@ -248,10 +248,10 @@ class Adaptation:
     STUCK_ROUNDS = 3  # but only so often
     FRONTIER = 1.5  # a training chain this far beyond the last proposal, and two sds more,
     FRONTIER_HEIGHT = 0.05  # at a density above this quantile of the posterior's, is on new ground
-    FRONTIER_SHARE = 0.01  # of them that costs another round,
+    FRONTIER_SHARE = 0.025  # of them that costs another round,
     FRONTIER_ROUNDS = 8  # but only so often
     TILES = 10  # components that speak of a thin ridge, along which chains are slow to spread,
-    TILED_ROUNDS = 4  # and so get this many rounds of doubling length
+    TILED_STATES = 4000  # and so must visit this many states in the last round
     PLAIN_VARIANCE = 0.3  # of the log weights, below which one component has seen all there is
     PLAIN_VARIANCE_PER_DIMENSION = 0.01
     RISE = 2.5  # standard errors by which the evidence must grow to count as rising,
@@ -296,6 +296,7 @@ class Checks:
     OVERLAP = 50  # effective draws from the proposal, below which the error is itself unsure
     UNCOVERED_SHARE = 0.25  # of the posterior, whose weights exceed those of all such draws
     COMPONENT_REACH = 9  # a squared distance, beyond twice the dimension
+    SHARED_DRAWS = 0.01  # of each of two components, which makes them parts of one mode
     RARE_MASS = 0.04  # that at most one search reached; as much again may be unseen
     CEILING_MARGIN = 20  # above everything that an unreliable fit has seen
     LOWEST_PEAK = 0.01  # a climb that ended below this quantile of the draws has found nothing

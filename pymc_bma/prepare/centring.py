@@ -23,6 +23,7 @@ from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.densities import Density
 
 _LOCATION_SCALE = ("normal", "t", "cauchy", "laplace", "logistic", "gumbel", "moyal")
+_SHORT_STEP = 1e-3
 
 
 class _Typical(Lowering):
@@ -56,7 +57,8 @@ def levels(model: Snapshot, density: Density) -> tuple[Level, ...]:
     children = [
         parameter
         for parameter in density.parameters
-        if not parameter.stand_in and not parameter.is_discrete and not parameter.is_periodic
+        if not (parameter.is_missing_data or parameter.is_discrete or parameter.is_periodic)
+        if structure.has_known_mass(structure.distributions(parameter.rv, model))
         if not free.isdisjoint(ancestors(parameter.rv.owner.inputs))
         # A recurrence has no one location and scale, and is slow to differentiate.
         if not structure.uses(structure.own_steps(parameter.rv, model), Scan)
@@ -85,7 +87,9 @@ def _typical(parameter: Parameter, lower: Lowering, deviation: float) -> Expr:
 
 def _level(parameter: Parameter, density: Density, lower: Lowering) -> Level | None:
     x, columns = density.x, density.places(parameter).reshape(parameter.shape)
-    centre, off_centre = (_typical(parameter, lower, deviation) for deviation in (0.0, 1.0))
+    # A whole scale could leave the range of a transform that cuts the prior short.
+    step = _SHORT_STEP if parameter.stand_in else 1.0
+    centre, off_centre = (_typical(parameter, lower, deviation) for deviation in (0.0, step))
     if isinstance(parameter.rv.owner.op, RandomWalkRV):
         # A walk narrows around its own first value.
         axis = -parameter.rv.owner.op.ndim_supp
@@ -96,13 +100,16 @@ def _level(parameter: Parameter, density: Density, lower: Lowering) -> Level | N
             for walk in (centre, off_centre)
         )
     location = sh.ravel(centre)
-    log_scale = sh.ravel(multiply(0.5, log(apply(np.square, subtract(off_centre, centre)))))
+    log_scale = sh.ravel(
+        multiply(0.5, log(apply(np.square, divide(subtract(off_centre, centre), step))))
+    )
     prior = Program([x], [location, log_scale])
-    if any(step.op == "routine" for step in in_order([location, log_scale])):
+    if any(one.op == "routine" for one in in_order([location, log_scale])):
         return None
     # A scale that stays put while its parents move makes no neck.
     nudged = x.example + np.random.default_rng(0).normal(0, 0.5, (3, x.size))
-    if not np.ptp(prior(nudged)[1], axis=0).max(initial=0) > 1e-3:
+    locations, log_scales = prior(nudged)
+    if not (np.isfinite(locations).all() and np.ptp(log_scales, axis=0).max(initial=0) > 1e-3):
         return None
     weights = [placeholder(np.zeros(columns.size)) for _ in range(2)]
     weighted = total(add(multiply(weights[0], location), multiply(weights[1], log_scale)))

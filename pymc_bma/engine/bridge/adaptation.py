@@ -55,7 +55,7 @@ class _Record(NamedTuple):
     is_drifting: bool
     stuck_share: float
     frontier_share: float
-    is_tiled: bool
+    is_too_short: bool
     estimate: Bridge | None
     work_per_sweep: float
     work: float
@@ -87,7 +87,7 @@ def adapt_proposal(
         if is_done or budget.left < budget.spent - before:
             break
         has_just_risen = _rise(records[-2:], target.dim, tolerance)
-        is_slow = has_just_risen or (record.is_tiled and len(records) < Adaptation.TILED_ROUNDS)
+        is_slow = has_just_risen or record.is_too_short
         if rounds_to_measure > Adaptation.WORTH_A_ROUND or is_slow or len(records) % 2 == 0:
             sweeps *= 2
     return Adapted(state.fit.proposal, state.fit.variance, state.held_out, state.step, rise)
@@ -131,6 +131,7 @@ def _round(
         frontier = _frontier_share(proposal, target.at(training.x[-1]), held_out)
 
     is_tiled = len(fit.proposal.mixture.means) >= Adaptation.TILES
+    is_too_short = is_tiled and sweeps * chains < Adaptation.TILED_STATES
     per_sweep = sweep_work(fit.proposal, held_out)
     calls = Adaptation.FITTING_WORK + Adaptation.CALLS_PER_SWEEP * sweeps * target.overhead
     work = (len(starts) + chains) * sweeps * per_sweep + calls / target.work
@@ -141,7 +142,7 @@ def _round(
             is_drifting,
             len(stuck) / chains,
             frontier,
-            is_tiled,
+            is_too_short,
             estimate,
             per_sweep,
             work,
@@ -151,7 +152,7 @@ def _round(
 
 def _is_done(records: Sequence[_Record], dim: int, rounds_to_measure: float) -> bool:
     last = records[-1]
-    if last.is_drifting:
+    if last.is_drifting or last.is_too_short:
         return False
     if last.stuck_share > Adaptation.STUCK_SHARE and len(records) <= Adaptation.STUCK_ROUNDS:
         return False
@@ -159,8 +160,6 @@ def _is_done(records: Sequence[_Record], dim: int, rounds_to_measure: float) -> 
         last.frontier_share > Adaptation.FRONTIER_SHARE
         and len(records) <= Adaptation.FRONTIER_ROUNDS
     ):
-        return False
-    if last.is_tiled and len(records) < Adaptation.TILED_ROUNDS:
         return False
     estimates = sum(record.estimate is not None for record in records)
     if last.estimate is not None and estimates < (3 if _is_loose(last, dim) else 2):

@@ -7,26 +7,31 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
+from scipy.sparse.csgraph import connected_components
 
 from pymc_bma.engine.bridge.measuring import Measurement
 from pymc_bma.engine.settings import Checks
 
 
 def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) -> np.ndarray:
-    """The posterior mass in components that 0, 1, 2, ... of the independent searches reached."""
-    proposal, draws = measurement.proposal, measurement.draws
-
-    def counts(x: np.ndarray) -> np.ndarray:
-        logs = proposal.mixture.log_components(proposal.forward(x))
-        return np.bincount(np.nan_to_num(logs, nan=-np.inf).argmax(axis=0), minlength=len(logs))
-
-    if len(proposal.mixture.means) == 1:
+    """The posterior mass in modes that 0, 1, 2, ... of the independent searches reached."""
+    proposal, mixture = measurement.proposal, measurement.proposal.mixture
+    shares = mixture.shares(proposal.forward(measurement.draws))
+    sizes = shares.sum(axis=1)
+    # Components that share draws tile one mode.
+    are_joined = shares @ shares.T > Checks.SHARED_DRAWS * np.maximum(sizes, sizes[:, None])
+    count, modes = connected_components(are_joined, directed=False)
+    if count == 1:
         return np.eye(len(searches) + 1)[-1]
-    # Several components may tile one mode, so a point counts for all that it is close to.
-    reach = Checks.COMPONENT_REACH + 2 * proposal.target.dim
-    near = (proposal.mixture.distances(proposal.forward(x)) < reach for x in searches)
-    finders = sum(close.any(axis=1) | (counts(x) > 0) for close, x in zip(near, searches))
-    return np.bincount(finders, counts(draws) / len(draws), len(searches) + 1)
+
+    def reached(x: np.ndarray) -> np.ndarray:
+        u = proposal.forward(x)
+        reach = Checks.COMPONENT_REACH + 2 * proposal.target.dim
+        is_near = (mixture.distances(u) < reach).any(axis=1) | (mixture.shares(u) > 0.5).any(axis=1)
+        return np.bincount(modes, is_near) > 0
+
+    finders = np.sum([reached(x) for x in searches], axis=0)
+    return np.bincount(finders[modes], sizes / sizes.sum(), len(searches) + 1)
 
 
 def rare_modes(by_finders: np.ndarray) -> str | None:
