@@ -172,7 +172,8 @@ def by_importance_near(
     sample = sample_by_importance(folded, pool, posterior, peaks, limits, request)
 
     some = posterior[:: 1 + len(posterior) // Checks.STRAY_POINTS]
-    excess = folded.at(some).log_density() - sample.proposal.log_density(some)
+    heights, lowest = folded.at(some).log_density(), sample.lowest_height(rng)
+    excess = np.where(heights > lowest, heights - sample.proposal.log_density(some), -np.inf)
     is_short = sample.shortfall(request.draws, max(request.tolerance, Work.USUAL_TOLERANCE)) > 1
     is_narrow = np.mean(excess > sample.log_weights.max() + MissedMass.BEYOND) > Checks.STRAY_SHARE
     problems = (

@@ -124,6 +124,7 @@ class Climbing:
     CONVERGED = 3e-3  # a predicted gain below this,
     PATIENCE = 3  # this many times in a row, since it is too low until the scales are learned
     DIFFERENCE_STEP = 1e-5  # relative; large enough for the noise of a differential equation solver
+    FAILED_STEPS = 0.3  # the usual share, whose differences are wasted
     WORK_PER_PAIR = 4  # for each entry
     ALTERNATIONS = 3  # of hopping and climbing
     HOPPERS = 8  # conditioners that hop, besides the integers
@@ -203,8 +204,7 @@ class Importance:
     ESS_PER_DIMENSION = 10
     BATCH = 2.0
     STAGES = 120
-    STALL = 8  # stages that must raise beta by `STALL_RISE` times, or the fits are too poor
-    STALL_RISE = 1.5
+    LEAST_RISE = 1.0  # of log beta, over the root of the dimension; a Gaussian allows about twice
     FREEDOM = 3  # at most, beyond the dimension, while tempering
     FITTED_POINTS = 4000
     POOL = 100_000  # points; a larger pool would not improve the fits
@@ -301,7 +301,7 @@ class Checks:
     CEILING_MARGIN = 20  # above everything that an unreliable fit has seen
     LOWEST_PEAK = 0.01  # a climb that ended below this quantile of the draws has found nothing
     DOUBTFUL_MASS = 0.2  # that fewer than four searches reached
-    STRAY_POINTS = 100  # explored points that are tried,
+    STRAY_POINTS = 100  # explored points that are tried, if they are as high as the draws,
     STRAY_SHARE = 0.02  # of which this share may lie beyond an importance sampler's reach
 
 

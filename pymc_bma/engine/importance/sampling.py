@@ -18,7 +18,7 @@ from pymc_bma.engine.budget import metered
 from pymc_bma.engine.importance.pool import Blend, Pool, Sampler, resampled
 from pymc_bma.engine.importance.tempering import least_size
 from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
-from pymc_bma.engine.settings import Importance, Work
+from pymc_bma.engine.settings import Checks, Importance, Work
 from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Particles, Target
 
@@ -68,6 +68,11 @@ class Sample(NamedTuple):
             weights.max() / (Importance.LARGEST_WEIGHT * tolerance),
         )
         return max(needed) / len(weights) if weights.any() else np.inf
+
+    def lowest_height(self, rng: np.random.Generator) -> float:
+        """The least log density among some posterior draws."""
+        rows = systematic(self.weights[: len(self.x)], Checks.STRAY_POINTS, rng)
+        return np.min(self.log_weights[rows] + self.proposal.log_density(self.x[rows]))
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Repeats are adjacent, as in a Markov chain, so that ArviZ's ESS counts them."""

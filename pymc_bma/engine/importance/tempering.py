@@ -36,7 +36,9 @@ def temper_pool(
     for _ in range(Importance.STAGES):
         context.stop_if_cancelled()
         context.report("tempering", beta / 2)
-        beta = _highest_temperature(pool, beta, least)
+        # Where the fits are poor, beta rises all the same, and the stages become a plain search.
+        least_beta = min(beta * np.exp(Importance.LEAST_RISE / np.sqrt(target.dim)), 1.0)
+        beta = _highest_temperature(pool, least_beta, least)
         weights = pool.weights(pool.particles.log_density(beta))
         x = pool.particles.x[resampled(weights, least, Importance.FITTED_POINTS, rng)]
         mixture = fit_mixture(x, target.discrete, Importance.components(target.dim), rng)
@@ -53,11 +55,6 @@ def temper_pool(
         log_evidence = total
         if beta == 1:
             return pool, tuple(stages)
-        if (
-            len(stages) > Importance.STALL
-            and beta < Importance.STALL_RISE * stages[-Importance.STALL].beta
-        ):
-            break
     return None
 
 
@@ -73,4 +70,4 @@ def _highest_temperature(pool: Pool, beta: float, least: int) -> float:
     while high - low > 0.02:
         middle = (low + high) / 2
         low, high = (middle, high) if suffices(middle) else (low, middle)
-    return float(np.exp(low))
+    return max(float(np.exp(low)), beta)

@@ -76,30 +76,39 @@ def _hop(
 
 
 def differences(
-    target: Target, x: np.ndarray, height: np.ndarray, steps: np.ndarray, prior_power: float = 1.0
-) -> np.ndarray:
-    """The gradient of the continuous coordinates by forward differences, or zero at a wall."""
+    target: Target,
+    x: np.ndarray,
+    steps: np.ndarray,
+    height: np.ndarray | None = None,
+    prior_power: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The heights, unless they are given, and the gradient by forward differences.
+
+    The gradient has the continuous coordinates only, and is zero at a wall.
+    """
     columns = np.arange(target.dim)[target.continuous]
-    nudged = np.repeat(x[:, None], len(columns), axis=1)
+    nudged = np.repeat(x[:, None], len(columns) + (height is None), axis=1)
     nudged[:, np.arange(len(columns)), columns] += steps
-    heights = _heights(target, nudged.reshape(-1, target.dim), prior_power)
-    slopes = (heights.reshape(steps.shape) - height[:, None]) / steps
-    return np.where(np.isfinite(slopes), slopes, 0.0)
+    heights = _heights(target, nudged.reshape(-1, target.dim), prior_power).reshape(len(x), -1)
+    height = heights[:, -1] if height is None else height
+    slopes = (heights[:, : len(columns)] - height[:, None]) / steps
+    return height, np.where(np.isfinite(slopes), slopes, 0.0)
 
 
 def _probe(
     target: Target, x: np.ndarray, scale: np.ndarray, prior_power: float, floor: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Heights and gradients. Differences are only paid for at points above `floor`."""
+    """Heights and gradients. Differences are skipped below `floor`, if that is worth a call."""
     if target.has_gradient:
         particles, gradient = gradient_at(target, x, 1 / prior_power)
         height = particles.log_density(1 / prior_power) * prior_power
         return np.where(np.isfinite(height), height, -np.inf), gradient * prior_power
-    height, gradient = _heights(target, x, prior_power), np.zeros(scale.shape)
-    if (above := height > floor).any() and scale.size:
-        sizes = np.minimum(scale, 1 + np.abs(x[:, target.continuous]))[above]
-        steps = Climbing.DIFFERENCE_STEP * sizes
-        gradient[above] = differences(target, x[above], height[above], steps, prior_power)
+    steps = Climbing.DIFFERENCE_STEP * np.minimum(scale, 1 + np.abs(x[:, target.continuous]))
+    if target.overhead > Climbing.FAILED_STEPS * steps.size * target.cost:
+        return differences(target, x, steps, None, prior_power)
+    height, gradient = _heights(target, x, prior_power), np.zeros(steps.shape)
+    if (above := height > floor).any():
+        gradient[above] = differences(target, x[above], steps[above], height[above], prior_power)[1]
     return height, gradient
 
 

@@ -56,7 +56,7 @@ def _curvatures(target: Target, x: np.ndarray, widths: np.ndarray) -> np.ndarray
         gradients = gradient_at(target, points, 1.0)[1]
     else:
         steps = np.broadcast_to(Peaks.HESSIAN_STEP * units[:, None], shape).reshape(len(points), -1)
-        gradients = differences(target, points, target.at(points).log_density(), steps)
+        gradients = differences(target, points, steps)[1]
     falls = np.subtract(*gradients.reshape(shape)) * units[:, None] / (2 * Peaks.HESSIAN_STEP)
     curvatures[:, columns[:, None], columns] = np.clip(falls + falls.mT, -1e6, 1e6) / 2
     return curvatures
