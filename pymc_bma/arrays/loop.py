@@ -60,7 +60,7 @@ class Loop(Routine):
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
         if self.source:
-            start, rows, *shared = (np.require(array, float, "CW") for array in arrays)
+            start, rows, *shared = (np.require(array, float, ["C", "W"]) for array in arrays)
             flat = [np.broadcast_to(a.reshape(len(a), -1), (count, a[0].size)) for a in shared]
             table = np.empty((count, self.steps, self.result.size))
             compiled(self.source)(start, rows, np.hstack([np.empty((count, 0)), *flat]), table)

@@ -45,7 +45,7 @@ def nudged_program(x: Expr, outputs: Sequence[Expr], rng: np.random.Generator) -
     """A program that nudges every rounded result. Arithmetic on whole numbers is left exact."""
     inexact = {x}
     for one in in_order(outputs):
-        is_whole = one.dtype.kind != "f" or any(map(one.applies, _TO_WHOLE_NUMBERS))
+        is_whole = one.dtype.kind != "f" or (one.op == "map" and one.param in _TO_WHOLE_NUMBERS)
         if not is_whole and not inexact.isdisjoint(one.args):
             inexact.add(one)
 

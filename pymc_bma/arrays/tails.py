@@ -114,7 +114,7 @@ def _has_exact_log(x: Expr) -> bool:
         return all(
             part.bounds[0] >= 0 if part.is_constant else _has_exact_log(part) for part in x.args
         )
-    return any(map(x.applies, _HAVE_EXACT_LOGS)) or _is_positive_power(x)
+    return (x.op == "map" and x.param in _HAVE_EXACT_LOGS) or _is_positive_power(x)
 
 
 def _is_difference(x: Expr) -> bool:

@@ -42,7 +42,9 @@ def opaque_results(
 ) -> list[Expr]:
     """The step's outputs. `differentiate` takes an output's cotangent to those of the arrays."""
     arrays = [arg for arg in args if isinstance(arg, Expr)]
-    pullbacks = [partial(differentiate, index) for index in range(len(step.outputs))]
+    pullbacks: list[Pullback] = [
+        partial(differentiate, index) for index in range(len(step.outputs))
+    ]
     forms = [stacked_form(step, index) for index in range(len(step.outputs))]
     if all(forms):
         parts = zip(forms, pullbacks, step.outputs)

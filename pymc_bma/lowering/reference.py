@@ -93,6 +93,7 @@ class Reference:
 
         steps = needed_steps(outputs, known) if steps is None else steps
         self.steps_taken += len(steps)
+        results: Sequence[Any]
         for step in steps:
             if isinstance(step.op, IfElse):
                 results = self._graph(branches(step)[not value(step.inputs[0])], known)
