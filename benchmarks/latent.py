@@ -18,7 +18,6 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 import pymc_bma as bma
@@ -65,19 +64,21 @@ def alone(*args):
 
 
 def accuracy(names, seeds):
-    rows = []
+    covered = []
     for name in names:
-        model = CASES[name]().model
-        for seed in range(seeds):
-            start = time.process_time()
-            fit = bma.sample_evidence(model, random_seed=seed, cores=1, progressbar=False)
-            error, seconds = fit.log_evidence - KNOWN[CASES[name]], time.process_time() - start
-            rows.append((name, error, fit.mcse, abs(error) < 2 * fit.mcse, fit.reliable, seconds))
-    runs = pd.DataFrame(rows, columns=["case", "error", "mcse", "covered", "reliable", "seconds"])
-    table = runs.groupby("case", sort=False).mean()
-    table.insert(0, "rmse", np.sqrt((runs["error"] ** 2).groupby(runs["case"]).mean()))
-    print(table.round(3).to_string())
-    print(f"The truth is within 2 mcse in {runs['covered'].mean():.0%} of {len(runs)} runs.")
+        model, start = CASES[name]().model, time.process_time()
+        options = {"cores": 1, "progressbar": False}
+        fits = (bma.sample_evidence(model, random_seed=seed, **options) for seed in range(seeds))
+        values, mcses, reliable = np.array([(f.log_evidence, f.mcse, f.reliable) for f in fits]).T
+        errors, seconds = values - KNOWN[CASES[name]], (time.process_time() - start) / seeds
+        covered += list(np.abs(errors) < 2 * mcses)
+        print(
+            f"{name:24} rmse {np.sqrt(np.mean(errors**2)):.3f}  bias {errors.mean():+.3f}  mcse "
+            f"{mcses.mean():.3f}  covered {sum(covered[-seeds:])}  reliable {reliable.sum():.0f}  "
+            f"{seconds:.1f} s unread",
+            flush=True,
+        )
+    print(f"The truth is within 2 mcse in {np.mean(covered):.0%} of {len(covered)} runs.")
 
 
 def peers(names):

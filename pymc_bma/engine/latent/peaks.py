@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_bma.engine.latent.integral import Derivatives
 
-_MOST_STEPS = 40
+_MOST_STEPS = 24
 """Near the posterior five are plenty. Far from it, a poor mode only understates a low density."""
 
 _PROBES = 24

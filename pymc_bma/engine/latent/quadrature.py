@@ -75,9 +75,8 @@ class Quadrature(Integral):
         self._rules = rules(x.shape[0])
         self._level = 0 if self._is_concave else _WARY_LEVELS[x.shape[0]]
         self._guess: Guess | None = None
-        # With only a few points side by side, NumPy's inner loops are too short to be fast.
-        together = 2**17 // self._density.largest
-        self._chunk = min(together, 256) if together >= 6 else 1
+        # Arrays should fit the cache, but with under 8 points NumPy's inner loops are slow.
+        self._chunk = int(np.clip(2**17 // self._density.largest, 8, 256))
 
     @property
     def cost(self) -> float:
