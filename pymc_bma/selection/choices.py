@@ -43,6 +43,16 @@ class ChoiceAverage(SpaceAverage):
     ----------
     evidences
         The listed models' fits, by name.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_bma as bma
+    >>> def build(chosen):
+    ...     with pm.Model() as model:
+    ...         pm.Normal("y", pm.Normal("shift") if chosen else 0, observed=[2.1, 1.7, 2.4])
+    ...     return model
+    >>> list(bma.fit_choices(build, ["shift"], progressbar=False).evidences)
+    ['shift', '1']
     """
 
     evidences: Mapping[str, Evidence]

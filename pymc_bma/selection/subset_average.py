@@ -85,8 +85,8 @@ class SubsetAverage(SpaceAverage):
         --------
         >>> import pymc_bma as bma
         >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
-        >>> result.coefficients(0.95).loc["Po1", ["eti95_lb", "eti95_ub"]].round().tolist()
-        [9.0, 16.0]
+        >>> result.coefficients(0.95).loc["Po1", ["mean", "eti95_lb"]].round().tolist()
+        [12.0, 9.0]
         """
         posterior, design = self.posterior, self.regression.family.design
         members, share = (own[posterior.share > 0] for own in (posterior.members, posterior.share))

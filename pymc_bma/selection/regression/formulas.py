@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from formulae.categorical import ENCODINGS
 from formulae.environment import Environment
 from formulae.terms import GroupSpecificTerm, Model, Term
 from scipy.linalg import block_diag
@@ -22,7 +23,7 @@ from pymc_bma.selection.regression.design import Contrasts, Design, GroupTerm, c
 from pymc_bma.selection.regression.parsing import declared_factors, grouping, parse, variables
 from pymc_bma.selection.regression.tables import as_frame, column_names, fitted_table, row_weights
 
-FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt, **ENCODINGS}
 MAX_LEVELS = 1_000  # A fixed factor with more is nearly always an identifier, left in by mistake.
 
 

@@ -166,8 +166,8 @@ class SpaceAverage(Result):
         --------
         >>> import pymc_bma as bma
         >>> result = bma.fit_subsets("y ~ Po1 * Ineq", bma.load_dataset("uscrime"))
-        >>> result.inclusion_summary(matched=True).loc["Po1:Ineq", "prior"].round(2).item()
-        0.5
+        >>> result.inclusion_summary(matched=True)["prior"].round(2).tolist()
+        [0.33, 0.33, 0.75]
         """
         posterior, terms = self.posterior, self.space.terms
         if matched:

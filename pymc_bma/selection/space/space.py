@@ -20,7 +20,26 @@ MAX_TERMS = 2_000  # A search keeps several square matrices of this order.
 
 @dataclass(frozen=True)
 class BetaBinomial:
-    """A model prior: terms enter with a common probability that has a Beta(a, b) prior."""
+    """A model prior: terms enter with a common probability that has a Beta(a, b) prior.
+
+    Parameters
+    ----------
+    a, b
+        Positive numbers. The expected share of the terms in a model is a / (a + b).
+
+    References
+    ----------
+    Scott and Berger (2010), Bayes and empirical-Bayes multiplicity adjustment in the
+    variable-selection problem, Annals of Statistics 38.
+
+    Examples
+    --------
+    >>> import pymc_bma as bma
+    >>> crime, sparse = bma.load_dataset("uscrime"), bma.BetaBinomial(1, 3)
+    >>> result = bma.fit_subsets("y ~ Po1 + Ineq", crime, model_prior=sparse)
+    >>> result.inclusion_summary()["prior"].round(2).tolist()
+    [0.25, 0.25]
+    """
 
     a: float = 1.0
     b: float = 1.0

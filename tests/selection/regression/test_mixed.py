@@ -122,6 +122,11 @@ def test_tooth_growth_matches_bayesfactor():
     assert table["log_bayes_factor_mcse"].max() <= 0.01
 
 
+def test_anova_priors_ignore_the_contrasts_of_the_formula():
+    plain, coded = (fit(f"y ~ {b} + (1 | C(s))", DATA, g="anova") for b in ("b", "C(b, Sum)"))
+    assert_allclose(plain.coefficients()["mean"], coded.coefficients()["mean"], atol=0.03)
+
+
 def test_errors_are_honest():
     runs = pd.concat(
         fit("y ~ a + (1 + a | s)", DATA, g="anova", random_seed=k).summary() for k in range(60)
