@@ -25,7 +25,7 @@ extensions = [
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/**", "notebooks", "notebooks/*"]
 exclude_patterns = ["docs/_templates"]
-templates_path = ["_templates"]
+templates_path = [str(Path(__file__).with_name("_templates"))]
 default_role = "py:obj"
 
 myst_enable_extensions = ["dollarmath"]
@@ -33,7 +33,6 @@ myst_heading_anchors = 3
 nb_execution_mode = "off"  # The notebooks hold their outputs, and the tests run them.
 
 autodoc_typehints = "none"
-autodoc_preserve_defaults = True
 numpydoc_show_class_members = False
 
 html_theme = "pydata_sphinx_theme"

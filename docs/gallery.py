@@ -4,8 +4,12 @@ A card shows the picture of the cell that is tagged `thumbnail`, or else the not
 """
 
 import base64
+import io
 
 import nbformat
+from PIL import Image, ImageOps
+
+WIDTH, HEIGHT = 600, 360
 
 CARD = """
 ````{{grid-item-card}} {title}
@@ -24,7 +28,9 @@ def card(path, folder):
     tagged = [cell for cell in cells if "thumbnail" in cell.metadata.get("tags", [])]
     outputs = [output for cell in tagged or cells for output in cell.get("outputs", [])]
     pictures = [one.data["image/png"] for one in outputs if "image/png" in one.get("data", {})]
-    (folder / f"{path.stem}.png").write_bytes(base64.b64decode(pictures[-1]))
+    picture = Image.open(io.BytesIO(base64.b64decode(pictures[-1]))).convert("RGB")
+    top = picture.crop((0, 0, picture.width, min(picture.height, picture.width * 3 // 4)))
+    ImageOps.pad(top, (WIDTH, HEIGHT), color="white").save(folder / f"{path.stem}.png")
     return CARD.format(title=cells[0].source.splitlines()[0].lstrip("# "), name=path.stem)
 
 
