@@ -35,8 +35,11 @@ _DimSymbolicRV = find("DimSymbolicRandomVariable", "pymc.dims.distributions.core
 
 RANDOM = (RandomVariable, SymbolicRandomVariable, _DimSymbolicRV)
 
-HAS_FAULTY_LKJ = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 5)
-"""PyMC 6.3 gives the LKJ constant the wrong sign, and leaves a Jacobian out of `LKJCorr`."""
+IS_BEFORE_6_5 = tuple(map(int, pm.__version__.split(".")[:2])) < (6, 5)
+"""PyMC 6.3 gives the LKJ constant the wrong sign, and leaves a Jacobian out of `LKJCorr`.
+
+Two of its distribution functions are wrong as well.
+"""
 
 _NORMALISED = (
     "pymc.distributions.",
@@ -79,6 +82,10 @@ def is_censored(step: Apply) -> bool:
 def is_approximated(step: Apply) -> bool:
     """Whether pymc-extras integrates a variable out by Laplace's method."""
     return type(step.op).__name__ == "MarginalLaplaceRV"
+
+
+def has_faulty_cdf(step: Apply) -> bool:
+    return IS_BEFORE_6_5 and getattr(step.op, "name", "") in ("wald", "discrete_uniform")
 
 
 def constraint_of(step: Apply) -> str | None:
@@ -169,7 +176,7 @@ def lkj_correction(rv: Variable, value: Variable) -> Variable | None:
     """What must be added to a faulty LKJ log density for it to be that of the variable's draws."""
     step = rv.owner
     is_factor = isinstance(step.op, LKJCholeskyCovRV)
-    if not HAS_FAULTY_LKJ or not (is_factor or constraint_of(step) == "unit rows"):
+    if not IS_BEFORE_6_5 or not (is_factor or constraint_of(step) == "unit rows"):
         return None
     n, eta = step.inputs[-3:-1] if is_factor else step.inputs[-2:]
     n = int(pt.get_underlying_scalar_constant_value(n))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 import pytensor.scalar as ps
 from pymc.data import MinibatchOp
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV
@@ -159,6 +160,12 @@ def check_structure(model: Snapshot, roles: Collection[str]) -> None:
         for kind, reason in _NO_DENSITY.items():
             if uses(steps, kind):
                 raise EvidenceError(f"{variable.name!r} {reason}.")
+        is_bounded = uses(steps, TruncatedRV) or any(isinstance(s.op, CensoredRV) for s in steps)
+        if is_bounded and any(map(compat.has_faulty_cdf, steps)):
+            raise EvidenceError(
+                f"{variable.name!r} is a censored or truncated Wald or DiscreteUniform, whose "
+                "distribution function is wrong in this version of PyMC. Use PyMC 6.5 or later."
+            )
         if any(map(compat.is_approximated, steps)):
             raise EvidenceError(
                 f"the density of {variable.name!r} is a Laplace approximation, whose error is "

@@ -10,6 +10,7 @@ import pytest
 from scipy import integrate, stats
 
 from pymc_bma import EvidenceError, sample_evidence
+from pymc_bma.model.compat import IS_BEFORE_6_5
 from tests.cases.distributions import along
 
 QUIET = {"cores": 1, "random_seed": 0, "progressbar": False}
@@ -41,6 +42,23 @@ def test_censoring_with_dims():
         pm.Normal("y", pmd.Censored("mean", pmd.Normal.dist(), upper=1.0).values, observed=0.3)
     with pytest.raises(EvidenceError, match="mass on single points"):
         sample_evidence(model, **QUIET)
+
+
+@pytest.mark.parametrize(
+    ("dist", "bound", "chance"),
+    [
+        (lambda: pm.Wald.dist(1.0, 4.0), 1.5, stats.invgauss.cdf(1.5, 0.25, scale=4)),
+        (lambda: pm.DiscreteUniform.dist(1, 4), 1, 0.25),
+    ],
+)
+def test_a_distribution_function_is_right_or_refused(dist, bound, chance):
+    with pm.Model() as model:
+        pm.Censored("y", dist(), bound, None, observed=bound)
+    if IS_BEFORE_6_5:
+        with pytest.raises(EvidenceError, match="wrong in this version"):
+            sample_evidence(model, **QUIET)
+    else:
+        assert sample_evidence(model, **QUIET).log_evidence == pytest.approx(np.log(chance))
 
 
 def test_classes_that_move_cost_only_speed():
