@@ -186,7 +186,9 @@ def average_quantity(
     rng = np.random.default_rng(random_seed)
     if absent is not None and not isinstance(quantity, str):
         raise ValueError("absent goes with the name of a variable as the quantity.")
-    stand_ins = check_absent({str(quantity): absent} if isinstance(absent, Real | str) else absent)
+    stand_ins = check_absent(
+        absent if absent is None or isinstance(absent, Mapping) else {str(quantity): absent}
+    )
     mixture = as_mixture(result, rng)
     # The mixture of a result of `fit_subsets` is one pool of draws, and not the models' own fits.
     pooled = not set(mixture.names) & set(result.weights["model"].values)

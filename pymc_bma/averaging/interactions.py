@@ -14,7 +14,9 @@ def spelling_key(name: str, fit: Evidence) -> str:
     return prefix + ":".join(sorted(variables)) + rest
 
 
-def own_spellings(name: str, fits: Mapping[str, Evidence], draws: Mapping[str, xr.Dataset]) -> dict[str, str]:
+def own_spellings(
+    name: str, fits: Mapping[str, Evidence], draws: Mapping[str, xr.Dataset]
+) -> dict[str, str]:
     """What a variable is called in each model that has it."""
     found = {}
     for model, draw in draws.items():
@@ -35,7 +37,9 @@ def respelled(layout: xr.DataArray, name: str, fit: Evidence) -> xr.DataArray:
             continue
         factors = own if len(labels[0]) == len(own) else [v for v in own if _is_factor(v, fit)]
         if {len(label) for label in labels} != {len(factors)}:
-            raise ValueError(f"Write {layout.name!r} as {name!r}, so that its levels can be matched.")
+            raise ValueError(
+                f"Write {layout.name!r} as {name!r}, so that its levels can be matched."
+            )
         order = [factors.index(variable) for variable in wanted if variable in factors]
         moved = [", ".join(label[place] for place in order) for label in labels]
         layout = layout.assign_coords({dim: (dim, moved, layout[dim].attrs)})

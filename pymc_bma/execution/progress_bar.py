@@ -13,7 +13,7 @@ type Report = Callable[[str, float], None]
 
 
 @contextmanager
-def progress(total: int, *, shown: bool) -> Iterator[Report]:
+def progress(total: int | None, *, shown: bool) -> Iterator[Report]:
     """A bar on standard error, or in a notebook's output."""
     if not shown:
         yield lambda *_: None

@@ -94,9 +94,18 @@ def _terms(spec: Any) -> Iterator[tuple[str, Any]]:
     component = spec.conditional_parameters[parent]
     # Bambi scales these two families alike, and their coefficients mean the same.
     family = "gaussian" if spec.family.name == "t" else spec.family.name
-    meaning = [spec.response_term.name, family, spec.family.link[parent].name, spec.center_predictors]
+    meaning = [
+        spec.response_term.name,
+        family,
+        spec.family.link[parent].name,
+        spec.center_predictors,
+    ]
     intercept = [component.intercept_term] if component.intercept_term else []
-    for term in (*intercept, *component.common_terms.values(), *component.group_specific_terms.values()):
+    for term in (
+        *intercept,
+        *component.common_terms.values(),
+        *component.group_specific_terms.values(),
+    ):
         slope = getattr(term.term, "expr", term.term)
         yield json.dumps([*meaning, term.name, getattr(slope, "labels", None)]), term
 

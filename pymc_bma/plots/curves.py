@@ -133,7 +133,8 @@ class FittedRows:
         continuous = fitted.dtype.kind in ("fiu" if self.from_formula else "f")
         if continuous and not (same_rows or derived or x in self.factors):
             grid = np.linspace(fitted.min(), fitted.max(), GRID_POINTS)
-        data, held = {x: grid}, {}
+        data: dict[str, Any] = {x: grid}
+        held: dict[str, Any] = {}
         for name, own in by_row.items():
             if name in derived:
                 values = {model: array[rows] for model, array in own.items()}

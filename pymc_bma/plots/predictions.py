@@ -91,8 +91,9 @@ def plot_predictions(
         fitted = FittedRows.of_fits(as_mixture(result, rng), var_name)
     name = var_name or fitted.chance or fitted.response
     band = partial(_band, fitted, name, x, probability, coords=coords, random_seed=rng)
+    held: dict[str, Any] = {}
     if data is not None:
-        data, held = as_data(data), {}
+        data = as_data(data)
         along, average = band(result, data)
     else:
         try:
@@ -130,7 +131,7 @@ def plot_predictions(
     columns = {1: 1, 2: 2, 4: 2}.get(panels, 3)
     size = (8.5, 4.5) if single else (3.6 * columns, 0.4 + 3 * -(-panels // columns))
     keys = ("pe_line", "ci_band", "ref_line", "observed_scatter")
-    grid = {"size": size, "panels": panels, "columns": columns, "sharey": True}
+    grid: dict[str, Any] = {"size": size, "panels": panels, "columns": columns, "sharey": True}
     canvas = Canvas(keys, visuals, backend, figure_kwargs, **grid)
     binomial = fitted.trials is not None
     is_chance = binomial and 0 <= average.min() <= average.max() <= 1
@@ -256,7 +257,7 @@ class _Axis:
 
 
 def _overlay(axis: _Axis, average: np.ndarray, models: Mapping[str, np.ndarray]) -> None:
-    styles = {"average": {"color": BLACK, "width": 2.5}}
+    styles: dict[str, dict[str, Any]] = {"average": {"color": BLACK, "width": 2.5}}
     axis.interval(average, 0.2, color=GREY)
     axis.mean(average, **styles["average"])
     for (title, band), color in zip(models.items(), axis.canvas.colors(len(models))):

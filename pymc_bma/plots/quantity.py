@@ -102,7 +102,7 @@ def _forest(canvas: Canvas, panel: int, table: pd.DataFrame, heights: np.ndarray
     canvas.draw("ref_line", "vline", drawn[-1, 0], panel=panel, color=GREY, linestyle="C1", width=1)
     for row, (y, weight) in enumerate(zip(heights, table["weight"])):
         last = row == len(heights) - 1
-        style = {"panel": panel, "color": BLACK if last else canvas.colors(1)[0]}
+        style: dict[str, Any] = {"panel": panel, "color": BLACK if last else canvas.colors(1)[0]}
         canvas.draw(
             "error_bar",
             "line",

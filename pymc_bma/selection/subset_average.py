@@ -224,7 +224,7 @@ class SubsetAverage(SpaceAverage):
             )
         except ValueError as error:  # The pool is no model that the user has heard of.
             raise ValueError(str(error).removeprefix(f"Model {_POOL!r}: ")) from error
-        source = tree["sample_stats"]["source_draw"].values
+        source = tree["sample_stats"].dataset["source_draw"].values
         tree["sample_stats"] = self._sources(members.reshape(-1, members.shape[-1])[source])
         tree.attrs |= describe_weights(self.weights)
         return tree

@@ -100,7 +100,7 @@ def test_unequal_default_priors_are_named_and_made_equal():
     data = pd.DataFrame({"x": 50 + DATA.x, "y": DATA.y})
     models = {terms: bmb.Model(f"y ~ {terms}", data) for terms in ("1", "x")}
     before = str(models["x"])
-    (note,) = unequal_prior_notes(fit(models).evidences)
+    note = repr(fit(models)).splitlines()[0]
     assert "'Intercept'" in note and "equal_priors" in note
     equal = fit(bma.equal_priors(models))
     assert not unequal_prior_notes(equal.evidences)
@@ -113,3 +113,6 @@ def test_unequal_default_priors_are_named_and_made_equal():
     own = {"Intercept": bmb.Prior("Normal", mu=1, sigma=7)}
     _, other = bma.equal_priors([bmb.Model("y ~ x", data, priors=own), models["1"]])
     assert other.parameters["mu"].terms["Intercept"].prior.args["sigma"] == 7
+    wider = {"Intercept": bmb.Prior("Normal", mu=1, sigma=9)}
+    chosen = [bmb.Model("y ~ 1", data, priors=priors) for priors in (own, wider)]
+    assert not unequal_prior_notes(fit(chosen).evidences)

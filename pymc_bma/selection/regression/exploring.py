@@ -167,7 +167,9 @@ def _explore_screened(task: Task) -> tuple[SampledModels, SpacePosterior]:
 def _explore_grouped(task: Task) -> tuple[SampledModels, SpacePosterior]:
     _checked(task, QR_FLOOR)
     family, g, space, rng = one_row_each(task.family), float(task.g), task.space, task.rng
-    options = vars(task.settings) | {"progressbar": task.settings.progressbar and task.whole}
+    options: dict[str, Any] = vars(task.settings) | {
+        "progressbar": task.settings.progressbar and task.whole
+    }
     fits: dict[str, Evidence] = {}
 
     def fit_new(members: np.ndarray) -> list[tuple[float, float]]:
@@ -220,7 +222,9 @@ def _running(
 
     with (
         execution.workers(settings.cores) if threaded else nullcontext(Context()) as context,
-        execution.progress(total and int(total), shown=settings.progressbar) as report,
+        execution.progress(
+            None if total is None else int(total), shown=settings.progressbar
+        ) as report,
     ):
         yield run
 

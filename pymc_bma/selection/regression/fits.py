@@ -112,17 +112,17 @@ class Regression:
         coords: Mapping[str, Sequence[Any]],
         var_names: Sequence[str] | None,
         rng: np.random.Generator,
-        new_groups: str | None = None,
-        same_rows: bool = False,
+        **options: Any,
     ) -> tuple[xr.Dataset, xr.Dataset]:
         """The response and `mu` at new rows, and their predictors.
 
-        `same_rows` changes nothing, since a formula reads all that it needs from the table.
+        The option `same_rows` changes nothing, since a formula reads only the table.
         """
         if unknown := set(var_names or ()) - {self.response, "mu"}:
             raise ValueError(f"Cannot predict {sorted(unknown)}: only {self.response!r} and 'mu'.")
         if unknown := set(coords) - {ROW}:
             raise ValueError(f"coords can label only {ROW!r}, not {sorted(unknown)}.")
+        new_groups = options.get("new_groups")
         rows = self.formula().encode(data, allow_new=new_groups is not None)
         eta = self._linear(draws, rows, rng if new_groups == "draw" else None)
         values = {"mu": self.family.mean(eta)}
@@ -178,7 +178,7 @@ def _safe(name: str) -> str:
     return name.replace("/", "%2F")
 
 
-def _axes(group: GroupTerm) -> dict[str, Sequence[str]]:
+def _axes(group: GroupTerm) -> dict[str, tuple[str, ...]]:
     """The dimensions of a term's effects, named as in Bambi, and their labels."""
     axes = {f"{_safe(group.factor)}__factor_dim": group.levels}
     if len(group.columns) > 1:

@@ -130,7 +130,7 @@ def read_formula(
     encoder = Encoder(
         tuple(terms), codings, offsets, response, table[list(numeric)], numeric, levels
     )
-    keys = [(variables(term), set()) for term in common]
+    keys = [(variables(term), set[str]()) for term in common]
     keys += [(variables(group.expr), set(grouping(group))) for group in groups]
     contains = [[part < whole and by == own for part, by in keys] for whole, own in keys]
     return Reading(design, encoder, np.array(contains, bool).reshape(len(keys), len(keys)))

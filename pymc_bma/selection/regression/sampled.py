@@ -1,6 +1,7 @@
 """Regressions whose posteriors have no closed form, and so are kept as draws."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -68,7 +69,12 @@ class SampledModels:
         """Fit one model afresh: its draws, its log evidence and that value's error."""
         if self.family.design.groups:
             glm = glm_of(one_row_each(self.family), self.g, member)
-            options = {"draws": size, "chains": 1, "tolerance": TOLERANCE, "progressbar": False}
+            options: dict[str, Any] = {
+                "draws": size,
+                "chains": 1,
+                "tolerance": TOLERANCE,
+                "progressbar": False,
+            }
             evidence = sample_evidence(build_grouped(glm, member), random_seed=rng, **options)
             values = grouped_draws(glm, evidence, np.arange(size))
         else:

@@ -18,10 +18,6 @@ class ExtraZeros(Family):
     distribution: ClassVar[Any]
     scores, information = Family.scores, Family.information
 
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        return (*super().parameters, "psi")
-
     @cached_property
     def priors(self) -> Priors:
         return super().priors.and_then((0.0, 1.5))
@@ -79,27 +75,34 @@ class CountHurdle(Hurdle, Poisson):
 
 class ZeroInflatedBinomial(ZeroInflated, Binomial):
     distribution = pm.ZeroInflatedBinomial
+    parameters = ("psi",)
 
 
 class ZeroInflatedPoisson(ZeroInflated, Poisson):
     distribution = pm.ZeroInflatedPoisson
+    parameters = ("psi",)
 
 
 class ZeroInflatedNegativeBinomial(ZeroInflated, NegativeBinomial):
     distribution = pm.ZeroInflatedNegativeBinomial
+    parameters = ("alpha", "psi")
 
 
 class HurdlePoisson(CountHurdle):
     distribution = pm.HurdlePoisson
+    parameters = ("psi",)
 
 
 class HurdleNegativeBinomial(CountHurdle, NegativeBinomial):
     distribution = pm.HurdleNegativeBinomial
+    parameters = ("alpha", "psi")
 
 
 class HurdleGamma(Hurdle, Gamma):
     distribution = pm.HurdleGamma
+    parameters = ("alpha", "psi")
 
 
 class HurdleLogNormal(Hurdle, LogNormal):
     distribution = pm.HurdleLogNormal
+    parameters = ("sigma", "psi")
