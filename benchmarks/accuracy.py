@@ -14,7 +14,17 @@ import pymc as pm
 from scipy import stats
 
 import pymc_bma as bma
-from tests.cases import awkward, collinear, hard, likelihoods, priors, reference, unseen
+from tests.cases import (
+    awkward,
+    collinear,
+    everyday,
+    hard,
+    likelihoods,
+    priors,
+    reference,
+    traps,
+    unseen,
+)
 
 GROUPS = {
     "reference": reference.CASES,
@@ -23,6 +33,8 @@ GROUPS = {
     "hard": hard.HARD,
     "collinear": collinear.COLLINEAR,
     "unseen": unseen.UNSEEN,
+    "hidden": traps.HIDDEN,
+    "everyday": everyday.EVERYDAY | traps.TRAPS,
 }
 QUICK = ("reference", "awkward")
 SLOW = {

@@ -1,6 +1,7 @@
 """One attempt at the evidence, by bridge sampling or by importance sampling, with its checks."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -38,10 +39,10 @@ def explore(target: Target, runs: int, request: Request) -> list[Run]:
 def _beyond_the_prior(
     target: Target, posterior: np.ndarray, findings: Findings, request: Request
 ) -> np.ndarray:
-    def explored(vague: Target) -> np.ndarray:
+    def explored_under(vague: Target) -> np.ndarray:
         return explore(vague, 1, request)[0].particles.x
 
-    return beyond_the_prior(target, posterior, findings.scale, explored)
+    return beyond_the_prior(target, posterior, findings.scale, explored_under)
 
 
 def by_bridge(
@@ -74,19 +75,15 @@ def by_bridge(
     rough = request._replace(draws=MissedMass.DRAWS, tolerance=MissedMass.TOLERANCE)
     region = measure_region(target, bijector, groups, known, request)
     clouds = [known, beyond]
-    missed = missed_mass(region, findings.peaks, clouds, lambda x: measure_from(x, rough), rng)
+    missed = missed_mass(region, findings.peaks, clouds, partial(measure_from, request=rough), rng)
     for _ in range(MissedMass.PASSES):
-        if missed:
+        if missed and request.budget.left > Work.LAST_SHARE * request.budget.total:
             region = measure_from(_with_missed(region.draws(rng), missed, rng), request)
             missed = missed_mass(region, findings.peaks, clouds, None, rng)
 
-    peaks = region.mapped(findings.peaks)
-    lowest = np.quantile(region.measurement.log_density, Checks.LOWEST_PEAK)
-    peaks = peaks[region.target.at(peaks).log_density() > lowest]
-    # These count twice: what only they found is no sign of a search that was cut short.
-    vouched = [region.mapped(x) for x in (guide, beyond) if len(x)] * 2
-    searches = [*map(region.mapped, found), *np.array_split(peaks, 3), *vouched]
-    by_finders = diagnostics.mass_by_finders(region.measurement, searches)
+    by_finders = diagnostics.mass_by_finders(
+        region.measurement, _searches(region, found, findings.peaks, [guide, beyond])
+    )
     problems = (
         *findings.problems,
         "the proposal does not reach a mode that the search found" if missed else None,
@@ -95,6 +92,24 @@ def by_bridge(
     result = _checked(region, tuple(run.stages for run in runs), problems, rng)
     is_hard_to_find = by_finders[: Tempering.RUNS].sum() > Checks.DOUBTFUL_MASS
     return replace(result, is_doubtful=bool(is_hard_to_find and not request.effort))
+
+
+def _searches(
+    region: Region, runs: list[np.ndarray], peaks: np.ndarray, vouched: list[np.ndarray]
+) -> list[np.ndarray]:
+    """The points of each independent search, without those too low to be at any mode."""
+    lowest = np.quantile(region.measurement.log_density, Checks.LOWEST_PEAK)
+
+    def above(x: np.ndarray, level: float) -> np.ndarray:
+        u = region.mapped(x[:: 1 + len(x) // MissedMass.DRAWS]) if len(x) else x
+        return u[region.target.at(u).log_density() > level] if len(u) else u
+
+    # In many dimensions tempered particles lag far below the posterior.
+    lagging = lowest - MissedMass.DEPTH - 3 * region.target.dim
+    climbs = np.array_split(above(peaks, lowest), Tempering.RUNS)
+    # What only the user's guide or a vague prior found is no sign of a search cut short.
+    twice = [above(x, lagging) for x in vouched if len(x)] * 2
+    return [*(above(x, lagging) for x in runs), *climbs, *twice]
 
 
 def _with_missed(x: np.ndarray, missed: Missed, rng: np.random.Generator) -> np.ndarray:
@@ -108,13 +123,22 @@ def _with_missed(x: np.ndarray, missed: Missed, rng: np.random.Generator) -> np.
     return np.where(rng.random((len(new), 1)) < share, new, np.resize(x, new.shape))
 
 
+def unmeasured(target: Target, runs: list[Run], request: Request) -> Estimate:
+    """For a target with so many coordinates that the budget could not fit a proposal."""
+    stages, x = tuple(run.stages for run in runs), np.concatenate([run.particles.x for run in runs])
+    problem = f"its {target.dim:,} parameters are too many to sample within the budget"
+    draws = x[np.linspace(0, len(x) - 1, request.draws).round().astype(int)]
+    return Estimate(float(explored(stages).max()), np.inf, draws, stages, (problem,))
+
+
 def by_bridge_near(target: Target, starts: list[np.ndarray], request: Request) -> Estimate:
     """From a few groups of points that already lie about the posterior."""
     region = measure_region(target, Composed(()), starts, starts[0][:0], request)
     return _checked(region, (_UNTEMPERED,) * len(starts), (), request.rng)
 
 
-def _explored(stages: tuple[tuple[Stage, ...], ...]) -> np.ndarray:
+def explored(stages: tuple[tuple[Stage, ...], ...]) -> np.ndarray:
+    """Each run's own estimate of the log evidence."""
     return np.array([sum(stage.log_increment for stage in run) for run in stages])
 
 
@@ -126,7 +150,7 @@ def _checked(
 ) -> Estimate:
     log_evidence, mcse = float(region.log_evidence), region.measurement.bridge.mcse
     problems += (
-        diagnostics.contradiction(log_evidence, mcse, _explored(stages)),
+        diagnostics.contradiction(log_evidence, mcse, explored(stages)),
         diagnostics.still_rising(region.rise, mcse),
         diagnostics.heavy_weights(region.measurement),
         diagnostics.unsettled(region.measurement, len(stages)),
@@ -151,7 +175,7 @@ def by_importance(
     result = by_importance_near(
         target, pool, np.concatenate([posterior, *others]), findings, request
     )
-    contradiction = diagnostics.contradiction(result.log_evidence, result.mcse, _explored(stages))
+    contradiction = diagnostics.contradiction(result.log_evidence, result.mcse, explored(stages))
     problems = (*findings.problems, *result.problems, contradiction)
     return replace(result, stages=stages, problems=tuple(filter(None, problems)))
 

@@ -21,7 +21,10 @@ from pymc_bma.engine.attempts import (
     by_importance,
     by_importance_near,
     explore,
+    explored,
+    unmeasured,
 )
+from pymc_bma.engine.bridge.diagnostics import contradiction
 from pymc_bma.engine.bridge.region import Request
 from pymc_bma.engine.budget import metered, total_budget
 from pymc_bma.engine.context import Context
@@ -129,6 +132,9 @@ def _attempts(target: Target, guide: np.ndarray, request: Request) -> Iterator[E
         request = request._replace(effort=effort)
         runs = explore(target, Tempering.RUNS // 2, request)
         x = np.concatenate([run.particles.x for run in runs])
+        if Work.LEAST_FITS * Work.of_proposal(len(x), target.dim) > budget.total:
+            yield unmeasured(target, runs, request)
+            return
         findings = _searched(target, x, request) if effort or not findings else findings
         if suits_importance and (findings.is_rugged or outweighs(target, findings, runs[0])):
             stages_of_runs, suits_importance = tuple(run.stages for run in runs), False
@@ -164,9 +170,12 @@ def _judged(last: Estimate, earlier: list[Estimate], target: Target, tolerance: 
     """The attempt, with what the earlier ones say about it."""
     margin = Checks.ERRORS
     lost = max((one.log_evidence - margin * one.mcse for one in earlier), default=-np.inf)
+    problems = [
+        contradiction(last.log_evidence, last.mcse, explored(one.stages)) for one in earlier
+    ]
     if lost > last.log_evidence + margin * last.mcse + Checks.CONTRADICTION:
-        problem = f"an earlier attempt found more evidence, {lost:.2f}, than the last"
-        last = replace(last, problems=(*last.problems, problem))
+        problems.append(f"an earlier attempt found more evidence, {lost:.2f}, than the last")
+    last = replace(last, problems=(*last.problems, *filter(None, problems)))
     # If an attempt was still rising and this one found no more, that much mass may still be out.
     # The values of integers are found one by one, so for them finding more proves no end.
     level = -np.inf if len(target.discrete) else last.log_evidence - margin * last.mcse
@@ -175,5 +184,5 @@ def _judged(last: Estimate, earlier: list[Estimate], target: Target, tolerance: 
 
 
 def _highest(attempt: Estimate) -> float:
-    explored = (sum(stage.log_increment for stage in run) for run in attempt.stages)
-    return float(np.nanmax([attempt.log_evidence + Checks.ERRORS * attempt.mcse, *explored]))
+    measured = attempt.log_evidence + Checks.ERRORS * attempt.mcse
+    return float(np.nanmax([measured, *explored(attempt.stages)]))

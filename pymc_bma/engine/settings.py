@@ -13,7 +13,9 @@ class Work:
     USUAL_TOLERANCE = 0.01  # a finer one raises the budget with its inverse square,
     LARGEST_RAISE = 100  # up to this factor
     EFFORTS = 3  # each has four times the particles and climbs of the one before
-    RETRY_SHARE = 0.3  # with less of the budget left, more effort could not finish
+    RETRY_SHARE = 0.5  # with less of the budget left, more effort could not finish
+    LAST_SHARE = 0.1  # with less, a missed mode is reported rather than measured
+    LEAST_FITS = 3  # of a proposal, which the budget must allow
     FIRST_SHARE = (
         0.25  # the most for any step at the first effort; it doubles with each further one
     )

@@ -4,12 +4,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_bma.engine import Estimate, NoSupport, estimate_evidence, estimate_near, with_usable_error
+from pymc_bma.engine import (
+    Estimate,
+    NoSupport,
+    Target,
+    estimate_evidence,
+    estimate_near,
+    with_usable_error,
+)
 from pymc_bma.engine.bridge import diagnostics, region
 from pymc_bma.engine.bridge.estimator import bridge
 from pymc_bma.engine.bridge.measuring import Measurement
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.settings import Work
+from pymc_bma.engine.settings import Adaptation, Work
 from tests.engine.targets import bumps, with_normal_prior
 
 
@@ -91,6 +98,31 @@ def test_a_hopeless_target_ends_with_its_budget_and_names_its_stages(monkeypatch
     assert result.problems and result.ceiling > result.log_evidence
     assert sum(evaluated) * target.work < 2e9
     assert {"tempering, attempt 1", "bridge sampling, attempt 1"} <= set(stages)
+
+
+def test_a_peak_that_one_run_of_four_stumbled_on_is_not_reliable(monkeypatch):
+    """A hundred bits behind thirty exact sums: the runs freeze far apart, each on its own peak."""
+    monkeypatch.setattr(Work, "EFFORTS", 1)
+    monkeypatch.setattr(Adaptation, "ROUNDS", 1)
+    rng = np.random.default_rng(0)
+    sums, bits = rng.normal(size=(100, 30)), rng.integers(2, size=100)
+
+    def terms(x):
+        log_prior = np.where((np.abs(x - 0.5) < 1).all(axis=1), -100 * np.log(2), -np.inf)
+        return log_prior, -2000 * np.square((np.rint(x) - bits) @ sums).sum(axis=1)
+
+    def draw(rng, count):
+        return rng.uniform(-0.5, 1.5, (count, 100))
+
+    target = Target(100, draw, terms, discrete=np.arange(100))
+    assert "the explorations disagree" in " ".join(
+        estimate_evidence(target, 200, 0.1, rng).problems
+    )
+
+
+def test_too_many_coordinates_are_given_up_at_once():
+    result = run(with_normal_prior(2500, lambda x: -x[:, 0], lambda x: -np.eye(1, 2500) + 0 * x))
+    assert "2,500 parameters are too many" in result.problems[0]
 
 
 def test_a_guide_that_knows_one_mode_does_not_hide_the_other():

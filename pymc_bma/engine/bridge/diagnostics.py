@@ -20,9 +20,7 @@ def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) ->
     sizes = shares.sum(axis=1)
     # Components that share draws tile one mode.
     are_joined = shares @ shares.T > Checks.SHARED_DRAWS * np.maximum(sizes, sizes[:, None])
-    count, modes = connected_components(are_joined, directed=False)
-    if count == 1:
-        return np.eye(len(searches) + 1)[-1]
+    modes = connected_components(are_joined, directed=False)[1]
 
     def reached(x: np.ndarray) -> np.ndarray:
         u = proposal.forward(x)
@@ -30,7 +28,7 @@ def mass_by_finders(measurement: Measurement, searches: Sequence[np.ndarray]) ->
         is_near = (mixture.distances(u) < reach).any(axis=1) | (mixture.shares(u) > 0.5).any(axis=1)
         return np.bincount(modes, is_near) > 0
 
-    finders = np.sum([reached(x) for x in searches], axis=0)
+    finders = np.sum([reached(x) for x in searches if len(x)] or [0 * modes], axis=0)
     return np.bincount(finders[modes], sizes / sizes.sum(), len(searches) + 1)
 
 

@@ -49,6 +49,7 @@ def measure(
         Measuring.LEAST_FRESH,
         sweep_work(proposal, trace),
     )
+    fresh = min(fresh, allowance / (2 * chains * sweeps * counted.work))
     posterior, independent, longest = np.empty((0, chains)), np.empty(0), trace
     while sweeps > 0:
         trace = advance(proposal, trace.x[-1], trace.step, sweeps, kept, rng, context)

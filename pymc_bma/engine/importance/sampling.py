@@ -168,5 +168,7 @@ def _refitted(
     for _ in range(Importance.SHARE_STEPS):
         memberships = special.softmax(logs + np.log(shares)[:, None], axis=0)
         shares = np.maximum(np.nan_to_num(memberships).mean(axis=1), Importance.LEAST_SHARES)
-    single = fit_mixture(x[train], target.discrete, 1, rng).log_density(x[test])
-    return Blend(parts, shares), float(np.median(logs[0] - np.maximum(single, logs[-1])))
+    typical = x[systematic(weights * is_test, least, rng)]
+    single = fit_mixture(x[train], target.discrete, 1, rng)
+    closest, *simple = Blend([close, single, peaks], shares).log_parts(typical)
+    return Blend(parts, shares), float(np.median(closest - np.maximum(*simple)))

@@ -68,9 +68,8 @@ def _search(
     for round_ in range(1, Search.ROUNDS + 1):
         before, top = _best(ends), ends.x[ends.height.argmax()]
         others, grids = scan(target, top, draws, rng, budget)
-        ends = Ends.joined(
-            ends, *(_scanned(target, top, grid, scale, rng, budget) for grid in grids)
-        )
+        scanned = [_scanned(target, top, grid, scale, rng, budget) for grid in grids if budget.left]
+        ends = Ends.joined(ends, *scanned)
         if len(others):
             ends = Ends.joined(ends, climb(target, others, scale, budget))
         is_patient = budget.spent < Search.PATIENT_WORK * 4**effort and _is_alone(target, ends)
@@ -84,10 +83,10 @@ def _search(
     problems = []
     if is_rising and (grids or _is_alone(target, ends)):
         problems.append("the search was still finding higher peaks when its budget ended")
-    if (share := max((grid.unresolved for grid in grids), default=0.0)) > Scan.NEGLIGIBLE_SHARE:
+    if len(scanned) < len(grids) or any(g.unresolved > Scan.NEGLIGIBLE_SHARE for g in grids):
         problems.append(
-            f"on {share:.0%} of one parameter's prior the likelihood has more peaks than the "
-            "budget could scan. If it is a period or a frequency, narrow its prior"
+            "the likelihood has more peaks than the budget could scan. If a parameter is a period "
+            "or a frequency, narrow its prior"
         )
     peaks = rng.permutation(ends.x[np.isfinite(ends.height)])
     return Findings(peaks, scale, bool(grids), tuple(problems))
