@@ -82,7 +82,8 @@ def by_bridge(
             missed = missed_mass(region, findings.peaks, clouds, None, rng)
 
     by_finders = diagnostics.mass_by_finders(
-        region.measurement, _searches(region, found, findings.peaks, [guide, beyond])
+        region.measurement,
+        _searches(region, found, findings.peaks[findings.is_independent], [guide, beyond]),
     )
     problems = (
         *findings.problems,

@@ -69,7 +69,8 @@ def estimate_evidence(
     if not attempts[-1].problems:
         return attempts[-1]
     highest = np.array([_highest(attempt) for attempt in attempts])
-    ceiling = highest.max() + 3 * np.ptp(highest) + Checks.CEILING_MARGIN
+    with np.errstate(invalid="ignore"):
+        ceiling = highest.max() + 3 * np.ptp(highest) + Checks.CEILING_MARGIN
     return replace(attempts[-1], ceiling=float(np.nan_to_num(ceiling, nan=np.inf, posinf=np.inf)))
 
 

@@ -44,6 +44,10 @@ class Mixture:
         weights, tables = np.full(count, -np.log(count)), np.zeros((count, 0, 1))
         return cls(weights, means, roots, freedom, np.arange(dim), none, none, tables)
 
+    @property
+    def components(self) -> int:
+        return len(self.means)
+
     @cached_property
     def _whitening(self) -> tuple[np.ndarray, np.ndarray]:
         """All components' inverse roots as one matrix, and their means under it."""

@@ -127,7 +127,8 @@ class Climbing:
     PATIENCE = 3  # this many times in a row, since it is too low until the scales are learned
     DIFFERENCE_STEP = 1e-5  # relative; large enough for the noise of a differential equation solver
     FAILED_STEPS = 0.3  # the usual share, whose differences are wasted
-    WORK_PER_PAIR = 4  # for each entry
+    WORK_PER_PAIR = 4  # for each entry,
+    CALL_ENTRIES = 3000  # and NumPy's calls cost as much as this many entries
     ALTERNATIONS = 3  # of hopping and climbing
     HOPPERS = 8  # conditioners that hop, besides the integers
     HOPS = 40  # in a row, at most
@@ -216,6 +217,7 @@ class Importance:
     # Of the close fit, the wide fit and the peaks.
     FIRST_SHARES = (0.3, 0.2, 0.5)
     LEAST_SHARES = (0.1, 0.15, 0.03)
+    DRAWS_PER_PEAK = 10  # in the first batch
     SHARE_STEPS = 10  # of EM
     FIRST_SAMPLE = 8  # times the least effective sample, from which a refit's variance is judged
     STALLED = 0.8  # two refits that leave this much of the variance

@@ -103,6 +103,7 @@ def test_a_hopeless_target_ends_with_its_budget_and_names_its_stages(monkeypatch
 def test_a_peak_that_one_run_of_four_stumbled_on_is_not_reliable(monkeypatch):
     """A hundred bits behind thirty exact sums: the runs freeze far apart, each on its own peak."""
     monkeypatch.setattr(Work, "EFFORTS", 1)
+    monkeypatch.setattr(Work, "BUDGET", 1e10)
     monkeypatch.setattr(Adaptation, "ROUNDS", 1)
     rng = np.random.default_rng(0)
     sums, bits = rng.normal(size=(100, 30)), rng.integers(2, size=100)

@@ -28,6 +28,10 @@ class Proposal:
     mixture: Mixture
     warp: Warp | None
 
+    @property
+    def components(self) -> int:
+        return self.mixture.components
+
     def forward(self, x: np.ndarray) -> np.ndarray:
         return self.warp.forward(x) if self.warp else x
 
@@ -71,12 +75,6 @@ class _Trial(NamedTuple):
     test: np.ndarray
     test_log_density: np.ndarray
 
-    def warped(self, warp: Warp) -> "_Trial":
-        train, test = warp.forward(self.train), warp.forward(self.test)
-        log_density = self.test_log_density + warp.inverse(test)[1]
-        usable = np.abs(train).max(axis=1) < 1e50
-        return _Trial(transformed(self.target, warp), warp, train[usable], test, log_density)
-
     def scored(self, mixture: Mixture) -> Candidate:
         weights = self.test_log_density - mixture.log_density(self.test)
         weights[np.isnan(weights)] = np.inf
@@ -105,15 +103,9 @@ def fit_proposal(
     target.charge(Work.of_proposal(len(train), target.dim))
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
-    if (
-        singles[0].variance > Fitting.CLOSE
-        and len(target.discrete) < target.dim
-        and len(train) >= Fitting.WARP_POINTS
-    ):
-        warped = trials[0].warped(fit_warp(train, target))
-        if len(warped.train) > len(train) / 2:
-            trials.append(warped)
-            singles.append(_single(warped, rng))
+    if singles[0].variance > Fitting.CLOSE and (warped := _warped(trials[0])):
+        trials.append(warped)
+        singles.append(_single(warped, rng))
     best = reduce(_better, singles)
     # With and without the warp, components are doubled until that repeatedly gains nothing.
     scores, misses, components = [single.mean for single in singles], [0] * len(trials), fewest
@@ -139,6 +131,19 @@ def fit_proposal(
                 scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
         components *= 2
     return _patched(trials[best.proposal.warp is not None], best) if evaluating else best
+
+
+def _warped(trial: _Trial) -> _Trial | None:
+    """None if there is nothing to warp, or the warp overflows at most of the points."""
+    target = trial.target
+    if len(target.discrete) == target.dim or len(trial.train) < Fitting.WARP_POINTS:
+        return None
+    warp = fit_warp(trial.train, target)
+    train, test = warp.forward(trial.train), warp.forward(trial.test)
+    if not (usable := np.abs(train).max(axis=1) < 1e50).mean() > 0.5:
+        return None
+    log_density = trial.test_log_density + warp.inverse(test)[1]
+    return _Trial(transformed(target, warp), warp, train[usable], test, log_density)
 
 
 def _patched(trial: _Trial, best: Candidate) -> Candidate:

@@ -18,6 +18,9 @@ from pymc_bma.engine.target import Particles, Target
 class Sampler(Protocol):
     """A normalised distribution."""
 
+    @property
+    def components(self) -> int: ...
+
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray: ...
 
     def log_density(self, x: np.ndarray) -> np.ndarray: ...
@@ -28,6 +31,10 @@ class Blend(NamedTuple):
 
     parts: Sequence[Sampler]
     shares: np.ndarray
+
+    @property
+    def components(self) -> int:
+        return sum(part.components for part in self.parts)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         counts = rng.multinomial(count, self.shares / self.shares.sum())

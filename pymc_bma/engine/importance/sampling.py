@@ -59,6 +59,10 @@ class Sample(NamedTuple):
             else np.inf
         )
 
+    def extended(self, x: np.ndarray, log_weights: np.ndarray, draws: int) -> "Sample":
+        kept = np.concatenate([self.x, x])[: Importance.KEPT_PER_DRAW * draws]
+        return Sample(self.proposal, kept, np.concatenate([self.log_weights, log_weights]))
+
     def shortfall(self, draws: int, tolerance: float) -> float:
         """By what factor it must grow: for the error, for the draws, and for its largest weight."""
         weights = self.weights
@@ -94,39 +98,37 @@ def sample_by_importance(
     peaks = peaks or rough
     blend = Blend([rough, _heavy_tailed(rough), peaks], np.array(Importance.FIRST_SHARES))
     sample = Sample(blend, posterior[:0], np.empty(0))
-    count, spent, variances = int(Importance.BATCH * least) + 10 * len(peaks.means), 0, []
+    count, spent = int(Importance.BATCH * least) + Importance.DRAWS_PER_PEAK * len(peaks.means), 0
+    variances: list[float] = []  # of the weights, before each refit
     while True:
         request.context.stop_if_cancelled()
         new, log_weights = _batch(target, sample.proposal, count, request)
-        kept = new.x[: max(Importance.KEPT_PER_DRAW * request.draws - len(sample.x), 0)]
-        sample = Sample(
-            sample.proposal, np.r_[sample.x, kept], np.r_[sample.log_weights, log_weights]
-        )
-        size, variance, spent = len(sample.log_weights), sample.weights.var(), spent + count
+        sample, spent = sample.extended(new.x, log_weights, request.draws), spent + count
+        variance, size = sample.weights.var(), len(sample.log_weights)
         missing = (sample.shortfall(request.draws, request.tolerance) - 1) * size
-        has_stalled = len(variances) > 2 and min(
-            variance, variances[-1]
-        ) > Importance.STALLED * min(variances[:-1])
-        is_hopeless = (
-            variance > limits.variance and spent > Importance.PATIENCE * least * limits.variance
-        )
+        is_hopeless = min(variance, spent / (Importance.PATIENCE * least)) > limits.variance
         if (missing <= 0 and variances) or is_hopeless or not budget.left:
             return sample
         if can_refit := len(pool) < Importance.POOL:
             pool = pool.extended(sample.proposal, new)
-        # A refit discards the sample, and at best saves what the weights' variance costs.
-        saving = missing - Importance.ESS_PER_DRAW * request.draws
-        if can_refit and (not variances or saving > spent * (4 if has_stalled else 1)):
+        if can_refit and _refit_pays([*variances, variance], missing, spent, request.draws):
             variances.append(variance)
             blend, curvature = _refitted(target, pool, peaks, rng)
             if curvature > limits.curvature:
                 return sample._replace(is_on_a_ridge=True)
             sample = Sample(blend, posterior[:0], np.empty(0))
-            count = max(spent // 2, int(Importance.FIRST_SAMPLE * least))
+            count = max(spent // 2, Importance.FIRST_SAMPLE * least)
         else:
-            count = int(
-                np.clip(min(Importance.MARGIN * missing, 2 * spent), least, Importance.POOL)
-            )
+            count = int(max(min(Importance.MARGIN * missing, 2 * spent, Importance.POOL), least))
+
+
+def _refit_pays(variances: list[float], missing: float, spent: int, draws: int) -> bool:
+    """A refit discards the sample, and at best saves what the weights' variance costs."""
+    if len(variances) == 1:
+        return True
+    recent, before = variances[-2:], variances[:-2]
+    has_stalled = len(before) > 1 and min(recent) > Importance.STALLED * min(before)
+    return missing - Importance.ESS_PER_DRAW * draws > spent * (4 if has_stalled else 1)
 
 
 def _batch(
@@ -135,8 +137,8 @@ def _batch(
     x, lanes = proposal.draw(request.rng, count), target.lanes(count)
     parts = request.context.over(target.at, np.array_split(x, lanes), threaded=lanes > 1)
     new = Particles.joined(parts)
-    components = sum(len(getattr(part, "mixture", part).means) for part in proposal.parts)
-    target.charge(Importance.DENSITIES_PER_DRAW * count * Work.of_mixture(components, target.dim))
+    each = Importance.DENSITIES_PER_DRAW * Work.of_mixture(proposal.components, target.dim)
+    target.charge(count * each)
     logs = new.log_density() - proposal.log_density(x)
     return new, np.where(np.isfinite(logs), logs, -np.inf)
 

@@ -17,11 +17,12 @@ from pymc_bma.engine.target import Target
 
 
 class Ends(NamedTuple):
-    """Where climbs ended, the log density there, and whether that is a maximum."""
+    """Where climbs ended, their log density, whether that is a maximum, and the start's row."""
 
     x: np.ndarray
     height: np.ndarray
     converged: np.ndarray
+    origin: np.ndarray
 
     @classmethod
     def joined(cls, *parts: "Ends") -> "Ends":
@@ -43,7 +44,8 @@ def climb_and_hop(
         hopped, height = _hop(target, found[-1].x, prior_draws, prior_power, rng)
         if not (gained := height > found[-1].height + Climbing.HOP_GAIN).any():
             break
-        found.append(climb(target, hopped[gained], scale, budget, prior_power))
+        further = climb(target, hopped[gained], scale, budget, prior_power)
+        found.append(further._replace(origin=found[-1].origin[gained]))
     return Ends.joined(*found)
 
 
@@ -141,53 +143,76 @@ class _Memory(NamedTuple):
         self.diagonal[rows] = np.where((new > 0) & (new < np.inf), new, old)
 
 
+class _Climbs(NamedTuple):
+    """The unfinished climbs, one in each row."""
+
+    row: np.ndarray  # among all the climbs
+    x: np.ndarray
+    scale: np.ndarray
+    height: np.ndarray
+    gradient: np.ndarray
+    fraction: np.ndarray  # of Newton's step, to be tried next
+    radius: np.ndarray  # the longest step, in units of the scale
+    calm: np.ndarray  # how many steps in a row have promised next to nothing
+
+
+def _rows[T: (_Climbs, _Memory)](record: T, kept: np.ndarray) -> T:
+    return record if kept.all() else record._make(array[kept] for array in record)
+
+
 def climb(
     target: Target, x: np.ndarray, scale: np.ndarray, budget: Budget, prior_power: float = 1.0
 ) -> Ends:
     """Maximise `prior ** prior_power * likelihood`. `scale` is the length of a long first step."""
-    x, scale = x.copy(), np.broadcast_to(scale, x.shape)[:, target.continuous]
+    rows, scale = np.arange(len(x)), np.broadcast_to(scale, x.shape)[:, target.continuous]
     height, gradient = _probe(target, x, scale, prior_power, np.full(len(x), -np.inf))
-    ends = Ends(x.copy(), height.copy(), np.isfinite(height) & (not scale.size))
-    pairs = np.clip(2 * scale.shape[1], *Climbing.MEMORY)
+    ends = Ends(x.copy(), height.copy(), np.isfinite(height) & (not scale.size), rows)
+    ones, pairs = np.ones(len(x)), np.clip(2 * scale.shape[1], *Climbing.MEMORY)
+    climbs = _Climbs(rows, x, scale, height, gradient, ones, Climbing.RADIUS * ones, 0 * ones)
     first = Climbing.FIRST_STEP / (np.linalg.norm(gradient * scale, axis=1)[:, None] + 1)
-    history = np.zeros((2, len(x), pairs, scale.shape[1]))
-    memory = _Memory(*history, np.zeros((len(x), pairs)), first * scale**2)
-    active, fraction, calm = np.arange(len(x)), np.ones(len(x)), np.zeros(len(x), int)
-    radius, is_speeding_up = np.full(len(x), Climbing.RADIUS), np.zeros(len(x), bool)
+    steps, falls = np.zeros((2, len(x), pairs, scale.shape[1]))
+    memory = _Memory(steps, falls, np.zeros((len(x), pairs)), first * scale**2)
     for iteration in range(Climbing.ITERATIONS if scale.size else 0):
-        step = memory.newton_step(gradient)
-        gain = np.vecdot(step, gradient)
-        calm = np.where((fraction * gain > Climbing.CONVERGED) | is_speeding_up, 0, calm + 1)
-        going = calm < Climbing.PATIENCE
+        climbs, gain = _stepped(target, climbs, memory, prior_power)
+        target.charge(Climbing.WORK_PER_PAIR * pairs * (climbs.scale.size + Climbing.CALL_ENTRIES))
+        going = climbs.calm < Climbing.PATIENCE
+        ends.x[climbs.row], ends.height[climbs.row] = climbs.x, climbs.height
         # A climb also ends at a wall, or where rounding stops it on its way up a funnel.
-        ends.converged[active] = ~going & (gain < Climbing.HOP_GAIN) & np.isfinite(height)
+        is_top = (gain < Climbing.HOP_GAIN) & np.isfinite(climbs.height)
+        ends.converged[climbs.row] = ~going & is_top
         if iteration == Climbing.USUAL_ITERATIONS:
-            going[np.argsort(np.where(going, -height, np.inf))[Climbing.FINISHERS :]] = False
-        if not going.all():
-            x, scale, height, gradient, step, active, fraction, calm, radius = (
-                array[going]
-                for array in (x, scale, height, gradient, step, active, fraction, calm, radius)
-            )
-            memory = _Memory(*(array[going] for array in memory))
-        if not len(active) or (iteration >= Climbing.USUAL_ITERATIONS and not budget.left):
+            going[np.argsort(np.where(going, -climbs.height, np.inf))[Climbing.FINISHERS :]] = False
+        if not going.any() or (iteration >= Climbing.USUAL_ITERATIONS and not budget.left):
             break
-        reach = radius / np.abs(step / scale).max(axis=1)
-        taken = np.minimum(fraction, reach)
-        step, tried = np.nan_to_num(step * taken[:, None]), x.copy()
-        tried[:, target.continuous] += step
-        new_height, new_gradient = _probe(target, tried, scale, prior_power, height)
-        target.charge(Climbing.WORK_PER_PAIR * pairs * (step.size + 3000))
-
-        better, fall = new_height > height, gradient - new_gradient
-        bend = np.vecdot(step, fall) / np.vecdot(step, gradient)
-        curved = np.flatnonzero(better & (bend > 1e-8))
-        memory.remember(curved, step[curved], fall[curved])
-        # A step that hardly flattened the slope was too short, and one that failed too long.
-        is_speeding_up = better & (bend < Climbing.FLATTENING)
-        longer = np.where(is_speeding_up, 3 * taken, np.minimum(3 * fraction, 1))
-        radius = np.where(better & (reach <= fraction), 2 * radius, radius)
-        fraction = np.where(better, longer, np.minimum(taken, 1) / 5)
-        x[better], gradient[better] = tried[better], new_gradient[better]
-        height = np.maximum(height, new_height)
-        ends.x[active], ends.height[active] = x, height
+        climbs, memory = _rows(climbs, going), _rows(memory, going)
     return ends
+
+
+def _stepped(
+    target: Target, old: _Climbs, memory: _Memory, prior_power: float
+) -> tuple[_Climbs, np.ndarray]:
+    """Try one step of each climb, and remember it. Also returns what Newton's step promised."""
+    step = memory.newton_step(old.gradient)
+    gain, reach = np.vecdot(step, old.gradient), old.radius / np.abs(step / old.scale).max(axis=1)
+    taken = np.minimum(old.fraction, reach)
+    step, x = np.nan_to_num(step * taken[:, None]), old.x.copy()
+    x[:, target.continuous] += step
+    height, gradient = _probe(target, x, old.scale, prior_power, old.height)
+
+    better, fall = height > old.height, old.gradient - gradient
+    flattening = np.vecdot(step, fall) / np.vecdot(step, old.gradient)
+    curved = np.flatnonzero(better & (flattening > 1e-8))
+    memory.remember(curved, step[curved], fall[curved])
+    # A step that hardly flattened the slope was too short, and one that failed too long.
+    was_short = better & (flattening < Climbing.FLATTENING)
+    longer = np.where(was_short, 3 * taken, np.minimum(3 * old.fraction, 1))
+    is_promising = (old.fraction * gain > Climbing.CONVERGED) | was_short
+    new = old._replace(
+        x=np.where(better[:, None], x, old.x),
+        height=np.maximum(height, old.height),
+        gradient=np.where(better[:, None], gradient, old.gradient),
+        fraction=np.where(better, longer, np.minimum(taken, 1) / 5),
+        radius=np.where(better & (reach <= old.fraction), 2 * old.radius, old.radius),
+        calm=np.where(is_promising, 0, old.calm + 1),
+    )
+    return new, gain

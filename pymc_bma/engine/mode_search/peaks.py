@@ -73,7 +73,8 @@ def laplace_mixture(
     order = np.argsort(-heights, kind="stable")
     x, heights = x[order], heights[order]
     x[:, target.discrete] = np.rint(x[:, target.discrete])
-    means, roots, tops = [], [], []
+    means: list[np.ndarray] = []
+    roots, tops = [], []
     # The highest peak of all often stands for most of the points, so the batches start small.
     while len(x) and (count := min(4 * len(means) + 1, most - len(means))):
         widths = widths_at(target, x[:count], scale)

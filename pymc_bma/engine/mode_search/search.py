@@ -28,11 +28,15 @@ from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.smc.tempering import Run
 from pymc_bma.engine.target import Particles, Target
 
+_KNOWN = -1
+"""The origin of a climb that only confirms what was found before."""
+
 
 class Findings(NamedTuple):
     """`peaks` has one row for each climb, in random order. `scale` is the prior's."""
 
     peaks: np.ndarray
+    is_independent: np.ndarray  # of tempering, for each row
     scale: np.ndarray
     is_rugged: bool
     problems: tuple[str, ...]
@@ -50,8 +54,8 @@ def search_modes(
     # In a funnel's neck the density has no upper limit, and every climb would end there. So the
     # search is made with all group effects non-centred.
     bijector = Rescaled(target.levels)
-    points = map(bijector.forward, (posterior, draws))
-    found = _search(transformed(target, bijector), *points, effort, rng, budget)
+    known, drawn = bijector.forward(posterior), bijector.forward(draws)
+    found = _search(transformed(target, bijector), known, drawn, effort, rng, budget)
     return found._replace(peaks=bijector.inverse(found.peaks)[0], scale=robust_scale(draws)[1])
 
 
@@ -71,7 +75,10 @@ def _search(
         scanned = [_scanned(target, top, grid, scale, rng, budget) for grid in grids if budget.left]
         ends = Ends.joined(ends, *scanned)
         if len(others):
-            ends = Ends.joined(ends, climb(target, others, scale, budget))
+            nearby = climb(target, others, scale, budget)
+            ends = Ends.joined(
+                ends, _known_unless(nearby, nearby.height > before + Search.SAME_HEIGHT)
+            )
         is_patient = budget.spent < Search.PATIENT_WORK * 4**effort and _is_alone(target, ends)
         if is_patient and not grids:
             more = _climbs(target, posterior, draws, scale, effort + round_ / 2, rng, budget)
@@ -88,8 +95,8 @@ def _search(
             "the likelihood has more peaks than the budget could scan. If a parameter is a period "
             "or a frequency, narrow its prior"
         )
-    peaks = rng.permutation(ends.x[np.isfinite(ends.height)])
-    return Findings(peaks, scale, bool(grids), tuple(problems))
+    rows = rng.permutation(np.flatnonzero(np.isfinite(ends.height)))
+    return Findings(ends.x[rows], ends.origin[rows] != _KNOWN, scale, bool(grids), tuple(problems))
 
 
 def _best(ends: Ends) -> float:
@@ -131,10 +138,19 @@ def _climbs(
     known = posterior[rng.integers(len(posterior), size=min(count, Search.KNOWN_STARTS))]
     starts = np.concatenate([known, screened[: len(known) // 2]])
     reach = _likelihood_scale(target, known[0], scale)
-    from_data = climb_and_hop(target, starts, reach, draws, rng, budget, Search.WEAK_PRIOR).x
+    from_data = climb_and_hop(target, starts, reach, draws, rng, budget, Search.WEAK_PRIOR)
     initial = [] if target.initial is None else [target.initial]
-    starts = np.concatenate([screened, from_data, known[:1], *initial])
-    return climb_and_hop(target, starts, scale, draws, rng, budget)
+    starts = np.concatenate([known[:1], from_data.x, screened, *initial])
+    ends = climb_and_hop(target, starts, scale, draws, rng, budget)
+    # A climb from tempering's own points is no independent find, unless it rose far above them.
+    # With integers, copies of one point would all rise to the same chance peak.
+    from_known = np.isin(ends.origin, np.flatnonzero(np.r_[True, from_data.origin < len(known)]))
+    level = target.at(known).log_density().max() + Search.ABOVE_TEMPERING + target.dim
+    return _known_unless(ends, ~from_known | ((ends.height > level) & (not len(target.discrete))))
+
+
+def _known_unless(ends: Ends, is_new: np.ndarray) -> Ends:
+    return ends._replace(origin=np.where(is_new, ends.origin, _KNOWN))
 
 
 def _likelihood_scale(target: Target, point: np.ndarray, scale: np.ndarray) -> np.ndarray:

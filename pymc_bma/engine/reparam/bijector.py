@@ -34,7 +34,8 @@ class Composed:
         return reduce(lambda x, step: step.forward(x), self.steps, x)
 
     def inverse(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
-        total, pullbacks = np.zeros(len(u)), []
+        total = np.zeros(len(u))
+        pullbacks: list[Pullback] = []
         for step in reversed(self.steps):
             u, log_jacobian, pullback = step.inverse(u)
             total, pullbacks = total + log_jacobian, [pullback, *pullbacks]
