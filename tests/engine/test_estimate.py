@@ -7,7 +7,6 @@ from scipy import stats
 from pymc_bma.engine import (
     Estimate,
     NoSupport,
-    Target,
     estimate_evidence,
     estimate_near,
     with_usable_error,
@@ -15,8 +14,10 @@ from pymc_bma.engine import (
 from pymc_bma.engine.bridge import diagnostics, region
 from pymc_bma.engine.bridge.estimator import bridge
 from pymc_bma.engine.bridge.measuring import Measurement
+from pymc_bma.engine.bridge.proposal import Proposal
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.settings import Adaptation, Work
+from pymc_bma.engine.mixture import Mixture
+from pymc_bma.engine.settings import Work
 from tests.engine.targets import bumps, with_normal_prior
 
 
@@ -58,7 +59,7 @@ def test_modes_get_their_shares_of_the_draws(gradient):
 
 def test_climbing_finds_a_mode_that_tempering_loses():
     target, truth = bumps([[-1] * 6, [1] * 6], [0.4, 0.06], [0.3, 0.7])
-    result = run(target)
+    result = run(replace(target, may_hide_modes=True))
     explored = [sum(stage.log_increment for stage in stages) for stages in result.stages]
     assert np.median(explored) < truth - 0.7
     assert_right(result, truth)
@@ -97,28 +98,19 @@ def test_a_hopeless_target_ends_with_its_budget_and_names_its_stages(monkeypatch
     result = run(target, context=Context(report=lambda stage, _: stages.append(stage)))
     assert result.problems and result.ceiling > result.log_evidence
     assert sum(evaluated) * target.work < 2e9
-    assert {"tempering, attempt 1", "bridge sampling, attempt 1"} <= set(stages)
+    assert {"tempering, attempt 1", "bridge sampling, attempt 2"} <= set(stages)
 
 
-def test_a_peak_that_one_run_of_four_stumbled_on_is_not_reliable(monkeypatch):
-    """A hundred bits behind thirty exact sums: the runs freeze far apart, each on its own peak."""
-    monkeypatch.setattr(Work, "EFFORTS", 1)
-    monkeypatch.setattr(Work, "BUDGET", 1e10)
-    monkeypatch.setattr(Adaptation, "ROUNDS", 1)
-    rng = np.random.default_rng(0)
-    sums, bits = rng.normal(size=(100, 30)), rng.integers(2, size=100)
-
-    def terms(x):
-        log_prior = np.where((np.abs(x - 0.5) < 1).all(axis=1), -100 * np.log(2), -np.inf)
-        return log_prior, -2000 * np.square((np.rint(x) - bits) @ sums).sum(axis=1)
-
-    def draw(rng, count):
-        return rng.uniform(-0.5, 1.5, (count, 100))
-
-    target = Target(100, draw, terms, discrete=np.arange(100))
-    assert "the explorations disagree" in " ".join(
-        estimate_evidence(target, 200, 0.1, rng).problems
+def test_a_mode_that_one_search_stumbled_on_is_a_problem():
+    target, draws = bumps([[0, 0]], [1.0], [1.0])[0], np.random.default_rng(0).normal(size=(99, 2))
+    proposal = Proposal(target, Mixture.of(np.zeros((1, 2)), np.eye(2)[None], 10), None)
+    measurement = Measurement(proposal, None, None, None, draws, None)
+    once, twice = (
+        diagnostics.mass_by_finders(measurement, [draws] * finders + [draws[:0]] * 3)
+        for finders in (1, 2)
     )
+    assert "100% of the posterior" in diagnostics.rare_modes(once)
+    assert not diagnostics.rare_modes(twice)
 
 
 def test_too_many_coordinates_are_given_up_at_once():
