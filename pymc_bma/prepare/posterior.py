@@ -45,9 +45,10 @@ def posterior_of(
         draws = labelled(dict(zip(names, values)), shape)
         return model.bambi.centred(draws, -1) if model.bambi else draws
 
-    if not problem.reduced or "failure" in estimate.setting:
+    setting = dict(estimate.setting or {})
+    if not problem.reduced or "failure" in setting:
         return Posterior(variables(theta, rng, lead), theta, {})
-    reduction = problem.reduced.reduction.using(estimate.setting)
+    reduction = problem.reduced.reduction.using(setting)
     methods = {problem.integrated[i].rv.name: how for i, how in sorted(reduction.methods.items())}
     if len(theta) * reduction.size <= _AT_ONCE:
         points = reduction.complete(theta, rng)[0]

@@ -93,8 +93,12 @@ def _integrated(
         rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
         setting = {"rule": rule, "points": points.tolist()}
         reduction = reduction.using(setting)
+        assert reduction.integral is not None
         accurate = _with_integral(reduced.explicit, reduction.integral)
-        result = estimate_from(accurate, rough.draws, draws, tolerance, rng, context)
+        if target.dim:
+            result = estimate_from(accurate, rough.draws, draws, tolerance, rng, context)
+        else:
+            result = estimate_evidence(accurate, draws, tolerance, rng)
         shortfall = reduction.integral.shortfall(_some(result.draws, _FINER_POINTS, rng))
         if not np.abs(shortfall).max() < max(10 * tolerance, 0.1):
             raise Unsuitable("a finer rule of quadrature gave another value")

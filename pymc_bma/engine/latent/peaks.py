@@ -61,8 +61,10 @@ def climb(
     width, count, points = x.shape
     shapes = (count, points), x.shape, (width, *x.shape)
     state = [x, *map(np.broadcast_to, density.curvature.columns(x, *given), shapes)]
-    found = Peaks(given, *map(np.empty, (x.shape, shapes[0], shapes[2])), np.empty(shapes[0], bool))
-    live, damping = np.arange(points), np.ones(shapes[0])
+    mode, top, root = map(np.empty, (x.shape, shapes[0], shapes[2]))
+    found = Peaks(given, mode, top, root, np.empty(shapes[0], bool))
+    live: np.ndarray = np.arange(points)
+    damping: np.ndarray = np.ones(shapes[0])
     for steps_left in reversed(range(_MOST_STEPS)):
         x, height, slope, hessian = state
         spread = _inverse_root(hessian)
@@ -81,7 +83,8 @@ def climb(
                 whole[..., live[done]] = part[..., done]
             if done.all():
                 break
-            live, step, damping, *state = (a[..., ~done] for a in (live, step, damping, *state))
+            live, step, damping = live[~done], step[..., ~done], damping[..., ~done]
+            state = [a[..., ~done] for a in state]
             given = [a[..., ~done] if a.shape[-1] > 1 else a for a in given]
         trial = state[0] + step
         new = [trial, *density.curvature.columns(trial, *given)]

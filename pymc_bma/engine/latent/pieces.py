@@ -77,7 +77,8 @@ def split(terms: Sequence[Expr], latent: Expr) -> tuple[list[Piece], list[Piece]
     terms = graph.spelt_out(terms, latent)
     degree = graph.degrees(terms, [latent])
     waiting = [Piece(x, np.arange(x.size), np.ones(x.size), constant(1.0)) for x in terms]
-    without, within = [], []
+    without: list[Piece] = []
+    within: list[Piece] = []
     for _ in range(_MOST_STEPS):
         if not waiting:
             return without, within

@@ -222,6 +222,7 @@ class Quadrature(Integral):
     ) -> tuple[np.ndarray, np.ndarray]:
         """A node of a randomly shifted lattice, by its weight. This is as accurate as the rule."""
         rule = self._rules[self._level]
+        assert rule.lattice is not None
         shift = rule.spacing * (rng.random(peaks.mode.shape) - 0.5)
         x, height, total = peaks.mode, peaks.height, np.zeros(peaks.height.shape)
         for node in rule.lattice:
