@@ -154,6 +154,7 @@ def _checked(
         diagnostics.contradiction(log_evidence, mcse, explored(stages)),
         diagnostics.still_rising(region.rise, mcse),
         diagnostics.heavy_weights(region.measurement),
+        diagnostics.excluded_draws(region.measurement),
         diagnostics.unsettled(region.measurement, len(stages)),
     )
     found = tuple(filter(None, problems))

@@ -297,6 +297,7 @@ class Checks:
     FALSE_ALARMS = 2e-4  # of the test that the runs' chains agree
     DRIFT_ERRORS = 4  # standard errors between early and late sweeps
     RISE = 0.05  # in the last rounds, when the budget ended
+    EXCLUDED = 25  # a log weight this low has a chance of 1e-11, so no true draw has it
     OVERLAP = 50  # effective draws from the proposal, below which the error is itself unsure
     UNCOVERED_SHARE = 0.25  # of the posterior, whose weights exceed those of all such draws
     COMPONENT_REACH = 9  # a squared distance, beyond twice the dimension

@@ -12,7 +12,7 @@ from pymc_bma.engine import (
     with_usable_error,
 )
 from pymc_bma.engine.bridge import diagnostics, region
-from pymc_bma.engine.bridge.estimator import bridge
+from pymc_bma.engine.bridge.estimator import Bridge, bridge
 from pymc_bma.engine.bridge.measuring import Measurement
 from pymc_bma.engine.bridge.proposal import Proposal
 from pymc_bma.engine.context import Context
@@ -111,6 +111,16 @@ def test_a_mode_that_one_search_stumbled_on_is_a_problem():
     )
     assert "100% of the posterior" in diagnostics.rare_modes(once)
     assert not diagnostics.rare_modes(twice)
+
+
+def test_draws_that_the_posterior_excludes_are_a_problem():
+    target, draws = bumps([[0, 0]], [1.0], [1.0])[0], np.random.default_rng(0).normal(size=(99, 2))
+    proposal = Proposal(target, Mixture.of(np.zeros((1, 2)), np.eye(2)[None], 10), None)
+    heights = stats.norm.logpdf(draws).sum(axis=1)
+    sound = Measurement(proposal, Bridge(0.0, 0.01, None, 99), None, None, draws, heights)
+    assert not diagnostics.excluded_draws(sound)
+    stuck = sound._replace(log_density=heights - 5000 * (np.arange(99) == 0))
+    assert "1.0% of the draws" in diagnostics.excluded_draws(stuck)
 
 
 def test_too_many_coordinates_are_given_up_at_once():

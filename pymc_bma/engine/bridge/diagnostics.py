@@ -72,6 +72,14 @@ def heavy_weights(measurement: Measurement) -> str | None:
     return None
 
 
+def excluded_draws(measurement: Measurement) -> str | None:
+    """A true draw's weight is below `c` times the evidence with a probability of at most `c`."""
+    weights = measurement.proposal.log_weights(measurement.draws, measurement.log_density)
+    if share := np.mean(weights < measurement.bridge.log_evidence - Checks.EXCLUDED):
+        return f"{share:.1%} of the draws are stuck where the posterior has no mass"
+    return None
+
+
 def unsettled(measurement: Measurement, runs: int) -> str | None:
     """Chains from different explorations, and early and late sweeps, should agree."""
     influence = measurement.bridge.influence
