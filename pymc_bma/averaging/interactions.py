@@ -24,7 +24,9 @@ def own_spellings(
             found[model] = name
         elif ":" in name:
             key = spelling_key(name, fits[model])
-            found |= {model: str(n) for n in draw if spelling_key(str(n), fits[model]) == key}
+            for own in map(str, draw):
+                if spelling_key(own, fits[model]) == key:
+                    found[model] = own
     return found
 
 
