@@ -1,12 +1,12 @@
-"""Set-up for the examples in docstrings, which pytest collects from the package."""
+"""Set-up for the tests, and for the examples that pytest collects from the docstrings."""
 
 import matplotlib.pyplot as plt
 import pytest
 
 
 @pytest.fixture(autouse=True)
-def isolate_doctest(request):
-    """An example may write files and draw figures."""
+def isolate(request):
+    """Anything may draw figures, and an example may write files."""
     if isinstance(request.node, pytest.DoctestItem):
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     yield

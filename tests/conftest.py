@@ -1,12 +1,5 @@
-import matplotlib.pyplot as plt
 import pytensor
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture

@@ -14,10 +14,11 @@ def checked(*models, **options):
 
 @pytest.mark.parametrize("style", TESTED)
 def test_the_true_survival_model_passes_and_a_wrong_one_fails(style):
-    model, options = survival(style, *lifetimes(10, rows=300))
-    check = checked(model, **options)
-    assert check.passed
-    assert sum(map(len, check.pit.values())) == 300
+    cases = [survival(style, *lifetimes(seed, rows=300)) for seed in (8, 9, 10)]
+    checks = [checked(model, **options) for model, options in cases]
+    # By design the check fails a true model on about one data set in 25.
+    assert sum(check.passed for check in checks) >= 2
+    assert all(sum(map(len, check.pit.values())) == 300 for check in checks)
     model, options = survival(style, *lifetimes(11, rows=300, shape=2.5), weibull=False)
     assert checked(model, **options).failed["calibration"]
 

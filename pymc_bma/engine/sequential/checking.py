@@ -25,8 +25,8 @@ _LEAST_CUT = 10
 _ERRORS = 3.0
 """Two estimates disagree if they are this many standard errors apart."""
 
-_LARGEST_ERROR = 5
-"""Tolerances. With a larger error the islands' spread is no guide, and agreement proves little."""
+_ALLOWED_ERROR = {1: 2, 15: 5}
+"""In tolerances, by dimension, since each adds resamplings. Beyond five, checks prove little."""
 
 
 class Anchor(NamedTuple):
@@ -80,7 +80,8 @@ def carry_checked(
         # The constant allows for rounding where there is no parameter, and so no error.
         agrees = miss <= _ERRORS * np.hypot(stretch.mcse[-1], after.mcse) + 1e-6
         variance = stretch.mcse**2 - before.mcse**2
-        if agrees and variance.max() <= (_LARGEST_ERROR * tolerance) ** 2:
+        allowed = np.interp(before.draws.shape[1], [*_ALLOWED_ERROR], [*_ALLOWED_ERROR.values()])
+        if agrees and variance.max() <= (allowed * tolerance) ** 2:
             yield stretch
         elif last == first + 1:
             yield _ratio(before, after, first)
