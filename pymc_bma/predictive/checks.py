@@ -10,7 +10,7 @@ from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.tensor.random.type import RandomType
 
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.sums import entries
+from pymc_bma.arrays.picking import entries
 from pymc_bma.lowering.comparing import confirm_values
 from pymc_bma.lowering.translations import READS
 from pymc_bma.model.compat import default_transform

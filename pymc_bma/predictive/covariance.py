@@ -16,7 +16,7 @@ from scipy.linalg import lapack
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add
 from pymc_bma.arrays.expr import Expr, constant, in_order
-from pymc_bma.arrays.sums import entries
+from pymc_bma.arrays.picking import entries
 from pymc_bma.predictive.batch import Batch
 
 _CHUNK_ENTRIES = 2**18

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import pymc_bma as bma
 from pymc_bma.fitting import measure_models
@@ -176,6 +176,21 @@ def test_densities_of_rows_left_out(labels):
         fit, "m", {"y": labels == 0}
     )
     assert abs(found - log_density(WITH_SLOPE[:N, :N], Y, labels != 0)) < 4 * error
+
+
+def test_processes_on_different_domains():
+    models, scales = {}, {"all": (N, 1.0), "part": (8, 1.5)}
+    for name, (rows, scale) in scales.items():
+        with pm.Model(coords={"site": range(rows)}) as models[name]:
+            level, x = pm.Normal("level"), pm.Data("x", X[:rows], dims="site")
+            gp = pm.gp.Marginal(mean_func=lambda _, m=level: m, cov_func=scale * pm.gp.cov.ExpQuad(1, 2))
+            gp.marginal_likelihood("y", x[:, None], Y[:rows], sigma=0.3, dims="site")
+    result = bma.fit_domains(models, {"part": [*range(8), N]}, draws=500, **QUIET)
+    shared = [log_density(1 + NOISY + (s - 1) * KERNEL, Y, slice(8)) for _, s in scales.values()]
+    assert_allclose(result.weights, special.softmax(shared), atol=0.01)
+    # Only the first model covers all three sites.
+    tree = result.predict({"x": NEW}, coords={"site": range(N, N + 3)}, joint=True, random_seed=1)
+    assert_joint(tree["predictions"]["y"], *conditional(np.zeros(N + 3), 1 + NOISY, Y))
 
 
 def grouped():
