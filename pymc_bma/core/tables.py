@@ -21,7 +21,7 @@ def as_pandas(data: Any) -> Any:
     return _series(table) if isinstance(table, nw.Series) else data
 
 
-def _series(column: nw.Series[Any]) -> pd.Series:
+def _series(column: Any) -> pd.Series:
     """Goes through NumPy, because Polars' own `to_pandas` needs Arrow to be installed."""
     if column.dtype in (nw.Enum, nw.Categorical):
         values = column.to_list()

@@ -181,12 +181,12 @@ class Axes:
         # NumPy puts the axes of index arrays where they stand, or first if slices part them.
         start = places[0] if arrays and len(set(places)) == 1 else 0
         width = max((1 if one.dtype == "bool" else one.ndim for one in arrays), default=0)
-        part = result
+        part: list[Any] = result
         if isinstance(step.op, WRITES):
             for a, b in zip(source, result):
                 self.link(a, b)
             part = self.axes(step.inputs[1])
-        part = [None] * (len(sliced) + width - len(part)) + part  # type: ignore[operator]
+        part = [None] * (len(sliced) + width - len(part)) + part
         for whole, axis in zip(sliced, part[:start] + part[start + width :]):
             if axis and self._is_most(axis, whole):
                 self.link(axis, whole)

@@ -204,7 +204,7 @@ def _continued(growth: Growth, leaf: Variable) -> np.ndarray | None:
     if len(axes) == values.ndim == 2 and shape[0] == shape[1] and len(values) > 1:
         on, off = values[0, :2]
         if np.array_equal(values, np.where(np.eye(len(values)), on, off)):
-            return np.where(np.eye(shape[0]), on, off)
+            return np.asarray(np.where(np.eye(shape[0]), on, off))
     for axis in axes:
         is_repeated = growth.query.same_rows and axis in growth.row_axes(leaf)
         if not is_repeated and np.any(values != values.take([0], axis)):
@@ -217,7 +217,7 @@ def _changed_inputs(growth: Growth, step: Apply, wanted: Sequence[Variable]) -> 
     """New values for those of a step's inputs that are lengths, by position."""
     graph, op = growth.graph, step.op
     counts = growth.statistics.counts.get(step, ())
-    changed = {k: graph.value(v) for k, v in enumerate(step.inputs) if v in counts}
+    changed: dict[int, Any] = {k: graph.value(v) for k, v in enumerate(step.inputs) if v in counts}
     arrays = [v for v in step.outputs if graph.runs_over(v, growth.resized)]
     if not arrays:
         return changed

@@ -75,7 +75,7 @@ def _shape(values: Any) -> tuple[int, ...]:
 
 def _is_time(graph: FittedGraph, rv: Variable, dim: str | None, dimension: Dimension) -> bool:
     """Whether a series runs along an axis, or dates label it, or lags of the response do."""
-    labels = graph.model.coords.get(dim or "")
+    labels = graph.model.coords.get(dim or "") or ()
     arrays = (v for v in by_value([rv]) if v.owner is None)
     return (
         dimension in graph.axes.ordered
@@ -99,11 +99,11 @@ def read_inputs(
     inputs = {}
     for v, values in given.items():
         axis = next((k for k, d in enumerate(graph.axes.of(v)) if d in rows), None)
-        dims = [
+        dims: list[Any] = [
             k if d is None or d in model.dims_of(v)[:k] else d
             for k, d in enumerate(model.dims_of(v))
         ]
-        labels = {dim: query.coords.get(dim, model.coords.get(dim)) for dim in dims}
+        labels = {dim: {**model.coords, **query.coords}.get(dim) for dim in dims}
         inputs[v] = as_input(v.name, values, graph.value(v), labels, axis)
         if query.steps and axis is not None and not np.ndim(values):
             inputs[v] = inputs[v].repeat(query.steps, axis)

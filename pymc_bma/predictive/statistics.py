@@ -174,7 +174,7 @@ def _adds_up_groups(graph: FittedGraph, step: Apply, moved: Collection[Dimension
 def _by_indicators(graph: FittedGraph, summary: Variable, sources: Collection[Variable]) -> bool:
     """Whether a summary has an entry for each group, found by comparing codes."""
     compares = any(isinstance(_scalar_op(v.owner), ps.EQ) for v in sources if v.owner)
-    return compares and np.prod(graph.axes.shapes[summary]) > 1
+    return compares and max(graph.axes.shapes[summary], default=0) > 1
 
 
 def _normalises(graph: FittedGraph, step: Apply) -> bool:

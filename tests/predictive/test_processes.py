@@ -183,7 +183,9 @@ def test_processes_on_different_domains():
     for name, (rows, scale) in scales.items():
         with pm.Model(coords={"site": range(rows)}) as models[name]:
             level, x = pm.Normal("level"), pm.Data("x", X[:rows], dims="site")
-            gp = pm.gp.Marginal(mean_func=lambda _, m=level: m, cov_func=scale * pm.gp.cov.ExpQuad(1, 2))
+            gp = pm.gp.Marginal(
+                mean_func=lambda _, m=level: m, cov_func=scale * pm.gp.cov.ExpQuad(1, 2)
+            )
             gp.marginal_likelihood("y", x[:, None], Y[:rows], sigma=0.3, dims="site")
     result = bma.fit_domains(models, {"part": [*range(8), N]}, draws=500, **QUIET)
     shared = [log_density(1 + NOISY + (s - 1) * KERNEL, Y, slice(8)) for _, s in scales.values()]
