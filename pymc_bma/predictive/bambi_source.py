@@ -101,7 +101,7 @@ class BambiSource(ModelSource):
                         "'typical' to put them at its location."
                     )
                 labels = [":".join(map(str, key)) for key in new]
-                coords[self.model.dims[name_of(term)][0]] = [*term.groups, *labels]
+                coords[str(self.model.dims[name_of(term)][0])] = [*term.groups, *labels]
         return Query({ROWS: np.zeros(len(rows)), **columns}, coords, query.new_groups)
 
     def _new_rows(self, query: Query, needed: Sequence[str]) -> pd.DataFrame:

@@ -123,10 +123,8 @@ def _check_fitted_part(growth: Growth, rv: Variable, needed: set[Variable]) -> N
     """A parameter's draws belong to the labels and the prior that it was fitted with."""
     graph, model = growth.graph, growth.graph.model
     for dim, dimension in zip(model.dims_of(rv), graph.axes.of(rv)):
-        fitted = model.coords.get(dim)
-        is_labelled = (
-            dim in growth.query.coords and fitted is not None and dimension not in growth.rows
-        )
+        fitted = model.coords.get(dim) or ()
+        is_labelled = dim in growth.query.coords and dimension not in growth.rows
         if is_labelled and list(growth.query.coords[dim])[: len(fitted)] != list(fitted):
             raise ValueError(
                 f"The parameter {rv.name!r} has an entry for each fitted label of {dim!r}, so its "
@@ -238,8 +236,8 @@ def check_values(growth: Growth, grown: GrownGraph, wanted: Sequence[Variable]) 
             shape = shapes_in(batch, [grown[v]]).get(grown[v], ())
         except (ValueError, IndexError, AssertionError) as error:
             raise fixed_to_rows(growth, user_of(growth, v, wanted)) from error
-        for dimension, new, old in zip(graph.axes.of(v), shape, graph.axes.shapes.get(v, ())):
-            if growth.resized and changes.setdefault(dimension, new - old) != new - old:
+        for dimension, after, before in zip(graph.axes.of(v), shape, graph.axes.shapes.get(v, ())):
+            if growth.resized and changes.setdefault(dimension, after - before) != after - before:
                 raise fixed_to_rows(growth, user_of(growth, v, wanted))
 
     draws = [step for step in steps if any(isinstance(v.type, RandomType) for v in step.inputs)]

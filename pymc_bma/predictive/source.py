@@ -97,8 +97,8 @@ class ModelSource:
             return None
         parameters, seen = rv.owner.op.dist_params(rv.owner), self.observations[name]
         batch = self._batch(draws, parameters, self.model.conditioned().given)
-        data = batch(rv).param
-        logs, levels = normal.left_out(batch, *map(batch, parameters), data, labels)
+        data, (mean, covariance) = batch(rv).param, map(batch, parameters)
+        logs, levels = normal.left_out(batch, mean, covariance, data, labels)
         if levels is not None and seen.response and seen.response.undo(data)[1].flat[0] < 0:
             levels = 1 - levels
         return logs + np.bincount(labels, seen.log_jacobian.ravel()), levels
