@@ -30,7 +30,6 @@ PARTS = {
     **{find.__name__: (choice, find.__name__, lambda *_: None) for find in choice.FINDERS},
     "relabelling": (folding, "_is_symmetry", lambda *_: False),
     "warp": (proposal, "_warped", lambda *_: None),
-    "patches": (proposal, "_patched", lambda trial, best: best),
     "tails": (adaptation, "_towards_tails", lambda target, x: target),
     "frontier": (adaptation, "_to_the_frontier", lambda trace, rng: trace.x[-1].copy()),
 }

@@ -213,10 +213,11 @@ class Importance:
     POOL = 100_000  # points; a larger pool would not improve the fits
     TEST_SHARE = 0.25  # of the pool, held out to choose among fits
     FLATTENING = 2.0  # over the root of the dimension: about two sds of the log density
+    AXIS_STRETCH = 4  # sds
     WIDE_FREEDOM = 2.5  # beyond half the dimension
-    # Of the close fit, the wide fit and the peaks.
-    FIRST_SHARES = (0.3, 0.2, 0.5)
-    LEAST_SHARES = (0.1, 0.15, 0.03)
+    # Of the close fit, the wide fit, its copies along the axes, and the peaks.
+    FIRST_SHARES = (0.25, 0.15, 0.25, 0.35)
+    LEAST_SHARES = (0.1, 0.1, 0.12, 0.03)
     DRAWS_PER_PEAK = 10  # in the first batch
     SHARE_STEPS = 10  # of EM
     FIRST_SAMPLE = 8  # times the least effective sample, from which a refit's variance is judged
@@ -360,9 +361,6 @@ class Fitting:
     CATCHING_UP = 0.3  # this much
     PATIENCE = 2  # doublings without a gain,
     POOR = 4  # and twice as many above this variance
-    PATCHES = 3
-    PATCH_POINTS = 3000
-    UNCOVERED = 5  # a log weight this far above the lowest tenth, beyond the root of the dimension
     POINTS_PER_ENTRY = 10  # of a covariance, with which positions alone estimate it well
 
     @staticmethod
@@ -378,11 +376,6 @@ class Fitting:
     @staticmethod
     def gradient_points(dim: int) -> int:
         return 12 * dim + 300
-
-    @staticmethod
-    def patched_variance(dim: int) -> float:
-        """Above this, some points are covered far worse than the rest."""
-        return 2 + dim / 10
 
 
 class Mixtures:

@@ -1,10 +1,13 @@
 """Regressions on predictors as people have them: uncentred, in any units, and nearly redundant."""
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
+from tests.cases.quadrature import Prior, curve
 from tests.cases.reference import Case
 from tests.cases.registry import on_grid, summed
 from tests.cases.unseen import by_grid, normal, rows
@@ -115,6 +118,26 @@ def local_level(count=80) -> Case:
     return Case(model, truth)
 
 
+def indicators_on_raw_predictors() -> Case:
+    """Six uncentred predictors, each with an indicator that says whether it is in the model."""
+    rng = np.random.default_rng(9)
+    x = rng.normal([50, 170, 12, 80, 3, 1990], [10, 9, 3, 15, 1, 8], (100, 6))
+    y = rng.normal(4 + x @ [0.05, 0, 0.1, 0, 0.25, 0], 1)
+    with pm.Model() as model:
+        slopes = pm.Bernoulli("kept", 0.5, shape=6) * pm.Normal("b", shape=6)
+        pm.Normal("y", pm.Normal("a", 0, 100) + x @ slopes, pm.HalfNormal("sigma", 5), observed=y)
+
+    def truth():
+        noise = Prior(pm.HalfNormal, (5,), np.geomspace(0.5, 3, 200))
+        terms = []
+        for kept in product([False, True], repeat=6):
+            columns = np.r_[np.full((1, 100), 100), x.T[list(kept)]]
+            terms.append(curve(y, lambda xp, columns=columns: columns, 1, noise).truth())
+        return float(special.logsumexp(terms) - 6 * np.log(2))
+
+    return Case(model, truth)
+
+
 COLLINEAR = {
     build.__name__: build
     for build in (
@@ -126,5 +149,6 @@ COLLINEAR = {
         positive_effects,
         counts_by_age,
         local_level,
+        indicators_on_raw_predictors,
     )
 }

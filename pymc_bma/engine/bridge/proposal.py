@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.engine.mixture import Mixture, fit_mixture, refine_mixture
+from pymc_bma.engine.mixture import Mixture, fit_mixture
 from pymc_bma.engine.moments import covariance_root, cross_validated_root
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.warp import Warp, fit_warp
@@ -91,15 +91,11 @@ def fit_proposal(
     test_log_density: np.ndarray,
     rng: np.random.Generator,
     fewest: int = 2,
-    *,
-    evaluating: bool = True,
 ) -> Candidate:
     """The simplest proposal that is close at the test points, or else the closest.
 
     In `train`, the states of one chain are adjacent. Mixtures start at `fewest` components.
-    If `evaluating`, the target and its gradient may be evaluated to improve the fit.
     """
-    target = target if evaluating else replace(target, gradient=None)
     target.charge(Work.of_proposal(len(train), target.dim))
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
@@ -130,7 +126,7 @@ def fit_proposal(
                 misses[index] = 0 if gained else misses[index] + 1 + hopeless
                 scores[index], best = min(scores[index], candidate.mean), _better(best, candidate)
         components *= 2
-    return _patched(trials[best.proposal.warp is not None], best) if evaluating else best
+    return best
 
 
 def _warped(trial: _Trial) -> _Trial | None:
@@ -144,28 +140,6 @@ def _warped(trial: _Trial) -> _Trial | None:
         return None
     log_density = trial.test_log_density + warp.inverse(test)[1]
     return _Trial(transformed(target, warp), warp, train[usable], test, log_density)
-
-
-def _patched(trial: _Trial, best: Candidate) -> Candidate:
-    """Add components for the points that the fit covers worst, such as a spike within a mode."""
-    if not best.variance > Fitting.patched_variance(trial.target.dim):
-        return best
-    x = trial.train[:: 1 + len(trial.train) // Fitting.PATCH_POINTS]
-    log_density = trial.target.at(x).log_density()
-    for _ in range(Fitting.PATCHES):
-        mixture = best.proposal.mixture
-        weights = log_density - mixture.log_density(x)
-        uncovered = weights > np.quantile(weights, 0.1) + Fitting.UNCOVERED + np.sqrt(
-            trial.target.dim
-        )
-        if uncovered.sum() < Fitting.least_points(trial.target.dim) / 2:
-            break
-        shares = np.vstack([mixture.shares(x) * ~uncovered, uncovered])
-        patched = _better(best, trial.scored(refine_mixture(x, trial.target.discrete, shares)))
-        if patched is best:
-            break
-        best = patched
-    return best
 
 
 def _better(simple: Candidate, other: Candidate) -> Candidate:

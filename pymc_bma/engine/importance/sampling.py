@@ -1,9 +1,9 @@
 """The evidence by importance sampling from an adapted proposal.
 
-The proposal blends three parts: a close fit to the pool, a wide and heavy-tailed fit that keeps
-the weights bounded (Hesterberg 1995) and probes beyond the known mass, and Laplace's approximation
-at every peak. It is refitted while that costs less than it saves. The estimate uses only the draws
-made since the last refit, so it is unbiased and its error is that of a mean.
+The proposal blends a close fit to the pool, wide and heavy-tailed fits that keep the weights
+bounded (Hesterberg 1995) and probe beyond the known mass, and Laplace's approximation at every
+peak. It is refitted while that costs less than it saves. The estimate uses only the draws made
+since the last refit, so it is unbiased and its error is that of a mean.
 """
 
 from dataclasses import replace
@@ -18,6 +18,7 @@ from pymc_bma.engine.budget import metered
 from pymc_bma.engine.importance.pool import Blend, Pool, Sampler, resampled
 from pymc_bma.engine.importance.tempering import least_size
 from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
+from pymc_bma.engine.moments import safe_cholesky
 from pymc_bma.engine.settings import Checks, Importance, Work
 from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Particles, Target
@@ -96,7 +97,10 @@ def sample_by_importance(
     target, budget = metered(target, request.allowance(Work.MEASURING_SHARE))
     rough = fit_mixture(posterior, target.discrete, Importance.components(target.dim), rng)
     peaks = peaks or rough
-    blend = Blend([rough, _heavy_tailed(rough), peaks], np.array(Importance.FIRST_SHARES))
+    blend = Blend(
+        [rough, _heavy_tailed(rough), _along_axes(posterior), peaks],
+        np.array(Importance.FIRST_SHARES),
+    )
     sample = Sample(blend, posterior[:0], np.empty(0))
     count, spent = int(Importance.BATCH * least) + Importance.DRAWS_PER_PEAK * len(peaks.means), 0
     variances: list[float] = []  # of the weights, before each refit
@@ -147,6 +151,18 @@ def _heavy_tailed(mixture: Mixture) -> Mixture:
     return replace(mixture, freedom=Importance.WIDE_FREEDOM + mixture.means.shape[1] / 2)
 
 
+def _along_axes(x: np.ndarray) -> Mixture:
+    """For each coordinate, a copy of the points' shape that is drawn out along that axis.
+
+    Where a scale nears zero, or any variable its bound, the likelihood levels off, and a thin tail
+    runs along that axis.
+    """
+    dim, covariance = x.shape[1], np.atleast_2d(np.cov(x.T))
+    stretches = Importance.AXIS_STRETCH**2 * covariance * np.eye(dim) * np.eye(dim)[:, None]
+    means = np.tile(x.mean(axis=0), (dim, 1))
+    return _heavy_tailed(Mixture.of(means, safe_cholesky(covariance + stretches), np.inf))
+
+
 def _refitted(
     target: Target, pool: Pool, peaks: Mixture, rng: np.random.Generator
 ) -> tuple[Blend, float]:
@@ -156,14 +172,17 @@ def _refitted(
         resampled(weights * side, size, Importance.FITTED_POINTS, rng)
         for side, size in ((~is_test, least), (is_test, least // 2))
     )
-    close = fit_proposal(target, x[train], x[test], heights[test], rng, evaluating=False).proposal
+    # Gradients would sharpen the fit, but cost evaluations.
+    close = fit_proposal(
+        replace(target, gradient=None), x[train], x[test], heights[test], rng
+    ).proposal
 
     # A flattened posterior reaches further along every ridge and into every tail.
     flattened = pool.weights(heights / (1 + Importance.FLATTENING / np.sqrt(target.dim)))
     wider = x[resampled(flattened, least, Importance.FITTED_POINTS, rng)]
     components = max(len(close.mixture.means), Importance.components(target.dim))
     wide = fit_mixture(wider, target.discrete, min(components, 1 + len(wider) // least), rng)
-    parts: list[Sampler] = [close, _heavy_tailed(wide), peaks]
+    parts: list[Sampler] = [close, _heavy_tailed(wide), _along_axes(wider), peaks]
 
     shares = np.ones(len(parts))
     logs = Blend(parts, shares).log_parts(x[test])
