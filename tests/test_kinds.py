@@ -80,7 +80,7 @@ CALLS = NOTHING | WEIGHTS | PROBABILITIES | POSTERIOR | FITS | OTHERS
 KINDS = ["fit", "choices", "search", "subsets", "domains", "stacking", "precision"]
 JOINT = [*PROBABILITIES, *POSTERIOR, *FITS]
 REFUSALS = {
-    "search": dict.fromkeys(FITS, "needs every model"),
+    "search": dict.fromkeys(FITS.keys() - {"stacking_weights"}, "needs every model"),
     "subsets": {
         "add_models": "improper",
         "prior_width_sensitivity": "share one g-prior",

@@ -1,5 +1,6 @@
 """A user's posterior draws as points for the engine."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pymc_bma.arrays.expr import placeholder
 from pymc_bma.arrays.program import Program
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import SAMPLE_DIMS
+from pymc_bma.model.parameters import Parameter
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare.problem import Problem
 
@@ -22,17 +24,11 @@ def guide_points(problem: Problem, guide: Any) -> np.ndarray | None:
     """The draws, as rows of the target's coordinates. None if it has no coordinates."""
     model = problem.model
     draws = _posterior(guide, model)
-    lower, arrays, inputs, coordinates = model.conditioned(), [], [], []
-    for parameter in problem.integrated:
-        rv = parameter.rv
-        arrays.append(_values(draws, rv, model, lower(rv).shape))
-        inputs.append(placeholder(arrays[-1][0]))
-        lower.bind(rv, inputs[-1])
-        free = parameter.transform.forward(rv, *rv.owner.inputs) if parameter.transform else rv
-        coordinates.append(sh.ravel(cast(lower(free), float)))
-    if not arrays:
+    if not problem.integrated:
         return None
-    (points,) = Program(inputs, [sh.join(coordinates)])(*arrays)
+    lower = model.conditioned()
+    arrays = [_values(draws, p.rv, model, lower(p.rv).shape) for p in problem.integrated]
+    points = coordinates_of(model, problem.integrated, arrays)
     # The engine spreads each integer over the reals that round to it.
     discrete = problem.target.discrete
     points[:, discrete] += np.random.default_rng(0).uniform(-0.5, 0.5, points[:, discrete].shape)
@@ -40,6 +36,20 @@ def guide_points(problem: Problem, guide: Any) -> np.ndarray | None:
     if not np.isfinite(problem.target.at(points[:64]).log_likelihood).any():
         raise EvidenceError("its guide's draws are impossible under it. Are they another model's?")
     return points
+
+
+def coordinates_of(
+    model: Snapshot, parameters: Sequence[Parameter], arrays: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Each parameter's values, with the draws first, as rows of unconstrained coordinates."""
+    lower, inputs, coordinates = model.conditioned(), [], []
+    for parameter, array in zip(parameters, arrays):
+        rv = parameter.rv
+        inputs.append(placeholder(array[0]))
+        lower.bind(rv, inputs[-1])
+        free = parameter.transform.forward(rv, *rv.owner.inputs) if parameter.transform else rv
+        coordinates.append(sh.ravel(cast(lower(free), float)))
+    return Program(inputs, [sh.join(coordinates)])(*arrays)[0]
 
 
 def _posterior(guide: Any, model: Snapshot) -> xr.Dataset:

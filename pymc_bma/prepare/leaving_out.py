@@ -3,14 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import cast
-from pymc_bma.arrays.expr import placeholder
-from pymc_bma.arrays.program import Program
 from pymc_bma.engine.latent.held_out import held_out_densities
 from pymc_bma.model.parameters import Parameter
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.predictive.source import ModelSource
+from pymc_bma.prepare.guiding import coordinates_of
 from pymc_bma.prepare.integrating import variables_of
 from pymc_bma.prepare.problem import Reading
 
@@ -50,12 +47,5 @@ def integrated_log_likelihood(
 
 def _coordinates(model: Snapshot, parameters: list[Parameter], draws: xr.Dataset) -> np.ndarray:
     draws = model.bambi.centred(draws) if model.bambi else draws
-    lower, arrays, inputs, coordinates = model.conditioned(), [], [], []
-    for parameter in parameters:
-        rv, values = parameter.rv, draws[parameter.rv.name].values
-        arrays.append(values.reshape(-1, *values.shape[2:]))
-        inputs.append(placeholder(arrays[-1][0]))
-        lower.bind(rv, inputs[-1])
-        free = parameter.transform.forward(rv, *rv.owner.inputs) if parameter.transform else rv
-        coordinates.append(sh.ravel(cast(lower(free), float)))
-    return Program(inputs, [sh.join(coordinates)])(*arrays)[0]
+    arrays = [draws[parameter.rv.name].values for parameter in parameters]
+    return coordinates_of(model, parameters, [a.reshape(-1, *a.shape[2:]) for a in arrays])
