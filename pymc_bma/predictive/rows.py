@@ -79,7 +79,7 @@ def _is_time(graph: FittedGraph, rv: Variable, dim: str | None, dimension: Dimen
     arrays = (v for v in by_value([rv]) if v.owner is None)
     return (
         dimension in graph.axes.ordered
-        or (bool(labels) and isinstance(labels[0], date | pd.Period | np.datetime64))
+        or isinstance(next(iter(labels), None), date | pd.Period | np.datetime64)
         or any(find_lags(graph, array, {rv: dimension}) for array in arrays)
     )
 

@@ -157,7 +157,7 @@ class _Climbs(NamedTuple):
 
 
 def _rows[T: (_Climbs, _Memory)](record: T, kept: np.ndarray) -> T:
-    return record if kept.all() else record._make(array[kept] for array in record)
+    return record if kept.all() else type(record)(*(array[kept] for array in record))
 
 
 def climb(
