@@ -224,6 +224,8 @@ class Importance:
     STALLED = 0.8  # two refits that leave this much of the variance
     MARGIN = 1.2  # so that the next batch is nearly always the last
     ESS_PER_DRAW = 0.4  # as from a good Markov chain
+    LARGEST_SHARE = 0.0025  # of the posterior draws that one point may supply,
+    UNTRUNCATED = 10  # unless its weight is below this many times the mean
     KEPT_PER_DRAW = 100
     LARGEST_WEIGHT = 0.7  # no one draw may move the estimate by more tolerances than this
     VARIANCE = 3  # of the weights, above which Markov chains do better,

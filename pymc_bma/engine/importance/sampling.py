@@ -80,8 +80,13 @@ class Sample(NamedTuple):
         return np.min(self.log_weights[rows] + self.proposal.log_density(self.x[rows]))
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Repeats are adjacent, as in a Markov chain, so that ArviZ's ESS counts them."""
-        return self.x[systematic(self.weights[: len(self.x)], count, rng)]
+        """Repeats are adjacent, as in a Markov chain, so that ArviZ's ESS counts them.
+
+        The very largest weights are truncated (Ionides 2008). Otherwise one point far out in a
+        tail, repeated dozens of times, could distort the posterior's moments.
+        """
+        cap = max(Importance.UNTRUNCATED, Importance.LARGEST_SHARE * len(self.x))
+        return self.x[systematic(np.minimum(self.weights[: len(self.x)], cap), count, rng)]
 
 
 def sample_by_importance(
