@@ -121,6 +121,8 @@ def test_a_failure_on_an_executor_names_its_model(monkeypatch):
 @pytest.mark.parametrize("on_executor", [False, True])
 def test_ctrl_c_stops_the_work_and_carries_the_finished_fits(expected, monkeypatch, on_executor):
     def endless(estimator, target, draws, tolerance, rng, context, guide):
+        # A pool that is interrupted while it starts a thread never learns of it, nor joins it.
+        time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGINT)
         while True:
             context.stop_if_cancelled()
