@@ -116,7 +116,7 @@ def _entries(result: Any, name: str, coords: Any, absent: Absent) -> tuple[Entri
             ]
         if len(columns):
             check_zero(absent[name])
-            return result._coefficients, coords or {"coefficient": list(columns)}
+            return result._coefficients, {"coefficient": list(columns), **(coords or {})}
     mixture = as_mixture(result, np.random.default_rng(0))
     alignment = align_all(mixture.evidences, mixture.matching, [name])[name]
     return gather_entries(mixture, alignment, absent)[0], coords

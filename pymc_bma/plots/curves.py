@@ -1,7 +1,7 @@
 """What a plot of predictions needs to know of the fitted rows, and the inputs along its axis."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pymc_bma.model.trials import binomial_parts
 from pymc_bma.predictive.source import model_source
 from pymc_bma.result import ModelAverage
 from pymc_bma.selection import SubsetAverage
+from pymc_bma.selection.regression.families.categories import Multinomial
 
 GRID_POINTS = 60
 MOST_PROPORTIONS = 30  # With more distinct values of the input, yes/no rows are pooled in bins.
@@ -36,6 +37,10 @@ class FittedRows:
         The inputs that a formula takes as levels, and those among them that only name a group.
     from_formula
         Whether the models derive powers and products of the inputs themselves.
+    counts
+        For a response with unordered categories, each one's count in every row.
+    category
+        The one of those that is shown, as if it were a binomial response.
     """
 
     inputs: dict[str, ByModel]
@@ -47,6 +52,8 @@ class FittedRows:
     factors: set[str]
     groups: set[str]
     from_formula: bool
+    counts: dict[str, np.ndarray] = field(default_factory=dict)
+    category: str | None = None
 
     @classmethod
     def of_subsets(cls, result: SubsetAverage) -> "FittedRows":
@@ -63,7 +70,18 @@ class FittedRows:
             set(encoder.levels) | groups,
             groups,
             True,
+            dict(zip(design.categories, family.counts)) if isinstance(family, Multinomial) else {},
         )
+
+    def of_category(self, category: Any) -> "FittedRows":
+        """With one of the response's categories as the success."""
+        if str(category) not in self.counts:
+            raise ValueError(
+                f"The response has no category {category!r}. It has {list(self.counts)}."
+                if self.counts
+                else "category is for the categorical and multinomial families of fit_subsets."
+            )
+        return replace(self, observed=self.counts[str(category)], category=str(category))
 
     @classmethod
     def of_fits(cls, result: ModelAverage, var_name: str | None) -> "FittedRows":

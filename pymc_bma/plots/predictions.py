@@ -34,6 +34,7 @@ def plot_predictions(
     coords: Mapping[str, Sequence[Any]] | None = None,
     overlay: bool = False,
     by: str | Iterable[str] | None = None,
+    category: str | int | None = None,
     ci_prob: float | None = None,
     max_models: int | None = None,
     random_seed: Seed = None,
@@ -62,6 +63,9 @@ def plot_predictions(
     by
         One or more inputs with few values. One panel then shows the average at each combination,
         as in an interaction plot, and no single models.
+    category
+        For the categorical and multinomial families of `fit_subsets`, the one whose probability
+        is shown. By default one panel has the average for each.
     ci_prob
         The probability of the bands. By default, ArviZ's.
     max_models
@@ -89,8 +93,14 @@ def plot_predictions(
         fitted = FittedRows.of_subsets(result)
     else:
         fitted = FittedRows.of_fits(as_mixture(result, rng), var_name)
-    name = var_name or fitted.chance or fitted.response
-    band = partial(_band, fitted, name, x, probability, coords=coords, random_seed=rng)
+    name, every_category = var_name or fitted.chance or fitted.response, False
+    if fitted.counts or category is not None:
+        every_category = category is None
+        if every_category and (overlay or by is not None):
+            raise ValueError(f"With overlay or by, choose a category from {list(fitted.counts)}.")
+        fitted = fitted.of_category(next(iter(fitted.counts)) if every_category else category)
+        name = "mu" if name == fitted.response else name
+    band = partial(_band, name, x, probability, fitted=fitted, coords=coords, random_seed=rng)
     held: dict[str, Any] = {}
     if data is not None:
         data = as_data(data)
@@ -106,8 +116,14 @@ def plot_predictions(
             band = partial(band, same_rows=True)
             along, average = band(result, data)
 
-    curves, rows, weights, single = {}, {}, result.weights, overlay or by is not None
-    if by is not None:
+    curves, points, weights = {}, {}, result.weights
+    only_averages = every_category or by is not None
+    single = overlay or only_averages
+    if every_category:
+        for title in fitted.counts:
+            one = fitted.of_category(title)
+            curves[title], points[title] = band(result, data, fitted=one)[1], one.points(x)
+    elif by is not None:
         levels = _levels(fitted, as_names(by) or [], x)
         held = {input_: value for input_, value in held.items() if input_ not in levels}
         count = len(one_column(data[x], x))
@@ -116,10 +132,8 @@ def plot_predictions(
                 f"{cell.index[0]} = {cell.item()}" if len(cell) == 1 else ", ".join(map(str, cell))
             )
             at = {input_: np.repeat(value, count) for input_, value in cell.items()}
-            curves[title], rows[title] = (
-                band(result, {**data, **at})[1],
-                (levels == cell).all(axis=1).to_numpy(),
-            )
+            curves[title] = band(result, {**data, **at})[1]
+            points[title] = fitted.points(x, (levels == cell).all(axis=1).to_numpy())
     else:
         leaders = leading_models(result, max_models, rng)
         for model in heaviest(weights, max_models):
@@ -140,20 +154,22 @@ def plot_predictions(
     axis = _Axis(canvas, along, x in fitted.factors or along.dtype.kind in "OUSb")
     dots = {"color": BLACK, "size": 24} if binomial else {"color": GREY, "size": 8}
     what = f"proportion of {name}" if binomial and name == fitted.response else name
+    if fitted.counts:
+        what = "probability" if every_category else f"probability of {category}"
     for panel in range(panels):
-        if with_data and by is None:
+        if with_data and not only_averages:
             axis.scatter(fitted.points(x), panel=panel, **dots)
         canvas.label(panel, xlabel=x + (_held(held) if single else ""))
         if panel % columns == 0:
             canvas.label(panel, ylabel=f"{what}, mean and {100 * probability:g}% interval")
-    if by is not None:
+    if only_averages:
         styles = {
             title: {"color": color} for title, color in zip(curves, canvas.colors(len(curves)))
         }
         for place, (title, style) in enumerate(styles.items()):
             own = axis.dodged(place - (len(styles) - 1) / 2, len(styles))
             if with_data:
-                own.scatter(fitted.points(x, rows[title]), **dots | style)
+                own.scatter(points[title], **dots | style)
             own.interval(curves[title], 0.2, **style)
             own.mean(curves[title], **style)
         canvas.legend(styles)
@@ -174,12 +190,13 @@ def _levels(fitted: FittedRows, names: list[str], x: str) -> pd.DataFrame:
 
 
 def _band(
-    fitted: FittedRows,
     name: str,
     x: str,
     probability: float,
     result: Any,
     data: Any,
+    *,
+    fitted: FittedRows,
     **options: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values of `x`, and at each the mean and interval, averaged over its rows."""
@@ -193,6 +210,8 @@ def _band(
     ):
         data = pd.DataFrame(data)
     draws = result.predict(data, var_names=name, **options)["predictions"][name]
+    if fitted.category is not None:
+        draws = draws.sel(category=fitted.category)
     flat = draws.values.reshape(draws.sizes["chain"] * draws.sizes["draw"], -1).astype(float)
     if flat.shape[1] not in (1, len(inputs)):
         raise ValueError(

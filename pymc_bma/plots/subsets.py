@@ -118,7 +118,8 @@ def plot_top_models(
         members, inclusion, widths = np.transpose(flags)[order], flags @ weights, weights[order]
     terms, edges = np.argsort(-inclusion, kind="stable")[:max_terms], np.cumsum([0, *widths])
     kinds = np.full(members.shape, "included", object)
-    if isinstance(result, SubsetAverage):
+    # A term has one sign only if it has one coefficient.
+    if isinstance(result, SubsetAverage) and not result.regression.family.design.categories:
         design = result.regression.family.design
         single = np.flatnonzero(design.widths == 1)
         means = result.models.moments(members)[0][:, design.starts[single]]

@@ -80,6 +80,7 @@ class SubsetAverage(SpaceAverage):
         pandas.DataFrame
             `sign_certainty` is the probability of the likelier sign, given inclusion. Values
             given inclusion are NaN for a term so improbable that no listed model has it.
+            With unordered categories, the index is `log_odds` and then `coefficient`.
 
         Examples
         --------
@@ -88,16 +89,17 @@ class SubsetAverage(SpaceAverage):
         >>> result.coefficients(0.95).loc["Po1", ["mean", "eti95_lb"]].round().tolist()
         [12.0, 9.0]
         """
-        posterior, design = self.posterior, self.regression.family.design
+        posterior = self.posterior
         members, share = (own[posterior.share > 0] for own in (posterior.members, posterior.share))
         means, sds, positives = self.models.moments(members)
-        weights = share[:, None] * design.active(members)
+        means, sds, positives = (v.reshape(len(members), -1) for v in (means, sds, positives))
+        weights = share[:, None] * self._by_coefficient(members)
         with np.errstate(invalid="ignore"):
             weights /= weights.sum(axis=0)
         mean, positive = (weights * means).sum(axis=0), (weights * positives).sum(axis=0)
         # By hypot, since squares overflow in extreme units.
         sd = np.hypot.reduce(np.sqrt(weights) * np.hypot(sds, means - mean), axis=0)
-        inside, outside = design.active(np.array([posterior.inclusion, posterior.exclusion]))
+        inside, outside = self._by_coefficient(np.array([posterior.inclusion, posterior.exclusion]))
         columns = {
             "inclusion": inside,
             "mean": np.nan_to_num(inside * mean),
@@ -108,12 +110,22 @@ class SubsetAverage(SpaceAverage):
             **interval_columns(self._coefficients, ci_prob, given_inclusion=True),
             "sign_certainty": np.maximum(positive, 1 - positive).clip(max=1),
         }
-        return pd.DataFrame(columns, pd.Index(design.columns, name="coefficient"))
+        axes = self.regression.beta_axes
+        index = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
+        return pd.DataFrame(columns, index if len(axes) > 1 else index.get_level_values(0))
+
+    def _by_coefficient(self, by_term: np.ndarray) -> np.ndarray:
+        """Values over (..., term), repeated for each entry of the flattened `beta`."""
+        family = self.regression.family
+        return np.tile(family.design.active(by_term), len(family.mixing))
 
     @cached_property
     def _coefficients(self) -> Entries:
         """Weighted draws of `beta`, in which every term is well represented, however improbable."""
-        posterior, design = self.posterior, self.regression.family.design
+        posterior, axes = self.posterior, self.regression.beta_axes
+        layout = xr.DataArray(
+            np.zeros(tuple(map(len, axes.values()))), [(dim, list(v)) for dim, v in axes.items()]
+        )
         rng, share = np.random.default_rng(self.seed), posterior.share
         with_term = share[:, None] * posterior.members
         totals = with_term.sum(axis=0)
@@ -122,19 +134,16 @@ class SubsetAverage(SpaceAverage):
             if totals.any()
             else share
         )
-        drawn = allocate(
-            chance, min(INTERVAL_DRAWS, INTERVAL_ENTRIES // max(len(design.columns), 1)), rng
-        )
+        drawn = allocate(chance, min(INTERVAL_DRAWS, INTERVAL_ENTRIES // max(layout.size, 1)), rng)
         members = posterior.members[drawn]
-        layout = xr.DataArray(np.zeros(len(design.columns)), {"coefficient": list(design.columns)})
-        values = self.models.draw(members, rng).values["beta"]
+        values = self.models.draw(members, rng).values["beta"].reshape(len(drawn), layout.size)
         log_weights = np.log(share[drawn]) - np.log(chance[drawn])
-        inclusion = design.active(posterior.inclusion)
+        inclusion = self._by_coefficient(posterior.inclusion)
         return Entries(
             "beta",
             layout,
             values,
-            design.active(members),
+            self._by_coefficient(members),
             log_weights,
             np.zeros(len(drawn), int),
             inclusion,
@@ -142,8 +151,8 @@ class SubsetAverage(SpaceAverage):
 
     def _coefficient_rows(self, ci_prob: float | None) -> pd.DataFrame:
         """The table of `inclusion_summary(result)`."""
-        design, table = self.regression.family.design, self.coefficients(ci_prob)
-        odds = self.inclusion_summary().iloc[design.active(np.arange(len(self.space.terms)))]
+        table = self.coefficients(ci_prob)
+        odds = self.inclusion_summary().iloc[self._by_coefficient(np.arange(len(self.space.terms)))]
         table = odds.set_axis(table.index).join(table.drop(columns=["inclusion", "sign_certainty"]))
         return table.set_axis(self._coefficients.names)
 
@@ -193,7 +202,9 @@ class SubsetAverage(SpaceAverage):
         posterior, source = groups["posterior"], self.regression
         if var_names is None:
             var_names = [
-                str(n) for n in posterior if n == "beta" or posterior[n].ndim == len(SAMPLE_DIMS)
+                str(name)
+                for name in posterior
+                if name in ("Intercept", "beta") or posterior[name].ndim == len(SAMPLE_DIMS)
             ]
         if unknown := [name for name in var_names if name not in posterior]:
             raise ValueError(f"No model has the variables {unknown}. They have {list(posterior)}.")

@@ -15,7 +15,6 @@ from pymc_bma.execution import seed_for
 from pymc_bma.options import LEAST_TOLERANCE, Settings
 from pymc_bma.selection.regression.exploring import Task, method_for
 from pymc_bma.selection.regression.families import FAMILIES, family_name
-from pymc_bma.selection.regression.families.ordinal import Ordinal
 from pymc_bma.selection.regression.fits import GivenWeights, Regression
 from pymc_bma.selection.regression.formulas import Reading, read_formula
 from pymc_bma.selection.regression.gprior import resolve_g
@@ -60,7 +59,8 @@ def fit_subsets(
     data
         A pandas, Polars or Arrow table.
     family
-        By Bambi's name, such as "gaussian", "t", "bernoulli", "poisson", "gamma" or "cumulative".
+        By Bambi's name, such as "gaussian", "t", "bernoulli", "poisson", "gamma", "cumulative" or
+        "categorical".
     g
         The width of the g-prior: a number, "unit-information" (the number of rows, and the
         default) or "benchmark". The Gaussian family also takes "hyper-g", "zellner-siow", and
@@ -125,15 +125,14 @@ def fit_subsets(
         as_frame(data),
         np.random.default_rng(seed_for(checkpoint, random_seed)),
     )
-    anova, ordinal = isinstance(g, str) and g == "anova", issubclass(kind, Ordinal)
     reading = read_formula(
         formula,
         data,
         Environment.capture(1),
         missing=missing,
         weights=weights,
-        anova=anova,
-        ordinal=ordinal,
+        anova=isinstance(g, str) and g == "anova",
+        response_kind=kind.response_kind,
     )
     (design, encoder, _), space = _space(
         reading, compete, bool(heredity), model_prior, always, max_size

@@ -11,7 +11,7 @@ import pandas as pd
 from formulae.terms import Term
 from scipy.linalg import helmert
 
-from pymc_bma.selection.regression.tables import new_table, refuse_unseen
+from pymc_bma.selection.regression.tables import column_names, new_table, refuse_unseen
 
 
 class Rows(NamedTuple):
@@ -133,6 +133,8 @@ class Encoder:
         The fitted values of the columns that predictions read.
     numeric, levels
         Whether each of those must hold numbers, and the levels of the fixed factors among them.
+    totals
+        For a response with a count of each category, the distinct totals of the fitted rows.
     """
 
     terms: tuple[Term | AnovaTerm, ...]
@@ -142,6 +144,7 @@ class Encoder:
     table: pd.DataFrame
     numeric: dict[str, bool]
     levels: dict[str, pd.Index]
+    totals: np.ndarray | None = None
 
     @property
     def grouping(self) -> list[str]:
@@ -165,6 +168,23 @@ class Encoder:
             np.asarray(trials, float),
             groups,
         )
+
+    def totals_at(self, data: pd.DataFrame) -> np.ndarray:
+        """The totals of new rows' counts: their own, or else the one that all fitted rows had."""
+        assert self.totals is not None
+        names = sorted(self.response.var_names - {""})
+        if set(names) <= set(column_names(data)):
+            table = new_table(data, dict.fromkeys(names, True), {}, ())
+            totals = finite(self.response.name, self.response.eval_new_data(table)).sum(axis=1)
+            if ((totals < 0) | (totals % 1 > 0)).any():
+                raise ValueError(f"The columns {names} must be whole numbers, 0 or more.")
+            return totals
+        if len(self.totals) > 1:
+            raise ValueError(
+                f"To predict counts, the new rows need the columns {names}, of which only the "
+                "total is used. For the probabilities alone, pass var_names='mu'."
+            )
+        return np.full(len(data), self.totals[0])
 
 
 def finite(name: str, values: Any) -> np.ndarray:

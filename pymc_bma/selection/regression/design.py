@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 MAX_REPEATED = 2_000_000  # The most rows that frequency weights are ever written out to.
+
+type ResponseKind = Literal["number", "ordered", "levels", "counts"]
 
 
 def _no_effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -17,7 +19,7 @@ def _no_effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np
 class Draws(NamedTuple):
     """Posterior draws: (draw, ...) `values` by name, and the group effects, which may be large.
 
-    `effects` takes the positions of some draws and a generator to (draw, level, column) arrays.
+    `effects` takes the positions of some draws and a generator to (draw, ..., level, column) arrays.
     """
 
     values: dict[str, np.ndarray]
@@ -88,7 +90,8 @@ class Design:
     """A response and its candidate predictors. Term j has columns `starts[j]:starts[j + 1]`.
 
     A model's flags run over `terms` and then over the `groups` that compete, which come first.
-    Row i counts `frequencies[i]` times.
+    Row i counts `frequencies[i]` times. A response with unordered `categories` has a linear
+    predictor for each of `log_odds`, and its coefficients and effects have that axis first.
     """
 
     response: str
@@ -103,6 +106,17 @@ class Design:
     frequencies: np.ndarray | None = None
     groups: tuple[GroupTerm, ...] = ()
     contrasts: Contrasts | None = None
+    categories: tuple[str, ...] = ()
+
+    @property
+    def log_odds(self) -> tuple[str, ...]:
+        """Each later category against the first."""
+        return tuple(f"{category} vs {self.categories[0]}" for category in self.categories[1:])
+
+    @property
+    def predictor_shape(self) -> tuple[int, ...]:
+        """The axis over the linear predictors, if a row has several."""
+        return (len(self.log_odds),) if self.categories else ()
 
     @property
     def widths(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from pymc_bma.selection.regression.design import Draws, GroupTerm
 from pymc_bma.selection.regression.families import Family
 from pymc_bma.selection.regression.families.continuous import Gaussian
 
-ROW = "obs"
+ROW, CATEGORY, LOG_ODDS = "obs", "category", "log_odds"
 RESERVED = (*SAMPLE_DIMS, ROW, "mu")
 
 
@@ -40,7 +40,22 @@ class Regression:
     def response(self) -> str:
         """The observed variable's name."""
         name = _safe(self.family.design.response)
-        return f"{name}_observed" if name in RESERVED else name
+        return f"{name}_observed" if name in self._reserved else name
+
+    @property
+    def beta_axes(self) -> dict[str, tuple[str, ...]]:
+        """The dimensions of `beta`, and their labels."""
+        return self._predictor_axes | {"coefficient": self.family.design.columns}
+
+    @property
+    def _predictor_axes(self) -> dict[str, tuple[str, ...]]:
+        design = self.family.design
+        return {LOG_ODDS: design.log_odds} if design.categories else {}
+
+    @property
+    def _reserved(self) -> tuple[str, ...]:
+        """The names that the data cannot keep."""
+        return (*RESERVED, CATEGORY, LOG_ODDS) if self.family.design.categories else RESERVED
 
     @cached_property
     def by_row(self) -> Family:
@@ -52,7 +67,8 @@ class Regression:
     ) -> Evidence:
         """Arrange draws in chains, with the data. Group effects are drawn when they are read."""
         design, shape = self.by_row.design, (chains, len(draws.values["beta"]) // chains)
-        axes = {"beta": {"coefficient": design.columns}} | {g.name: _axes(g) for g in design.groups}
+        axes = {"Intercept": self._predictor_axes, "beta": self.beta_axes}
+        axes |= {group.name: self._predictor_axes | _axes(group) for group in design.groups}
         sizes = {name: tuple(map(len, own.values())) for name, own in axes.items()}
 
         def effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -74,13 +90,12 @@ class Regression:
             },
             {**dict(zip(SAMPLE_DIMS, map(np.arange, shape))), **labels},
         )
-        rows = {ROW: np.arange(len(design.y))}
         y = design.y.astype(int if self.family.discrete else float)
-        mass = self.by_row.point_mass().astype(np.int8)
+        mass = np.broadcast_to(self.by_row.point_mass(), y.T.shape).T.astype(np.int8)
         groups = {
             "posterior": posterior,
-            "observed_data": xr.Dataset({self.response: (ROW, y)}, rows),
-            "point_mass": xr.Dataset({self.response: (ROW, mass)}, rows),
+            "observed_data": self._labelled({self.response: y}, (ROW,)),
+            "point_mass": self._labelled({self.response: mass}, (ROW,)),
             "constant_data": self._inputs(design.x),
         }
         if isinstance(self.family, Gaussian):  # Such evidences compare only with each other.
@@ -91,17 +106,17 @@ class Regression:
         self, draws: xr.Dataset, var_names: Sequence[str] | None = None
     ) -> xr.Dataset:
         """`mu`, the inverse link of the linear predictor."""
-        return _over_rows({"mu": self.family.mean(self._fitted(draws))})
+        return self._labelled({"mu": self.family.mean(self._fitted(draws))})
 
     def log_likelihood(self, draws: xr.Dataset) -> xr.Dataset:
         """Of each row, times its weight."""
         values = self.by_row.log_density(self._fitted(draws), self._shape(draws))
-        return _over_rows({self.response: values * self.by_row.design.weights})
+        return self._labelled({self.response: values * self.by_row.design.weights})
 
     def posterior_predictive(self, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
         """One response for each draw and row."""
         eta, trials = self._fitted(draws), self.by_row.design.trials
-        return _over_rows(
+        return self._labelled(
             {self.response: self.family.simulate(eta, self._shape(draws), trials, rng)}
         )
 
@@ -123,13 +138,17 @@ class Regression:
         if unknown := set(coords) - {ROW}:
             raise ValueError(f"coords can label only {ROW!r}, not {sorted(unknown)}.")
         new_groups = options.get("new_groups")
-        rows = self.formula().encode(data, allow_new=new_groups is not None)
+        encoder = self.formula()
+        rows = encoder.encode(data, allow_new=new_groups is not None)
         eta = self._linear(draws, rows, rng if new_groups == "draw" else None)
         values = {"mu": self.family.mean(eta)}
         if var_names is None or self.response in var_names:
-            values[self.response] = self.family.simulate(eta, self._shape(draws), rows.trials, rng)
+            trials = rows.trials if encoder.totals is None else encoder.totals_at(data)
+            values[self.response] = self.family.simulate(eta, self._shape(draws), trials, rng)
         labels = {dim: (dim, list(given), {"labelled": 1}) for dim, given in coords.items()}
-        return _over_rows(values).assign_coords(labels), self._inputs(rows.x).assign_coords(labels)
+        return self._labelled(values).assign_coords(labels), self._inputs(rows.x).assign_coords(
+            labels
+        )
 
     def inputs(self, var_names: Sequence[str] | None = None) -> frozenset[str]:
         """The columns that the formula reads."""
@@ -153,12 +172,14 @@ class Regression:
         """New groups' effects come from their prior if there is an `rng`, or else are zero."""
         eta = draws["Intercept"].values[..., None] + draws["beta"].values @ rows.x.T + rows.offset
         for group, (index, z) in zip(self.family.design.groups, rows.groups):
-            effects = draws[_safe(group.name)].values.reshape(*eta.shape[:2], -1, z.shape[1])
+            effects = draws[_safe(group.name)].values.reshape(*eta.shape[:-1], -1, z.shape[1])
             if (new := index.max() + 1 - len(group.levels)) > 0:
-                size = (*eta.shape[:2], new, group.basis.shape[1])
+                mixing = self.family.mixing
+                size = (*eta.shape[:2], len(mixing), new * group.basis.shape[1])
                 scale = draws[_safe(group.scale_name)].values[..., None, None] / group.unit
                 free = scale * rng.standard_normal(size) if rng else np.zeros(size)
-                effects = np.concatenate([effects, free @ group.basis.T], axis=2)
+                free = (mixing @ free).reshape(*eta.shape[:-1], new, -1)
+                effects = np.concatenate([effects, free @ group.basis.T], axis=-2)
             for column, values in enumerate(z.T):
                 eta += effects[..., index, column] * values
         return eta
@@ -168,9 +189,22 @@ class Regression:
 
     def _inputs(self, x: np.ndarray) -> xr.Dataset:
         """One variable for each column, as `az.plot_lm` wants them."""
-        names = [f"{n}_input" if n in RESERVED else _safe(n) for n in self.family.design.columns]
+        names = [
+            f"{n}_input" if n in self._reserved else _safe(n) for n in self.family.design.columns
+        ]
         columns = {name: (ROW, column) for name, column in zip(names, x.T.copy())}
         return xr.Dataset(columns, {ROW: np.arange(len(x))})
+
+    def _labelled(
+        self, arrays: Mapping[str, np.ndarray], dims: Sequence[str] = (*SAMPLE_DIMS, ROW)
+    ) -> xr.Dataset:
+        """Arrays over `dims`. Any further axis is over the response's categories."""
+        sizes = next(iter(arrays.values())).shape
+        labels: dict[str, Any] = {dim: np.arange(size) for dim, size in zip(dims, sizes)}
+        if any(values.ndim > len(dims) for values in arrays.values()):
+            labels[CATEGORY] = CATEGORY, list(self.family.design.categories), {"labelled": 1}
+        variables = {name: ((*dims, CATEGORY)[: v.ndim], v) for name, v in arrays.items()}
+        return xr.Dataset(variables, labels)
 
 
 def _safe(name: str) -> str:
@@ -184,9 +218,3 @@ def _axes(group: GroupTerm) -> dict[str, tuple[str, ...]]:
     if len(group.columns) > 1:
         axes[f"{_safe(group.name)}__expr_dim"] = group.columns
     return axes
-
-
-def _over_rows(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
-    dims = (*SAMPLE_DIMS, ROW)
-    labels = {dim: np.arange(size) for dim, size in zip(dims, next(iter(arrays.values())).shape)}
-    return xr.Dataset({name: (dims, values) for name, values in arrays.items()}, labels)

@@ -19,11 +19,22 @@ from pymc_bma.selection.regression.coding import (
     is_number,
     side_by_side,
 )
-from pymc_bma.selection.regression.design import Contrasts, Design, GroupTerm, can_repeat
+from pymc_bma.selection.regression.design import (
+    Contrasts,
+    Design,
+    GroupTerm,
+    ResponseKind,
+    can_repeat,
+)
 from pymc_bma.selection.regression.parsing import declared_factors, grouping, parse, variables
 from pymc_bma.selection.regression.tables import as_frame, column_names, fitted_table, row_weights
 
-FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt, **ENCODINGS}
+FUNCTIONS = {
+    "np": np,
+    **{name: getattr(np, name) for name in ("log", "log2", "log10", "exp", "exp2", "sqrt", "abs")},
+    **dict.fromkeys(("c", "counts"), lambda *columns: np.column_stack(columns)),
+    **ENCODINGS,
+}
 MAX_LEVELS = 1_000  # A fixed factor with more is nearly always an identifier, left in by mistake.
 
 
@@ -53,7 +64,7 @@ def read_formula(
     missing: str = "error",
     weights: Any = None,
     anova: bool = False,
-    ordinal: bool = False,
+    response_kind: ResponseKind = "number",
 ) -> Reading:
     """Evaluate a formula on a table. With `anova`, every level of a factor has a column."""
     if missing not in ("error", "drop"):
@@ -102,7 +113,7 @@ def read_formula(
     ]
     coded = [_group(group, groups, rows, counted, first, anova) for group in groups]
     blocks = [finite(term.name, term.data)[first] for term in terms]
-    y, trials = _response(response, data if ordinal else None)
+    y, trials, categories = _response(response, response_kind, data)
     design = Design(
         response=str(response.name),
         terms=tuple(term.name for term in terms),
@@ -116,6 +127,7 @@ def read_formula(
         frequencies=frequencies,
         groups=tuple(term for _, term in coded),
         contrasts=_contrasts(terms) if anova else None,
+        categories=categories,
     )
 
     inputs = set().union(*(part.var_names for part in parts))
@@ -127,8 +139,9 @@ def read_formula(
     factors = [n for n in numeric if n in inputs & labels or (n in predictors and not numeric[n])]
     levels = {name: pd.Index(table[name].unique().tolist()) for name in factors}
     codings = tuple(coding for coding, _ in coded)
+    totals = np.unique(trials) if response_kind == "counts" else None
     encoder = Encoder(
-        tuple(terms), codings, offsets, response, table[list(numeric)], numeric, levels
+        tuple(terms), codings, offsets, response, table[list(numeric)], numeric, levels, totals
     )
     keys = [(variables(term), set[str]()) for term in common]
     keys += [(variables(group.expr), set(grouping(group))) for group in groups]
@@ -233,22 +246,40 @@ def _contrasts(terms: Sequence[AnovaTerm]) -> Contrasts:
     )
 
 
-def _response(term: Term, ordinal_data: pd.DataFrame | None) -> tuple[np.ndarray, np.ndarray]:
-    """The response and the number of trials. Levels are numbered from zero."""
+def _response(
+    term: Term, kind: ResponseKind, data: pd.DataFrame
+) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
+    """The response, its trials, and its unordered categories. Levels are numbered from zero."""
     values = finite(term.name, term.data)
-    if term.kind == "proportion":
-        return values[:, 0], values[:, 1]
-    if term.kind == "categoric" and values.shape[1] > 2 and ordinal_data is not None:
-        if not getattr(ordinal_data.dtypes.get(term.name), "ordered", False):
+    width, ones, has_levels = values.shape[1], np.ones(len(values)), term.kind == "categoric"
+    if kind == "counts":
+        names = tuple(map(str, getattr(getattr(term.components[0], "call", None), "args", ())))
+        if term.kind != "numeric" or not 1 < width == len(set(names)):
             raise ValueError(
-                f"The levels of the response {term.name!r} have no order. Give it as numbers, or "
-                "as a pandas Categorical with ordered=True."
+                f"The response {term.name!r} must be a column of counts for each category, as in "
+                "'c(a, b, c) ~ x'. For one column of levels, use family='categorical'."
             )
-        return values.argmax(axis=1).astype(float), np.ones(len(values))
-    if values.shape[1] > (2 if term.kind == "categoric" else 1):
+        return values, values.sum(axis=1), tuple(name.strip("`") for name in names)
+    if term.kind == "proportion":
+        return values[:, 0], values[:, 1], ()
+    if kind == "levels" and has_levels and width > 1:
+        return values.argmax(axis=1).astype(float), ones, tuple(map(str, term.levels))
+    if kind == "ordered" and has_levels and width > 2:
+        if not getattr(data.dtypes.get(term.name), "ordered", False):
+            raise ValueError(
+                f"The levels of the response {term.name!r} have no order. Give it as numbers or "
+                "as a pandas Categorical with ordered=True, or use family='categorical'."
+            )
+        return values.argmax(axis=1).astype(float), ones, ()
+    if has_levels and width > 2:
         raise ValueError(
-            f"The response {term.name!r} has {values.shape[1]} levels or columns. It must be "
-            "numbers, two levels, one level named as in \"y['yes'] ~ x\", or ordered levels "
-            "with family='cumulative'."
+            f"The response {term.name!r} has {width} levels. Use family='categorical', or "
+            "'cumulative' if they are ordered, or name one level as in \"y['yes'] ~ x\"."
         )
-    return values[:, -1], np.ones(len(values))
+    if width > 1 and not has_levels:
+        raise ValueError(
+            f"The response {term.name!r} has {width} columns. For a count of each category, use "
+            "family='multinomial'."
+        )
+    y = values[:, -1]
+    return y, ones, tuple(f"{value:.0f}" for value in np.unique(y)) if kind == "levels" else ()

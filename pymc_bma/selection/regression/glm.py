@@ -35,7 +35,8 @@ class Glm:
 
     `slopes` (row, 1 + column) takes the first two to the linear predictor, and `triangle`
     takes coefficients of standardised columns to their coordinates. `centre` and `spread` are
-    the prior's for the intercept and the family's free parameters.
+    the prior's for the intercept and the family's free parameters. If a row has several linear
+    predictors, a point has the first two for each in turn, before the family's `mixing`.
     """
 
     family: Family
@@ -57,14 +58,20 @@ class Glm:
         centre, spread = np.transpose(priors)
         basis /= np.sqrt(design.weights)[:, None]
         # The response fixes each axis's direction, so a seed's draws survive a change of sign.
-        width = np.sqrt(g) * scale * np.where(design.weights * design.y @ basis < 0, -1, 1)
+        y = design.y.reshape(len(basis), -1)[:, 0]
+        width = np.sqrt(g) * scale * np.where(design.weights * y @ basis < 0, -1, 1)
         slopes = np.column_stack([np.full(len(basis), spread[0]), basis * width])
         return cls(family, columns, slopes, triangle / width[:, None], centre, spread)
 
     @cached_property
+    def linear(self) -> int:
+        """The number of intercepts and coefficients."""
+        return len(self.family.mixing) * self.slopes.shape[1]
+
+    @cached_property
     def dim(self) -> int:
         """The number of parameters."""
-        return len(self.columns) + len(self.centre)
+        return self.linear + len(self.centre) - 1
 
     def estimate(self, draws: int, tolerance: float, rng: np.random.Generator) -> Estimate:
         """The evidence and posterior draws, by the SMC engine from the Laplace approximation."""
@@ -74,21 +81,21 @@ class Glm:
             lambda rng, count: rng.standard_normal((count, self.dim)),
             self._terms,
             self._gradient,
-            cost=len(self.slopes) * (12 + 0.2 * self.dim),
+            cost=len(self.slopes) * (12 * len(self.family.mixing) + 0.2 * self.dim),
         )
         return estimate_near(target, mode, np.linalg.inv(precision), draws, tolerance, rng)
 
     def laplace(self) -> Laplace:
         """By Fisher scoring. It only guides, so the curvature need not be exact."""
         weights, point = self.family.design.weights, np.zeros(self.dim)
-        point[0] = (self.family.start() - self.centre[0]) / self.spread[0]
-        value, linear = self._log_posterior(point), self.slopes.shape[1]
+        start = np.atleast_1d((self.family.start() - self.centre[0]) / self.spread[0])
+        point[: self.linear : self.slopes.shape[1]] = np.linalg.solve(self.family.mixing, start)
+        value, linear = self._log_posterior(point), self.linear
         for _ in range(MAX_STEPS):
             eta, free = self._unpack(point)
             scores = self.family.scores(eta, free)
             precision = np.eye(self.dim)
-            weighted = self.slopes.T * (weights * self.family.information(eta, free))
-            precision[:linear, :linear] += weighted @ self.slopes
+            precision[:linear, :linear] += self._information(eta, free)
             if free:
                 others = np.array(scores[1:]) * self.spread[1:, None]
                 precision[linear:, linear:] += weights * others @ others.T
@@ -106,22 +113,32 @@ class Glm:
         return Laplace(value - np.linalg.slogdet(precision)[1] / 2, point, precision)
 
     def natural(self, points: np.ndarray) -> np.ndarray:
-        """Points as (draw, intercept + all the design's columns + the family's parameters)."""
-        unit, linear = self.family.design.unit, self.slopes.shape[1]
-        beta = np.zeros((len(points), len(unit.length)))
-        beta[:, self.columns] = solve_triangular(self.triangle, points[:, 1:linear].T).T
+        """Points as (draw, intercepts + all the design's coefficients + family's parameters)."""
+        unit, linear = self.family.design.unit, self.coefficients(points)
+        linear = linear.reshape(-1, linear.shape[-1])
+        beta = np.zeros((len(linear), len(unit.length)))
+        beta[:, self.columns] = solve_triangular(self.triangle, linear[:, 1:].T).T
         beta /= unit.length
-        intercept = self.centre[0] + self.spread[0] * points[:, 0] - beta @ unit.centre
-        return np.column_stack([intercept, beta, *self.family.constrain(self._free(points))])
+        intercept = self.centre[0] + self.spread[0] * linear[:, 0] - beta @ unit.centre
+        flat = [own.reshape(len(points), -1) for own in (intercept, beta)]
+        return np.column_stack([*flat, *self.family.constrain(self.free(points))])
 
-    def _free(self, points: np.ndarray) -> Shape:
-        free = self.centre[1:] + self.spread[1:] * points[..., self.slopes.shape[1] :]
+    def coefficients(self, points: np.ndarray) -> np.ndarray:
+        """What `slopes` takes to each linear predictor."""
+        linear = points[..., : self.linear]
+        if not self.family.design.categories:
+            return linear
+        return self.family.mixing @ linear.reshape(*points.shape[:-1], -1, self.slopes.shape[1])
+
+    def free(self, points: np.ndarray) -> Shape:
+        """The family's free parameters."""
+        free = self.centre[1:] + self.spread[1:] * points[..., self.linear : self.dim]
         return [free[..., [index]] for index in range(free.shape[-1])]
 
     def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, Shape]:
-        eta = points[..., : self.slopes.shape[1]] @ self.slopes.T
+        eta = np.tensordot(self.coefficients(points), self.slopes.T, 1)
         eta += self.centre[0] + self.family.design.offset
-        return eta, self._free(points)
+        return eta, self.free(points)
 
     def _log_likelihood(self, points: np.ndarray) -> np.ndarray:
         (eta, free), family = self._unpack(points), self.family
@@ -136,10 +153,21 @@ class Glm:
         """The log likelihood's gradient, from its pointwise scores."""
         weights = self.family.design.weights
         others = [(s @ weights * sd)[..., None] for s, sd in zip(scores[1:], self.spread[1:])]
-        return np.concatenate([scores[0] * weights @ self.slopes, *others], axis=-1)
+        linear = scores[0] * weights @ self.slopes
+        if self.family.design.categories:
+            linear = (self.family.mixing.T @ linear).reshape(*linear.shape[:-2], -1)
+        return np.concatenate([linear, *others], axis=-1)
+
+    def _information(self, eta: np.ndarray, free: Shape) -> np.ndarray:
+        """About the intercepts and coefficients."""
+        by_row, mixing = self.family.information(eta, free), self.family.mixing
+        by_row = np.reshape(by_row * self.family.design.weights, (*mixing.shape, -1))
+        by_row = np.einsum("ai,abr->ibr", mixing, mixing.T @ by_row)
+        blocks = np.array([self.slopes.T * own[:, None] @ self.slopes for own in by_row])
+        return blocks.swapaxes(1, 2).reshape(self.linear, self.linear)
 
     def _batches(self, points: np.ndarray) -> list[np.ndarray]:
-        size = max(1, BATCH_ENTRIES // len(self.slopes))
+        size = max(1, BATCH_ENTRIES // (len(self.slopes) * len(self.family.mixing)))
         return np.split(points, range(size, len(points), size))
 
     def _terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

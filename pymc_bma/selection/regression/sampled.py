@@ -54,9 +54,10 @@ class SampledModels:
         return self._named(self.samples.values, rows)
 
     def moments(self, members: np.ndarray) -> np.ndarray:
-        """The coefficients' means, sds and chances of being positive: (3, model, column)."""
+        """The coefficients' means, sds and chances of being positive: (3, model, ..., column)."""
         length = self.family.design.unit.length  # Squares could overflow in the data's units.
-        betas = np.split(self.samples.values[:, 1 : 1 + len(length)], self.samples.starts[1:-1])
+        every = self._named(self.samples.values, np.arange(len(self.samples.values)))
+        betas = np.split(every.values["beta"], self.samples.starts[1:-1])
         rows = [
             (beta.mean(axis=0), (beta * length).std(axis=0) / length, (beta > 0).mean(axis=0))
             for beta in (betas[model] for model in locate(members, self.samples.members))
@@ -87,16 +88,22 @@ class SampledModels:
         design = self.family.design
         scalars = [*self.family.parameters, *(group.scale_name for group in design.groups)]
         sizes = [len(group.levels) * len(group.columns) for group in design.groups]
-        edges = np.cumsum([1, len(design.columns), len(scalars), *sizes])
+        several, count = design.predictor_shape, len(self.family.mixing)
+        edges = np.cumsum([count, count * len(design.columns), len(scalars)])
+        edges = np.append(edges, edges[-1] + count * np.cumsum(sizes, dtype=int))
         intercept, beta, others, *flat = np.split(values, edges[:-1], axis=1)
 
         def effects(positions: np.ndarray, _: np.random.Generator) -> dict[str, np.ndarray]:
+            shape = (len(positions), *several)
             return {
-                group.name: own[rows[positions]].reshape(len(positions), len(group.levels), -1)
+                group.name: own[rows[positions]].reshape(*shape, len(group.levels), -1)
                 for group, own in zip(design.groups, flat)
             }
 
-        named = {"Intercept": intercept[rows, 0], "beta": beta[rows]}
+        named = {
+            "Intercept": intercept[rows].reshape(len(rows), *several),
+            "beta": beta[rows].reshape(len(rows), *several, len(design.columns)),
+        }
         return Draws(named | dict(zip(scalars, others[rows].T)), effects)
 
 

@@ -10,7 +10,6 @@ from pymc_bma.core.storage import Archive
 from pymc_bma.selection.regression.coding import Encoder
 from pymc_bma.selection.regression.design import Contrasts, Design, GroupTerm
 from pymc_bma.selection.regression.families import FAMILIES, Family
-from pymc_bma.selection.regression.families.ordinal import Ordinal
 from pymc_bma.selection.regression.fits import GivenWeights, Regression
 from pymc_bma.selection.regression.formulas import read_formula
 from pymc_bma.selection.regression.gaussian import GaussianModels
@@ -76,13 +75,13 @@ def _encoder(
         missing="drop",
         weights=weights and (weights.column or weights.values),
         anova=saved.contrasts is not None,
-        ordinal=isinstance(family, Ordinal),
+        response_kind=family.response_kind,
     )
     names, wanted = ([group.name for group in one.groups] for one in (reading.design, saved))
     if sorted(names) == sorted(wanted):
         design, encoder, _ = reading.with_groups([names.index(name) for name in wanted])
         if (
-            design.columns == saved.columns
+            (design.columns, design.categories) == (saved.columns, saved.categories)
             and all(
                 new.shape == old.shape and np.allclose(new, old, rtol=1e-9, atol=0)
                 for new, old in zip(_arrays(design), _arrays(saved))

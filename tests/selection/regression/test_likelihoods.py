@@ -15,8 +15,11 @@ from scipy.special import expit, logsumexp
 import pymc_bma as bma
 from pymc_bma.selection.regression.design import Design
 from pymc_bma.selection.regression.families import FAMILIES
+from pymc_bma.selection.regression.families.categories import Multinomial
 
-OTHERS = [name for name in FAMILIES if name != "gaussian"]
+OTHERS = [
+    name for name in FAMILIES if name != "gaussian" and not issubclass(FAMILIES[name], Multinomial)
+]
 
 
 def simulated(name, rows):
@@ -66,8 +69,8 @@ def test_levels_of_an_ordinal_response_need_an_order():
     data = pd.DataFrame({"x": np.arange(9), "y": ["low", "mid", "high"] * 3})
     with pytest.raises(ValueError, match="ordered=True"):
         bma.fit_subsets("y ~ x", data, family="cumulative")
-    with pytest.raises(ValueError, match="fit_choices"):
-        bma.fit_subsets("y ~ x", data, family="categorical")
+    with pytest.raises(ValueError, match="family='categorical'"):
+        bma.fit_subsets("y ~ x", data)
 
 
 def test_logistic_groups_match_quadrature(tmp_path):

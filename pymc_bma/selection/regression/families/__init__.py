@@ -1,6 +1,6 @@
 """The likelihoods of `fit_subsets`, by Bambi's names."""
 
-from pymc_bma.selection.regression.families import continuous, counts, ordinal, zeros
+from pymc_bma.selection.regression.families import categories, continuous, counts, ordinal, zeros
 from pymc_bma.selection.regression.families.base import Family
 
 FAMILIES: dict[str, type[Family]] = {
@@ -30,19 +30,16 @@ FAMILIES: dict[str, type[Family]] = {
     "hurdle_lognormal": zeros.HurdleLogNormal,
     "cumulative": ordinal.Cumulative,
     "sratio": ordinal.StoppingRatio,
+    "categorical": categories.Categorical,
+    "multinomial": categories.Multinomial,
+    "dirichlet_multinomial": categories.DirichletMultinomial,
 }
-SEVERAL_PREDICTORS = ("categorical", "multinomial", "dirichletmultinomial")
 
 
 def family_name(name: str) -> str:
     """The key in `FAMILIES`, however the name is hyphenated."""
     letters = "".join(filter(str.isalpha, str(name).lower()))
     keys = {key.replace("_", ""): key for key in FAMILIES} | {"studentt": "t", "normal": "gaussian"}
-    if letters in SEVERAL_PREDICTORS:
-        raise ValueError(
-            f"The family {name!r} has a linear predictor for each category, and fit_subsets has "
-            "one. Build the Bambi models with fit_choices."
-        )
     if letters not in keys:
         raise ValueError(f"family must be one of {list(FAMILIES)}, not {name!r}.")
     return keys[letters]

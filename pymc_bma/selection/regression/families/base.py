@@ -12,11 +12,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pymc_bma.selection.regression.design import Design, is_constant, standardise
+from pymc_bma.selection.regression.design import Design, ResponseKind, is_constant, standardise
 
 type Shape = Sequence[Any]
 
 STEP = 1e-5  # Of central differences: about the cube root of the machine's precision.
+MAX_CATEGORIES = 50  # Of a response. Each adds parameters to every model.
 
 
 class Priors(NamedTuple):
@@ -40,6 +41,7 @@ class Family:
     design: Design
     discrete: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
+    response_kind: ClassVar[ResponseKind] = "number"
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -79,7 +81,12 @@ class Family:
         """The parameters, by default positive. `math` is NumPy or `pytensor.tensor`."""
         return [math.exp(value) for value in free]
 
-    def start(self) -> float:
+    @cached_property
+    def mixing(self) -> np.ndarray:
+        """Takes independent values, one for each linear predictor, to the predictors' own."""
+        return np.eye(1)
+
+    def start(self) -> float | np.ndarray:
         """A rough intercept, from which to look for the mode."""
         return self.priors.normals[0][0]
 

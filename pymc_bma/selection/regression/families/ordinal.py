@@ -13,15 +13,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import expit, log_expit
 
-from pymc_bma.selection.regression.families.base import Family, Priors, Shape
-
-MAX_CATEGORIES = 50  # Each has a parameter. A response with more is better taken as a number.
+from pymc_bma.selection.regression.families.base import MAX_CATEGORIES, Family, Priors, Shape
 
 
 class Ordinal(Family):
     """The categories are the distinct values of the response."""
 
     discrete = True
+    response_kind = "ordered"
 
     @cached_property
     def categories(self) -> np.ndarray:
