@@ -55,15 +55,19 @@ def by_bridge(
 ) -> Estimate:
     """`runs` are half of the explorations, and `earlier` the draws of earlier attempts."""
     rng, x = request.rng, np.concatenate([run.particles.x for run in runs])
-    bijector = choose_bijector(target, earlier[-len(x) :] if request.effort else x, rng)
+    latest = earlier[-request.draws :: 1 + request.draws // len(x)]
+    bijector = choose_bijector(target, latest if len(latest) else x, rng)
     # Particles that never entered a funnel would be a biased start, so those runs are redone.
     runs = [] if bijector.steps else runs
     runs = runs + explore(transformed(target, bijector), Tempering.RUNS - len(runs), request)
     found = [bijector.inverse(run.particles.x)[0] for run in runs]
     beyond = _beyond_the_prior(target, np.concatenate(found), findings, request)
+    if bijector.steps:
+        # The first runs lagged behind the posterior, so these show its shape better.
+        bijector = choose_bijector(target, np.concatenate(found), rng)
 
     stride = 1 + len(runs[0].particles.x) // (Tempering.CHAINS_PER_RUN * 2**request.effort)
-    groups, known = [run.particles.x[::stride] for run in runs], np.concatenate([guide, earlier])
+    groups, known = [bijector.forward(x[::stride]) for x in found], np.concatenate([guide, earlier])
     chains = sum(map(len, groups))
 
     def measure_from(x: np.ndarray, request: Request) -> Region:

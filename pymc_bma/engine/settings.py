@@ -228,10 +228,10 @@ class Importance:
     UNTRUNCATED = 10  # unless its weight is below this many times the mean
     KEPT_PER_DRAW = 100
     LARGEST_WEIGHT = 0.7  # no one draw may move the estimate by more tolerances than this
-    VARIANCE = 3  # of the weights, above which Markov chains do better,
+    VARIANCE = 5  # if the missing draws amount to weights this uneven, Markov chains do better,
     RUGGED_VARIANCE = 100  # unless they cannot pass between the peaks
     CURVED = 0.5  # a fit's gain over one component or the peaks, which shows a thin, bent ridge
-    PATIENCE = 50  # least effective samples, for each unit of that variance, before giving up
+    PATIENCE = 30  # least effective samples, for each unit of that variance, before giving up
     DENSITIES_PER_DRAW = 6  # of the proposal, since the pool weighs each draw by all of them
 
     @staticmethod
@@ -440,6 +440,7 @@ class Rotation:
 class Warping:
     CONDITIONERS = 8  # each adds two terms to every coordinate's regressions,
     INDICATORS = 40  # and an integer of few values one
+    SMALL_VARIABLE = 3  # entries; a longer vector is likelier effects, unless it holds scales
     POINTS = 4000
     ALTERNATIONS = 4  # between the fits of the location and of the scale
     SIGNIFICANCE = (

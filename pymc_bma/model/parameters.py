@@ -18,7 +18,8 @@ from pymc_bma.lowering.graph import Lowering
 from pymc_bma.model import structure
 from pymc_bma.model.compat import default_transform, same_kind
 from pymc_bma.model.snapshot import Snapshot
-from pymc_bma.model.stretching import stretching
+from pymc_bma.model.straightening import ScalesAndCorrelations
+from pymc_bma.model.transforms import sampling_transform
 
 _FARTHEST = 300.0
 """Draws that underflow or overflow are put this far out on the transformed scale."""
@@ -76,6 +77,13 @@ class Parameter:
         """Whether it might be one. A single positive number is more likely a scale."""
         kind = getattr(self.transform, "name", None)
         return kind in (None, "interval", "zerosum") or (kind == "log" and len(self.columns) > 3)
+
+    @property
+    def scales(self) -> np.ndarray:
+        """Which of its coordinates are the logs of positive numbers."""
+        if isinstance(self.transform, ScalesAndCorrelations):
+            return self.transform.diagonal
+        return np.arange(len(self.columns) * (getattr(self.transform, "name", None) == "log"))
 
     def has(self, distribution: Any, transform: str) -> bool:
         kind = getattr(self.transform, "name", None)
@@ -166,7 +174,7 @@ def _narrows(
         # Draws of a simplex or the like lie on a surface. With no transform onto that surface, the
         # density is taken over the whole space, where its mass is not one.
         return own is not None and bool(own.ndim_supp)
-    if not same_kind(transform, own):
+    if not same_kind(transform, own and sampling_transform(rv, own)):
         return True
     if transform.name != "interval":
         return False
@@ -177,7 +185,9 @@ def _narrows(
     if step is not rv.owner:
         return True
     x, value = placeholder(np.zeros(like.shape)), model.values[rv]
-    given, whole = (_backward(one, rv, value, x, lower) for one in (transform, stretching(rv, own)))
+    given, whole = (
+        _backward(one, rv, value, x, lower) for one in (transform, sampling_transform(rv, own))
+    )
     return given is not whole
 
 

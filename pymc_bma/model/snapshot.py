@@ -19,7 +19,7 @@ from pymc_bma.arrays.expr import Expr, constant
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.lowering.graph import Lowering
 from pymc_bma.model.bambi_model import ROWS, BambiModel, as_inputs, is_bambi
-from pymc_bma.model.stretching import stretching
+from pymc_bma.model.transforms import sampling_transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Snapshot:
             tuple(model.data_vars),
             dict(model.rvs_to_values),
             model.rvs_to_transforms
-            | {rv: stretching(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs},
+            | {rv: sampling_transform(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs},
             dict(model.rvs_to_initial_values),
             dict(model.named_vars_to_dims),
             dict(model.coords),

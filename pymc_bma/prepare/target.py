@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import ExponentialRV, HalfNormalRV, UniformRV
 
@@ -11,7 +12,7 @@ from pymc_bma.arrays.expr import Expr, placeholder
 from pymc_bma.arrays.gradient import gradient
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Relabelling, Target
-from pymc_bma.engine.settings import Importance
+from pymc_bma.engine.settings import Importance, Warping
 from pymc_bma.model import structure
 from pymc_bma.model.parameters import Parameter
 from pymc_bma.model.snapshot import Snapshot
@@ -36,9 +37,6 @@ def target(
     def places(chosen: Sequence[Parameter]) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *map(density.places, chosen)])
 
-    # Scales and hyperparameters are the likeliest to shape the rest.
-    small = [p for p in parameters if len(p.columns) <= 3 or x.size <= 8]
-    small.sort(key=lambda p: (p.rv not in parents and p.transform is None, len(p.columns)))
     return Target(
         x.size,
         draw,
@@ -46,7 +44,7 @@ def target(
         with_gradient,
         discrete=places([p for p in parameters if p.is_discrete]),
         periodic=places([p for p in parameters if p.is_periodic]),
-        conditioners=places(small or parameters),
+        conditioners=_conditioners(density, parents),
         coefficients=places([p for p in parameters if p.rv not in parents and p.is_coefficient]),
         log_odds=places([p for p in parameters if p.has(UniformRV, "interval")]),
         logarithms=places([p for p in parameters if p.has(HalfNormalRV | ExponentialRV, "log")]),
@@ -59,6 +57,22 @@ def target(
         overhead=values.overhead,
         threadsafe=not values.per_point,
     )
+
+
+def _conditioners(density: Density, parents: set[Variable]) -> np.ndarray:
+    """The coordinates of small variables. Scales and hyperparameters are first."""
+    found = []
+    for parameter in density.parameters:
+        places = density.places(parameter)
+        if len(places) > Warping.SMALL_VARIABLE and density.x.size > Warping.CONDITIONERS:
+            places = places[
+                parameter.scales if len(parameter.scales) <= Warping.CONDITIONERS else []
+            ]
+        is_plain = parameter.rv not in parents and parameter.transform is None
+        found.append((is_plain, places))
+    found.sort(key=lambda one: (one[0], len(one[1])))
+    chosen = np.concatenate([np.zeros(0, int), *(places for _, places in found)])
+    return chosen if len(chosen) else np.arange(density.x.size)
 
 
 def _with_gradient(

@@ -108,6 +108,7 @@ def sample_by_importance(
     )
     sample = Sample(blend, posterior[:0], np.empty(0))
     count, spent = int(Importance.BATCH * least) + Importance.DRAWS_PER_PEAK * len(peaks.means), 0
+    finest = min(request.tolerance, Work.USUAL_TOLERANCE)
     variances: list[float] = []  # of the weights, before each refit
     while True:
         request.context.stop_if_cancelled()
@@ -115,7 +116,9 @@ def sample_by_importance(
         sample, spent = sample.extended(new.x, log_weights, request.draws), spent + count
         variance, size = sample.weights.var(), len(sample.log_weights)
         missing = (sample.shortfall(request.draws, request.tolerance) - 1) * size
-        is_hopeless = min(variance, spent / (Importance.PATIENCE * least)) > limits.variance
+        is_hopeless = (
+            min(missing * finest**2, spent / (Importance.PATIENCE * least)) > limits.variance
+        )
         if (missing <= 0 and variances) or is_hopeless or not budget.left:
             return sample
         if can_refit := len(pool) < Importance.POOL:
