@@ -7,6 +7,7 @@ that was written for those rows alone. `worst z` is the largest difference in st
 """
 
 import argparse
+import gc
 import time
 
 import numpy as np
@@ -88,8 +89,7 @@ def mixture(rng, rows):
 
 
 def latent_walk(rng, rows):
-    """A latent value for each row, so there are a twentieth as many rows."""
-    y = rng.normal(rng.normal(0, 0.3, rows // 20).cumsum(), 0.5)
+    y = rng.normal(rng.normal(0, 0.3, rows).cumsum(), 0.5)
 
     def build(n):
         steps = pm.Normal("steps", shape=len(y[:n]))
@@ -99,7 +99,31 @@ def latent_walk(rng, rows):
     return build
 
 
-CASES = [line, logistic, vague, outliers, autoregression, groups, change_point, mixture]
+def volatility(rng, rows):
+    y = rng.normal(0, np.exp(rng.normal(0, 0.1, rows).cumsum()))
+
+    def build(n):
+        level = pm.HalfNormal("tau", 0.3) * pm.Normal("steps", shape=n).cumsum()
+        pm.Normal("y", 0, pm.math.exp(level), observed=y[:n])
+
+    return build
+
+
+def panel(rng, rows):
+    person, x = np.arange(rows) // 5, rng.normal(size=rows)
+    y = rng.normal(size=rows)[person] + x > rng.logistic(size=rows)
+
+    def build(n):
+        effects = pm.HalfNormal("tau") * pm.Normal("z", shape=(n + 4) // 5)
+        pm.Bernoulli("y", logit_p=pm.Normal("b") * x[:n] + effects[person[:n]], observed=y[:n])
+
+    return build
+
+
+CASES = [
+    *(line, logistic, vague, outliers, autoregression, change_point, mixture),
+    *(groups, latent_walk, panel, volatility),
+]
 
 
 def fitted(build, rows, seed):
@@ -110,6 +134,7 @@ def fitted(build, rows, seed):
 
 def measure(case, rows, seed):
     build = case(np.random.default_rng(seed), rows)
+    gc.collect()
     start = time.process_time()
     result = fitted(build, rows, seed)
     middle = time.process_time()
@@ -130,7 +155,7 @@ def measure(case, rows, seed):
 
 
 if __name__ == "__main__":
-    known = {case.__name__: case for case in (*CASES, latent_walk)}
+    known = {case.__name__: case for case in CASES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {list(known)}")
     parser.add_argument("--rows", type=int, default=1000)

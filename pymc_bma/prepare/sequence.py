@@ -1,8 +1,10 @@
 """A fitted model as a sequence of rows, through which the engine carries particles."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
+from itertools import chain
 
 import numpy as np
 from scipy.special import ndtr, softmax
@@ -15,8 +17,12 @@ from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.engine import Target, estimate_evidence
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.sequential.carrying import ISLANDS, Population, Rows
-from pymc_bma.engine.sequential.checking import Anchor, Stretch, carry_checked
+from pymc_bma.engine.latent.graph import Unsuitable
+from pymc_bma.engine.sequential.carrying import Population, Rows
+from pymc_bma.engine.sequential.checking import Anchor, Stretch, carry_checked, cuts
+from pymc_bma.engine.sequential.emulating import least_followed
+from pymc_bma.engine.sequential.renewing import ISLANDS
+from pymc_bma.prepare.first_rows import FirstRows
 from pymc_bma.prepare.guiding import guide_points
 from pymc_bma.prepare.problem import Problem
 from pymc_bma.prepare.steps import Steps, at_parameters, one_step_terms
@@ -25,16 +31,28 @@ from pymc_bma.prepare.target import target
 TOLERANCE = 0.05
 """Nats: about one point of a percentage in a model probability."""
 
-_PARTICLES = (1024, 4096)
-"""For a costly density and a cheap one. Half the tolerance takes four times as many."""
+_DRAWN, _MOVED = (256, 1024, 4096), (1024, 4096)
+"""Particles at that tolerance, as in `Rows`. Half of it takes four times as many. The drawn ones are
+for an integrated density, for a few parameters, and for many. The moved ones are for a costly
+density and a cheap one."""
+
+_DRAWN_PER_ENTRY = 3
+"""Of the covariance matrix that is fitted to them, if it had eight more rows and columns."""
 
 _WORK_OF_A_MOVE = 5e7
-"""Between those, as many particles as can be evaluated with this work, in rough nanoseconds."""
+"""Within those limits, as many particles as can be evaluated with this work, in rough nanoseconds."""
+
+_ALLOWED_ERROR = {1: 2, 15: 5}
+"""In tolerances, by dimension, since each adds stages. Beyond five, checks prove little."""
+
+_GUIDING_DRAWS = 250
+"""If latent variables must be drawn for them. That is one block of a large posterior."""
 
 _MOST_FITS = 64
 """Full fits of one model. Each change of the winning mode takes about log2(rows) of them."""
 
-_PIT_PARTICLES = 1024
+_PIT_PARTICLES, _PIT_COMPLETIONS = 1024, 48
+"""The second is for particles whose latent variables must be drawn again for each row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +82,10 @@ class Sequence:
         unplaced += [p.rv.name for p in problem.integrated if p.is_missing_data]
         if unplaced := [name for name in unplaced if name not in rows]:
             raise EvidenceError(f"{unplaced} are part of its likelihood, but belong to no row.")
-        guide = guide_points(problem, fit.stored["posterior"].to_dataset())
+        posterior = fit.stored["posterior"].to_dataset()
+        if problem.reduced:
+            posterior = posterior.isel(chain=[0], draw=slice(_GUIDING_DRAWS))
+        guide = guide_points(problem, posterior)
         point = np.zeros(0) if guide is None else guide[0]
         steps = {
             name: one_step_terms(problem.density, term, rows[name], point)
@@ -117,29 +138,49 @@ class Sequence:
 
     def carried(
         self, start: int, tolerance: float, rng: np.random.Generator, context: Context
-    ) -> Stretch:
-        """The evidence of the first k rows, for each k above `start`."""
+    ) -> tuple[Stretch, FirstRows | None]:
+        """The evidence of the first k rows, for each k above `start`.
+
+        If latent variables were integrated out, the second result says how.
+        """
+        count = len(self._log_jacobian)
+        if first_rows := FirstRows.of(self.problem, self._selected(0, count)):
+            with suppress(Unsuitable):
+                return self._carried(first_rows, start, tolerance, rng, context)
+        return self._carried(None, start, tolerance, rng, context)
+
+    def _carried(
+        self,
+        first_rows: FirstRows | None,
+        start: int,
+        tolerance: float,
+        rng: np.random.Generator,
+        context: Context,
+    ) -> tuple[Stretch, FirstRows | None]:
         whole, count = self.problem.target, len(self._log_jacobian)
-        particles = np.clip(_WORK_OF_A_MOVE / whole.work, *_PARTICLES)
-        particles = ISLANDS * int(particles * max(1, TOLERANCE / tolerance) ** 2 / ISLANDS)
+        drawn, moved = _particles(whole, first_rows, tolerance)
+        kept = first_rows.kept if first_rows else np.arange(whole.dim)
         mass_error = self.problem.mass.mcse if self.problem.mass else 0.0
 
         @cache
         def anchor(rows: int) -> Anchor:
             if rows == count:
-                log_evidence = self.fit.log_evidence - self._log_jacobian.sum()
-                return Anchor(log_evidence, self.fit.mcse, np.zeros((0, whole.dim)))
+                draws = np.zeros((drawn, 0)) if self.guide is None else self.guide[:, kept]
+                return Anchor(self.fit.log_evidence - self._log_jacobian.sum(), self.fit.mcse, draws)
             if not rows:
-                return Anchor(0.0, 0.0, whole.draw(rng, particles))
+                prior = first_rows.reduced.explicit if first_rows else whole
+                return Anchor(0.0, mass_error, prior.draw(rng, moved))
             if anchor.cache_info().currsize > _MOST_FITS:
                 raise EvidenceError(
                     f"its particles cannot follow the posterior from row to row: after "
                     f"{_MOST_FITS} full fits they had reached row {rows} of {count}. Use "
                     "holdout_weights, which needs one fit."
                 )
-            found = estimate_evidence(
-                self._target(0, rows), particles, tolerance / 3, rng, context, self.guide
-            )
+            full, options = self._target(0, rows), (drawn, tolerance / 2, rng, context, self.guide)
+            if first_rows:
+                found = first_rows.fitted(full, self._selected(0, rows), *options)
+            else:
+                found = estimate_evidence(full, *options)
             if found.problems:
                 raise EvidenceError(
                     f"the evidence of its first {rows} rows is unreliable: "
@@ -147,17 +188,27 @@ class Sequence:
                 )
             return Anchor(found.log_evidence, np.hypot(found.mcse, mass_error), found.draws)
 
-        rows = Rows(self._target, self._terms)
-        stretch = carry_checked(rows, anchor, start, count, tolerance, rng, context)
-        return stretch._replace(
+        rows = Rows(self._target, self._terms, drawn, moved)
+        if first_rows:
+            anchors = [Population(k, anchor(k).draws) for k in cuts(start, count) if k]
+            with np.errstate(all="ignore"):
+                first_rows = first_rows.accurate(anchors, tolerance, rng)
+            followed = least_followed(len(kept))
+            rows = Rows(first_rows.target, first_rows.terms, drawn, moved, followed, 2 * tolerance)
+        allowed = tolerance * np.interp(whole.dim, [*_ALLOWED_ERROR], [*_ALLOWED_ERROR.values()])
+        stretch = carry_checked(rows, anchor, start, count, allowed, rng, context)
+        rescaled = stretch._replace(
             log_evidence=stretch.log_evidence + self._log_jacobian.cumsum()[start:],
+            mcse=np.hypot(stretch.mcse, first_rows.error if first_rows else 0.0),
             log_density=stretch.log_density + self._log_jacobian[start:],
         )
+        return rescaled, first_rows
 
     def pit(
         self,
         name: str,
         populations: list[Population],
+        first_rows: FirstRows | None,
         ties: np.ndarray,
         rng: np.random.Generator,
         *,
@@ -178,13 +229,19 @@ class Sequence:
             unobserved = model.lowering({p.rv: lower(p.rv) for p in density.parameters})
             simulate = Program([density.x], [unobserved(variables[0])])
         ends = [population.rows for population in populations[1:]] + [len(rows)]
-        for (start, x), stop in zip(populations, ends):
+        stages: Iterable[tuple[Population, int]] = zip(populations, ends)
+        if first_rows:
+            by_row = (first_rows.completed(*stage, _PIT_COMPLETIONS, rng) for stage in stages)
+            stages = ((one, one.rows + 1) for one in chain.from_iterable(by_row))
+        for (start, x), stop in stages:
             x = x[:: max(1, len(x) // _PIT_PARTICLES)]
             below = np.full((len(x), stop - start), np.nan)
             if simulated:
                 index = np.argsort(rows)[start:stop]
                 excess = simulate(x, rng=rng)[0].reshape(len(x), -1)[:, index] - data[index]
                 below = (excess < 0) + (excess == 0) * ties[start:stop]
+                # The datum's rank among so many replicas, spread out to be uniform.
+                below = (len(x) * below + rng.random(stop - start)) / (len(x) + 1)
             for one in self.steps[name]:
                 index = np.flatnonzero((one.rows >= start) & (one.rows < stop))
                 if one.residual and len(index):
@@ -194,3 +251,16 @@ class Sequence:
             levels[start:stop] = np.sum(softmax(earlier, axis=0) * below, axis=0)
         is_reversed = seen.response is not None and (seen.response.undo(data * 1.0)[1] < 0).all()
         return 1 - levels if is_reversed else levels
+
+
+def _particles(
+    whole: Target, first_rows: FirstRows | None, tolerance: float
+) -> tuple[int, int]:
+    """How many to draw, and how many to move."""
+
+    def scaled(count: float) -> int:
+        return ISLANDS * int(count * max(1, TOLERANCE / tolerance) ** 2 / ISLANDS)
+
+    dim, cost = (len(first_rows.kept), first_rows.cost) if first_rows else (whole.dim, whole.work)
+    drawn = scaled(np.clip(_DRAWN_PER_ENTRY * (dim + 8) ** 2, _DRAWN[not first_rows], _DRAWN[-1]))
+    return drawn, scaled(np.clip(_WORK_OF_A_MOVE / cost, *_MOVED))

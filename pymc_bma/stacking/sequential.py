@@ -89,7 +89,7 @@ def sequential_probabilities(
     with _workers(cores) as context:
         for model, one in _sequences(result, time_folds(result), tolerance, rng, context).items():
             with _naming(model):
-                stretches.append(one.carried(0, tolerance, rng, context))
+                stretches.append(one.carried(0, tolerance, rng, context)[0])
     log_evidence = np.array([stretch.log_evidence for stretch in stretches])
     mcse = np.array([stretch.mcse for stretch in stretches])
     probabilities = softmax(log_evidence + result.log_prior[:, None], axis=0)
@@ -118,14 +118,15 @@ def leave_future_out(
         sequences = _sequences(result, folds, TOLERANCE, rng, context)
         for own_levels, (model, sequence) in zip(levels, sequences.items()):
             with _naming(model):
-                stretches.append(stretch := sequence.carried(start, TOLERANCE, rng, context))
+                stretch, first_rows = sequence.carried(start, TOLERANCE, rng, context)
+            stretches.append(stretch)
             if pit and len(rows) == count:
                 source = model_source(sequence.fit, model)
                 own = result.matching.pairings[model][name].name
                 can_draw = any(rv.name == own for rv in simulable(source.model))
                 simulated = can_draw and can_replicate(source, own)
                 own_levels[:] = sequence.pit(
-                    own, stretch.populations, ties, rng, simulated=simulated
+                    own, stretch.populations, first_rows, ties, rng, simulated=simulated
                 )
     return LeftOut(
         np.array([stretch.log_density for stretch in stretches]),

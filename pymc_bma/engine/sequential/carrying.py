@@ -1,49 +1,47 @@
 """The evidence of the first k rows for every k, by iterated batch importance sampling.
 
 Particles from the posterior of some first rows are weighted by the likelihood of the next rows, for
-as long as their effective number allows. Then they are resampled and moved (Chopin 2002). A row
-that is too surprising to take whole is taken in by tempering.
+as long as their effective number allows (Chopin 2002). That is one stage. Then they are renewed. A
+row that is too surprising to take whole is taken in by tempering.
 
-The particles live on islands that resample apart, so the spread of the islands' estimates gives the
-Monte Carlo error (Vergé, Dubarry, Del Moral and Moulines 2015).
+The new particles know the evidence at the end of the stage better than the old ones did. The small
+difference is shared out over the stage's rows. A large one makes the stage shorter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.mixture import fit_mixture, log_sum_exp
-from pymc_bma.engine.reparam.bijector import transformed
-from pymc_bma.engine.reparam.choice import choose_bijector
-from pymc_bma.engine.reparam.folding import plain_fold
-from pymc_bma.engine.smc import moves
-from pymc_bma.engine.smc.rejuvenation import rejuvenate
-from pymc_bma.engine.smc.resampling import next_temperature_step, systematic
-from pymc_bma.engine.target import Particles, Target
-
-ISLANDS = 16
-"""Enough to know the error to within a fifth of itself."""
+from pymc_bma.engine.mixture import log_sum_exp
+from pymc_bma.engine.sequential.emulating import Emulator
+from pymc_bma.engine.sequential.renewing import ISLANDS, Renewer, Sample
+from pymc_bma.engine.smc.resampling import next_temperature_step
+from pymc_bma.engine.target import Target
 
 _ESS_FRACTION = 0.5
-"""Particles are moved when their effective number falls below this share: the usual choice."""
+"""A stage ends when the effective number of particles falls by this factor: the usual choice."""
+
+_LEAST_ESS = 0.1
+"""If fewer of the particles count, emulating them has overshot the end of the stage."""
+
+_ERRORS = 4.0
+"""Standard errors. Each stage is tested, so chance must seldom fail one."""
 
 _MOST_TEMPERATURES = 200
 """For one row. Even a prior that is 1e100 times too wide needs fewer."""
 
+_LEAST_SAVING = 5
+"""Once this few particles are emulated for each that is evaluated, a new stage is the cheaper cure."""
+
 _BLOCK_ENTRIES = 2**19
 """Particles times rows that are weighted at once, so that the work stays in the cache."""
 
-_COMPONENTS = {1: 30, 6: 10}
-"""The sizes of mixture that fresh proposals are drawn from, each with its largest dimension."""
-
-_LEAST_ACCEPTANCE = 0.35
-"""Below this, repeating fresh proposals would cost more than following the gradient."""
-
-_UNMOVED = 0.1
-"""Proposals are repeated until at most this share of the particles is expected to remain a copy."""
+type Blocks = Iterator[tuple[np.ndarray, np.ndarray | float]]
+"""For some rows at a time: each particle's log likelihood of the stage's rows up to each, and the
+deviations that emulating adds."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,20 @@ class Rows:
         model's prior times the likelihood of the earlier ones.
     terms
         `(start, stop, x)` to the log likelihood of each of those rows, of shape (n, rows).
+    drawn, moved
+        The numbers of particles, as for a `Renewer`. All counts are multiples of `ISLANDS`.
+    followed
+        If `terms` is costly, the fewest particles to evaluate it at. The others are emulated.
+    tolerance
+        The error that emulating may add, in nats.
     """
 
     target: Callable[[int, int], Target]
     terms: Callable[[int, int, np.ndarray], np.ndarray]
+    drawn: int
+    moved: int
+    followed: int | None = None
+    tolerance: float = 0.0
 
 
 class Population(NamedTuple):
@@ -71,122 +79,133 @@ class Population(NamedTuple):
 
 
 class Path(NamedTuple):
-    """Each island's log density of the rows so far, given those before the start.
+    """The log evidence after each row, which is minus infinity where no particle survived.
 
-    `log_density` has shape (islands, rows). It is minus infinity where no particle survived.
+    `deviation` has shape (islands, rows). Its squares add up to the Monte Carlo variance.
     """
 
-    log_density: np.ndarray
-    populations: list[Population]
+    log_evidence: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def of(cls, islands: np.ndarray) -> "Path":
+        """From each island's own log evidence."""
+        total = log_sum_exp(islands := islands.reshape(ISLANDS, islands.size // ISLANDS))
+        shares = np.exp(islands - total) - 1 / ISLANDS
+        return cls(total - np.log(ISLANDS), shares * np.sqrt(ISLANDS / (ISLANDS - 1)))
+
+    def first(self, count: int) -> "Path":
+        return Path(self.log_evidence[:count], self.deviation[:, :count])
+
+    def arrives_at(self, end: "Path") -> bool:
+        error = np.linalg.norm([self.deviation[:, -1], end.deviation[:, -1]])
+        return bool(abs(self.log_evidence[-1] - end.log_evidence[-1]) <= _ERRORS * error + 1e-6)
+
+    def tied_to(self, end: "Path") -> "Path":
+        share = np.linspace(0, 1, len(self.log_evidence) + 1)[1:]
+        return Path(*(own + share * (last - own[..., -1:]) for own, last in zip(self, end)))
 
 
 def carry(
-    rows: Rows, start: Population, stop: int, rng: np.random.Generator, context: Context
-) -> Path:
-    """Carry the particles, whose number is a multiple of `ISLANDS`, on to `stop` rows."""
-    path = np.full((ISLANDS, stop - start.rows), -np.inf)
-    populations, level = [start], np.zeros(ISLANDS)
-    step = moves.first_step(start.x.shape[1])
-    while (first := populations[-1].rows) < stop and np.isfinite(level).any():
+    rows: Rows,
+    start: Population,
+    log_evidence: float,
+    ahead: Population,
+    rng: np.random.Generator,
+    context: Context,
+) -> tuple[Path, list[Population]]:
+    """From `start`, which has this evidence, to the rows of `ahead`. Also each stage's particles."""
+    renew, first = Renewer(rows.drawn, rows.moved, ahead.x, rng), start.rows
+    heights = rows.target(0, first).at(start.x).log_density()
+    sample = Sample(start.x, np.full(len(start.x), log_evidence), heights)
+    stages, populations = [], []
+    while first < ahead.rows and np.isfinite(sample.log_weights).any():
         context.stop_if_cancelled()
-        x = populations[-1].x
-        gains, log_weights = _weighted(rows, populations[-1], stop)
-        last = first + max(gains.shape[1], 1)
-        if not gains.size:
-            x, gain, step = _tempered(rows.target(first, last), x, step, rng)
-            gains = gain[:, None]
-        elif last < stop:
-            x = x[_resampled(log_weights, rng)]
-            x, step = _moved(rows.target(0, last), x, 1.0, step, rng)
-        path[:, first - start.rows : last - start.rows] = level[:, None] + gains
-        level = level + gains[:, -1]
-        populations.append(Population(last, x))
-    return Path(path, populations[:-1])
+        populations.append(Population(first, sample.resampled(rows.drawn, rng).x))
+        stage, sample = _stage(rows, first, ahead.rows, sample, renew)
+        stages.append(stage)
+        first += len(stage.log_evidence)
+    stages.append(Path.of(np.full((ISLANDS, ahead.rows - first), -np.inf)))
+    return Path(*map(np.hstack, zip(*stages))), populations
 
 
-def _weighted(rows: Rows, population: Population, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each island's log density of as many next rows as the weights allow, and the last weights."""
-    (row, x), gains = population, [np.zeros((ISLANDS, 0))]
-    log_weights = np.zeros(len(x))
-    while row < stop:
-        end = min(stop, row + int(np.clip(row // 2, 4, max(_BLOCK_ENTRIES // len(x), 4))))
-        logs = rows.terms(row, end, x).cumsum(axis=1) + log_weights[:, None]
+def _stage(rows: Rows, first: int, stop: int, old: Sample, renew: Renewer) -> tuple[Path, Sample]:
+    """The evidence after each of the next rows, and the particles after the last of them."""
+    path = _weighted(rows, first, stop, old, renew.rng)
+    if not old.x.shape[1] and len(path.log_evidence) == stop - first:
+        return path, old
+    while (count := len(path.log_evidence)) > 1:
+        target = rows.target(0, first + count)
+        weighted = old.at(target.at(old.x).log_density())
+        if weighted.ess_fraction >= _LEAST_ESS:
+            new = renew(target, 1.0, weighted)
+            if path.arrives_at(end := Path.of(new.islands)):
+                return path.tied_to(end), new
+        path = path.first(count // 2)
+    new = _tempered(rows.target(first, first + 1), old, renew)
+    return Path.of(new.islands), new
+
+
+def _weighted(rows: Rows, first: int, stop: int, sample: Sample, rng: np.random.Generator) -> Path:
+    """As many of the next rows as the weights allow."""
+    sample = sample.resampled(rows.drawn, rng) if rows.followed else sample
+    log_weights, least = sample.within_islands[:, None], _ESS_FRACTION * sample.ess_fraction
+    blocks, parts = _emulated if rows.followed else _evaluated, []
+    for logs, deviation in blocks(rows, first, stop, sample):
+        logs = logs + log_weights
         top = logs.max(axis=0)
         weights = np.exp(logs - top)
-        sums = weights.reshape(ISLANDS, -1, end - row).mean(axis=1)
-        ess = sums.mean(axis=0) ** 2 * len(x) / np.einsum("ij,ij->j", weights, weights)
-        taken = int(np.argmin(np.append(ess >= _ESS_FRACTION, False)))
-        gains.append(np.log(sums[:, :taken]) + top[:taken])
-        log_weights = logs[:, taken - 1] if taken else log_weights
-        if row + taken < end:
+        sums = weights.reshape(ISLANDS, -1, len(top)).mean(axis=1)
+        ess = sums.mean(axis=0) ** 2 * len(logs) / np.einsum("ij,ij->j", weights, weights)
+        path = Path.of(sample.islands[:, None] + np.log(sums) + top)
+        taken = int(np.argmin(np.append(ess >= least, False)))
+        parts.append(path._replace(deviation=path.deviation + deviation).first(taken))
+        if taken < len(top):
             break
+    return Path(*map(np.hstack, zip(*parts)))
+
+
+def _evaluated(rows: Rows, row: int, stop: int, sample: Sample) -> Blocks:
+    logs = np.zeros((len(sample.x), 1))
+    while row < stop:
+        end = min(stop, row + 4 + min(row // 3, _BLOCK_ENTRIES // len(logs)))
+        logs = logs[:, -1:] + rows.terms(row, end, sample.x).cumsum(axis=1)
+        yield logs, 0.0
         row = end
-    return np.hstack(gains), log_weights
 
 
-def _tempered(
-    target: Target, x: np.ndarray, step: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The particles after one row, each island's log density of it, and the next step size."""
-    beta, gain = 0.0, np.zeros(ISLANDS)
+def _emulated(rows: Rows, first: int, stop: int, sample: Sample) -> Blocks:
+    """A row that cannot be emulated gets no weight, and so ends the stage.
+
+    Blocks are short, since what is computed beyond that end is wasted.
+    """
+    row, count = first, rows.followed or len(sample.x)
+    emulator, known = Emulator.of(sample, count), np.zeros((count, 1))
+    while row < stop:
+        end, x = min(stop, row + 2 + row // 16), sample.x[emulator.index]
+        known = known[:, -1:] + rows.terms(row, end, x).cumsum(axis=1)
+        logs, deviation = emulator(known)
+        is_close = np.linalg.norm(deviation, axis=0) <= rows.tolerance
+        if is_close.all() or count * _LEAST_SAVING > len(logs):
+            yield np.where(is_close, logs, -np.inf), deviation
+            row = end
+        else:
+            emulator = Emulator.of(sample, count := 2 * count)
+            known = rows.target(first, row).at(sample.x[emulator.index]).log_likelihood[:, None]
+
+
+def _tempered(target: Target, sample: Sample, renew: Renewer) -> Sample:
+    """The particles after one row. They have no weight if they cannot take it in."""
+    beta = 0.0
     for _ in range(_MOST_TEMPERATURES):
-        logs = target.at(x).log_likelihood
+        particles = target.at(sample.x)
+        logs = sample._replace(log_density=particles.log_likelihood)
+        logs = logs.resampled(len(sample.x), renew.rng).log_density
         if not (possible := np.isfinite(logs)).any():
             break
         rise = next_temperature_step(logs[possible], 1 - beta, _ESS_FRACTION)
         beta = 1.0 if rise == 1 - beta else beta + rise
-        gain += log_sum_exp(rise * logs.reshape(ISLANDS, -1).T) - np.log(len(x) // ISLANDS)
-        x, step = _moved(target, x[_resampled(rise * logs, rng)], beta, step, rng)
+        sample = renew(target, beta, sample.at(particles.log_density(beta)))
         if beta == 1:
-            return x, gain, step
-    return x, np.full(ISLANDS, -np.inf), step
-
-
-def _resampled(log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Within each island. One with no survivor takes the others' particles, but has no weight."""
-    chosen = []
-    for island in np.arange(len(log_weights)).reshape(ISLANDS, -1):
-        pool = island if np.isfinite(log_weights[island]).any() else np.arange(len(log_weights))
-        weights = np.exp(log_weights[pool] - log_weights[pool].max())
-        chosen.append(pool[systematic(weights, len(island), rng)])
-    return np.concatenate(chosen)
-
-
-def _moved(
-    target: Target, x: np.ndarray, beta: float, step: float, rng: np.random.Generator
-) -> tuple[np.ndarray, float]:
-    """By fresh proposals, which cost one evaluation each, or else by all the engine's moves."""
-    fold = plain_fold(target)
-    target, x = fold.of(target), fold.fold(x)
-    if not target.levels:
-        particles, suffices = _refreshed(target, x, beta, rng)
-        if suffices:
-            return particles.x, step
-        x = particles.x
-    # The first rows leave a hierarchy close to its prior, which is a funnel.
-    bijector = choose_bijector(target, x, rng)
-    target = transformed(target, bijector)
-    particles, suffices = _refreshed(target, bijector.forward(x), beta, rng)
-    if not suffices:
-        effort = int(target.may_hide_modes)
-        particles, step, _ = rejuvenate(target, particles, beta, step, effort, rng)
-    return bijector.inverse(particles.x)[0], step
-
-
-def _refreshed(
-    target: Target, x: np.ndarray, beta: float, rng: np.random.Generator
-) -> tuple[Particles, bool]:
-    """The particles after independent proposals, and whether enough of those were accepted."""
-    particles = target.at(x)
-    for components in (count for count, most in _COMPONENTS.items() if target.dim <= most):
-        # Each half moves by what the other has seen. Tuning on itself would inflate the evidence.
-        halves, unmoved = np.split(particles.x, 2)[::-1], 1.0
-        mixtures = [fit_mixture(half, target.discrete, components, rng) for half in halves]
-        while unmoved > _UNMOVED:
-            particles, acceptance = moves.independent(target, particles, beta, mixtures, rng)
-            if acceptance < _LEAST_ACCEPTANCE:
-                break
-            unmoved *= 1 - acceptance
-        else:
-            return particles, True
-    return particles, False
+            return sample
+    return sample.at(np.full(len(sample.x), -np.inf))

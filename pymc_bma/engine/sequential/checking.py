@@ -1,6 +1,6 @@
 """Carried evidences, checked against full fits.
 
-Particles cannot cross to a mode that wins only after more rows, and their weights give no sign of
+Particles may miss a mode that wins only after more rows, and their weights give no sign of
 it. So the rows are cut into stretches, with a full fit and its mode search at each cut. Particles
 start from one fit and must arrive at the evidence of the next. If they do not, the stretch is cut
 in two, down to a single row, whose density is then the ratio of two full fits.
@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.mixture import log_sum_exp
-from pymc_bma.engine.sequential.carrying import ISLANDS, Path, Population, Rows, carry
+from pymc_bma.engine.sequential.carrying import Path, Population, Rows, carry
+from pymc_bma.engine.sequential.renewing import ISLANDS
 
 _CUTS = (1 / 16, 1 / 2)
 """Shares of the rows. The posterior changes most among the first rows, so one cut is early."""
@@ -25,8 +25,7 @@ _LEAST_CUT = 10
 _ERRORS = 3.0
 """Two estimates disagree if they are this many standard errors apart."""
 
-_ALLOWED_ERROR = {1: 2, 15: 5}
-"""In tolerances, by dimension, since each adds resamplings. Beyond five, checks prove little."""
+type Carried = tuple[Path, list[Population]]
 
 
 class Anchor(NamedTuple):
@@ -50,7 +49,7 @@ class Stretch(NamedTuple):
         Of shape (islands, rows). Summed over any rows, its squares add up to the Monte Carlo
         variance of the sum of their `log_density`.
     populations
-        The particles, each time that they were moved.
+        The particles, each time that they were renewed.
     """
 
     log_evidence: np.ndarray
@@ -60,28 +59,34 @@ class Stretch(NamedTuple):
     populations: list[Population]
 
 
+def cuts(start: int, stop: int) -> list[int]:
+    """The numbers of rows that have a full fit in any case."""
+    between = (int(share * stop) for share in _CUTS)
+    return [start, *(cut for cut in between if cut >= max(2 * start, _LEAST_CUT)), stop]
+
+
 def carry_checked(
     rows: Rows,
     anchor: Callable[[int], Anchor],
     start: int,
     stop: int,
-    tolerance: float,
+    most_error: float,
     rng: np.random.Generator,
     context: Context,
 ) -> Stretch:
     """The rows from `start` to `stop`. `anchor` fits the first so many rows, and remembers."""
 
-    def stretches(first: int, last: int, path: Path | None = None) -> Iterator[Stretch]:
+    def stretches(first: int, last: int, carried: Carried | None = None) -> Iterator[Stretch]:
         before, after = anchor(first), anchor(last)
-        if path is None:
-            path = carry(rows, Population(first, before.draws), last, rng, context)
-        stretch = _summed(before, path, first, last)
+        if carried is None:
+            start, ahead = Population(first, before.draws), Population(last, after.draws)
+            carried = carry(rows, start, before.log_evidence, ahead, rng, context)
+        stretch = _stretch(before, *carried, first, last)
         miss = abs(stretch.log_evidence[-1] - after.log_evidence)
         # The constant allows for rounding where there is no parameter, and so no error.
         agrees = miss <= _ERRORS * np.hypot(stretch.mcse[-1], after.mcse) + 1e-6
         variance = stretch.mcse**2 - before.mcse**2
-        allowed = np.interp(before.draws.shape[1], [*_ALLOWED_ERROR], [*_ALLOWED_ERROR.values()])
-        if agrees and variance.max() <= (allowed * tolerance) ** 2:
+        if agrees and variance.max() <= most_error**2:
             yield stretch
         elif last == first + 1:
             yield _ratio(before, after, first)
@@ -89,29 +94,27 @@ def carry_checked(
             # A disagreement could start anywhere, but it is known where the error has grown.
             half = np.argmax(variance > variance.max() / 2) + 1 if agrees else (last - first) // 2
             middle = min(first + int(half), last - 1)
-            yield from stretches(first, middle, path)
+            yield from stretches(first, middle, carried)
             yield from stretches(middle, last)
 
-    cuts = [cut for share in _CUTS if (cut := int(share * stop)) >= max(2 * start, _LEAST_CUT)]
     with np.errstate(all="ignore"):
-        parts = [one for ends in pairwise([start, *cuts, stop]) for one in stretches(*ends)]
+        parts = [one for ends in pairwise(cuts(start, stop)) for one in stretches(*ends)]
     *arrays, populations = zip(*parts)
     log_evidence, mcse, log_density, noise = map(np.hstack, arrays)
     return Stretch(log_evidence, mcse, log_density, noise, [p for one in populations for p in one])
 
 
-def _summed(before: Anchor, path: Path, first: int, last: int) -> Stretch:
-    """The islands' mean, as far as `last` rows."""
-    islands = path.log_density[:, : last - first]
-    total = log_sum_exp(islands)
-    deviation = (np.exp(islands - total) - 1 / ISLANDS) * np.sqrt(ISLANDS / (ISLANDS - 1))
-    gain = total - np.log(ISLANDS)
+def _stretch(
+    before: Anchor, path: Path, populations: list[Population], first: int, last: int
+) -> Stretch:
+    """The path as far as `last` rows."""
+    log_evidence, deviation = path.first(last - first)
     return Stretch(
-        before.log_evidence + gain,
+        log_evidence,
         np.hypot(before.mcse, np.linalg.norm(deviation, axis=0)),
-        np.diff(gain, prepend=0),
+        np.diff(log_evidence, prepend=before.log_evidence),
         np.diff(deviation, prepend=0),
-        [population for population in path.populations if population.rows < last],
+        [population for population in populations if population.rows < last],
     )
 
 

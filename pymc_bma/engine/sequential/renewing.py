@@ -1,0 +1,193 @@
+"""New particles for a posterior, in place of weighted ones that have grown uneven.
+
+Where a proposal can be fitted to the old ones, the new ones are drawn from it. Their importance
+weights then measure the evidence afresh, so that earlier errors do not add up (Cappé, Guillin, Marin
+and Robert 2004). Elsewhere the old ones are resampled and moved by Markov chains (Chopin 2002).
+
+The particles live on islands that resample apart, so the spread of the islands' estimates gives the
+Monte Carlo error (Vergé, Dubarry, Del Moral and Moulines 2015).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.engine.bridge.proposal import fit_proposal
+from pymc_bma.engine.importance.pool import Blend, Sampler
+from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
+from pymc_bma.engine.reparam.bijector import transformed
+from pymc_bma.engine.reparam.choice import choose_bijector
+from pymc_bma.engine.reparam.folding import Fold, fit_fold, plain_fold
+from pymc_bma.engine.smc import moves
+from pymc_bma.engine.smc.rejuvenation import rejuvenate
+from pymc_bma.engine.smc.resampling import effective_size, systematic
+from pymc_bma.engine.target import Target
+
+ISLANDS = 16
+"""Enough to know the error to within a fifth of itself."""
+
+_MOST_DIMENSIONS = 50
+"""In more, a few thousand points cannot fit a proposal that is close enough."""
+
+_CLOSE = 0.3
+"""With this variance of the log weights, one component is not worth improving on."""
+
+_USUAL_VARIANCE, _MOST_VARIANCE = 0.5, 3.0
+"""Of the new weights. Above the first, more are drawn next time. Above the second, they fail."""
+
+_TRIES = 2
+"""The second proposal is fitted to the draws of the first, too."""
+
+_UNREACHED, _MOST_UNREACHED = 30, 0.01
+"""A point is out of a proposal's reach if a draw there would have so many times the mean
+weight. No more than this share of the posterior may be."""
+
+_SHARES = (0.76, 0.09, 0.15)
+"""Of the close fit, of a wide one that bounds the weights, and of the posterior that lies ahead."""
+
+_WIDE, _AHEAD, _FREEDOM = (1.5,), (1.2, 3.0, 9.0), 4.0
+"""The factors by which those two are widened, and their degrees of freedom. A mode that wins only
+after many more rows is much wider when it first matters."""
+
+_COMPONENTS = 3
+"""Of the wide fit, where one is not close."""
+
+
+class Sample(NamedTuple):
+    """Points with their weights, whose mean estimates the evidence. Each island's are adjacent."""
+
+    x: np.ndarray
+    log_weights: np.ndarray
+    log_density: np.ndarray
+
+    def at(self, log_density: np.ndarray) -> "Sample":
+        """The same points, weighted for another density."""
+        logs = self.log_weights + (log_density - self.log_density)
+        return Sample(self.x, np.where(np.isfinite(logs), logs, -np.inf), log_density)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each point's island."""
+        return np.arange(ISLANDS).repeat(len(self.x) // ISLANDS)
+
+    @property
+    def islands(self) -> np.ndarray:
+        """Each island's log evidence."""
+        by_island = self.log_weights.reshape(ISLANDS, -1).T
+        return log_sum_exp(by_island) - np.log(len(by_island))
+
+    @property
+    def within_islands(self) -> np.ndarray:
+        """The log weights, with a mean weight of one on each island that has a survivor."""
+        logs = self.log_weights - self.islands[self.labels]
+        return np.where(np.isfinite(logs), logs, -np.inf)
+
+    @property
+    def ess_fraction(self) -> float:
+        return float(np.nan_to_num(effective_size(np.exp(self.within_islands)) / len(self.x)))
+
+    def joined(self, other: "Sample") -> "Sample":
+        """Both samples of one density, island by island."""
+        order = np.argsort(np.r_[self.labels, other.labels], kind="stable")
+        return Sample(*(np.concatenate(pair)[order] for pair in zip(self, other)))
+
+    def resampled(self, count: int, rng: np.random.Generator) -> "Sample":
+        """Within each island. One with no survivor takes the others' points, but has no weight."""
+        weights, chosen = np.exp(self.within_islands), []
+        for island in np.arange(len(weights)).reshape(ISLANDS, -1):
+            pool = island if weights[island].any() else np.arange(len(weights))
+            chosen.append(pool[systematic(weights[pool], count // ISLANDS, rng)])
+        index = np.concatenate(chosen)
+        return Sample(self.x[index], self.islands.repeat(count // ISLANDS), self.log_density[index])
+
+
+@dataclass
+class Renewer:
+    """Renews one population again and again.
+
+    Attributes
+    ----------
+    drawn, moved
+        How many particles to draw at least, and how many to move, whose errors add up.
+    ahead
+        Draws from the posterior of more rows. Some new particles are drawn near them, so that a
+        mode which wins later is occupied before it does.
+    step, variance
+        The last Hamiltonian step size, and the variance of the last new weights.
+    """
+
+    drawn: int
+    moved: int
+    ahead: np.ndarray
+    rng: np.random.Generator
+    step: float | None = None
+    variance: float = 0.0
+
+    def __call__(self, target: Target, beta: float, old: Sample) -> Sample:
+        """`old` is weighted for the target at this inverse temperature, and so is the result."""
+        seen = old
+        for _ in range(_TRIES if target.dim <= _MOST_DIMENSIONS else 0):
+            new, suffices = self._drawn(target, beta, seen)
+            if suffices:
+                return new
+            seen = seen.joined(new)
+        return self._moved(target, beta, old)
+
+    def _drawn(self, target: Target, beta: float, old: Sample) -> tuple[Sample, bool]:
+        count = np.clip(self.drawn * self.variance / _USUAL_VARIANCE, self.drawn, self.moved)
+        rng, count = self.rng, max(self.drawn, int(count) // ISLANDS * ISLANDS)
+        x, _, heights = old.resampled(count, rng)
+        fold = fit_fold(target, x, rng)
+        x, folded = fold.fold(x), fold.of(target)
+        # A fold multiplies the density by the number of copies that it stands for.
+        log_copies = folded.at(x[:1]).log_density(beta) - heights[0] if fold.keys else 0.0
+        heights = heights + log_copies
+        proposal = self._proposal(folded, fold, x, heights)
+        new = folded.at(proposal.draw(rng, count))
+        log_density = new.log_density(beta)
+        logs = log_density - proposal.log_density(new.x)
+        logs[~np.isfinite(logs)] = -np.inf
+        total = log_sum_exp(logs)
+        is_reached = heights - proposal.log_density(x) < total + np.log(_UNREACHED / count)
+        self.variance = float(np.nan_to_num(count * np.exp(logs - total), nan=0.0).var()) or np.inf
+        sample = Sample(fold.unfold(new.x, rng), logs, log_density - log_copies)
+        return sample, self.variance <= _MOST_VARIANCE and is_reached.mean() >= 1 - _MOST_UNREACHED
+
+    def _proposal(self, target: Target, fold: Fold, x: np.ndarray, heights: np.ndarray) -> Blend:
+        rng, half = self.rng, len(x) // 2
+        wide = fit_mixture(x, target.discrete, 1, rng)
+        close: Sampler = wide
+        if not np.var(heights - wide.log_density(x)) < _CLOSE:
+            plain = replace(target, gradient=None)
+            close = fit_proposal(plain, x[:half], x[half:], heights[half:], rng).proposal
+            wide = fit_mixture(x, target.discrete, _COMPONENTS, rng)
+        ahead = fit_mixture(fold.fold(self.ahead), target.discrete, 1, rng)
+        parts: list[Sampler] = [close, _widened(wide, _WIDE), _widened(ahead, _AHEAD)]
+        return Blend(parts, np.array(_SHARES))
+
+    def _moved(self, target: Target, beta: float, old: Sample) -> Sample:
+        (x, log_weights, _), fold = old.resampled(self.moved, self.rng), plain_fold(target)
+        folded, x = fold.of(target), fold.fold(x)
+        # The first rows leave a hierarchy close to its prior, which is a funnel.
+        bijector = choose_bijector(folded, x, self.rng)
+        folded = transformed(folded, bijector)
+        step, effort = self.step or moves.first_step(target.dim), int(target.may_hide_modes)
+        particles = folded.at(bijector.forward(x))
+        particles, self.step, _ = rejuvenate(folded, particles, beta, step, effort, self.rng)
+        x = bijector.inverse(particles.x)[0]
+        return Sample(x, log_weights, target.at(x).log_density(beta))
+
+
+def _widened(mixture: Mixture, factors: Sequence[float]) -> Mixture:
+    """With heavy tails, and each component at each of these widths."""
+    count = len(factors)
+    return replace(
+        mixture,
+        log_weights=np.tile(mixture.log_weights, count) - np.log(count),
+        means=np.tile(mixture.means, (count, 1)),
+        roots=np.concatenate([factor * mixture.roots for factor in factors]),
+        freedom=_FREEDOM,
+        log_tables=np.tile(mixture.log_tables, (count, 1, 1)),
+    )
