@@ -92,9 +92,13 @@ class FirstRows:
         problem, theta = self.problem, placeholder(self.problem.density.x.example[self.kept])
         roles, density = problem.declared.potentials, problem.density
         kept = [p.rv for p in density.parameters if np.isin(density.places(p), self.kept).all()]
-        prior = density.sum(kept + [p for p in problem.model.potentials if roles[p.name] == "prior"])
+        prior = density.sum(
+            kept + [p for p in problem.model.potentials if roles[p.name] == "prior"]
+        )
         places = self.kept.searchsorted(np.arange(density.x.size))
-        (prior,) = substitute([prior], {density.x: sh.take(sh.join([theta, constant(0.0)]), places)})
+        (prior,) = substitute(
+            [prior], {density.x: sh.take(sh.join([theta, constant(0.0)]), places)}
+        )
         return Program([theta], [add(prior, -self.reduced.log_mass)])
 
     def accurate(
@@ -150,7 +154,7 @@ class FirstRows:
         context: Context,
         guide: np.ndarray | None,
     ) -> Estimate:
-        """A full fit to some rows, from a reduction of their own, with the global parameters' draws."""
+        """A full fit to some rows, by a reduction of their own. Its draws are of the globals."""
         plan = best_plan(_variables(self.problem, self.reduced, [x for _, x in terms]), np.inf)
         if plan and np.array_equal(plan.reduction.kept, self.kept):
             explicit = Program([plan.theta], [plan.likelihood])
@@ -165,7 +169,7 @@ class FirstRows:
     def completed(
         self, start: Population, stop: int, count: int, rng: np.random.Generator
     ) -> Iterator[Population]:
-        """Full vectors for each number of rows up to `stop`, with the later latents from the prior."""
+        """Full vectors given each number of rows, from that of `start` up to `stop`."""
         x = start.x[rng.integers(len(start.x), size=count)]
         logs = self._log_likelihood(x, np.arange(start.rows, stop))
         for rows, weights in enumerate(softmax(logs - logs[:, :1], axis=0).T, start.rows):

@@ -21,7 +21,7 @@ from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.sequential.carrying import Population, Rows
 from pymc_bma.engine.sequential.checking import Anchor, Stretch, carry_checked, cuts
 from pymc_bma.engine.sequential.emulating import least_followed
-from pymc_bma.engine.sequential.renewing import ISLANDS
+from pymc_bma.engine.sequential.renewing import ISLANDS, MOST_DIMENSIONS
 from pymc_bma.prepare.first_rows import FirstRows
 from pymc_bma.prepare.guiding import guide_points
 from pymc_bma.prepare.problem import Problem
@@ -32,15 +32,18 @@ TOLERANCE = 0.05
 """Nats: about one point of a percentage in a model probability."""
 
 _DRAWN, _MOVED = (256, 1024, 4096), (1024, 4096)
-"""Particles at that tolerance, as in `Rows`. Half of it takes four times as many. The drawn ones are
-for an integrated density, for a few parameters, and for many. The moved ones are for a costly
+"""Particles at that tolerance, as in `Rows`. Half of it takes four times as many. The drawn ones
+are for an integrated density, for a few parameters, and for many. The moved ones are for a costly
 density and a cheap one."""
 
 _DRAWN_PER_ENTRY = 3
 """Of the covariance matrix that is fitted to them, if it had eight more rows and columns."""
 
 _WORK_OF_A_MOVE = 5e7
-"""Within those limits, as many particles as can be evaluated with this work, in rough nanoseconds."""
+"""Within those limits, as many are moved as can be evaluated with this work, in rough nanoseconds."""
+
+_WORK_OF_A_STAGE, _FUNNELS = 2e7, 4
+"""Besides evaluations, and how much harder a hierarchy is to carry with its latent variables."""
 
 _ALLOWED_ERROR = {1: 2, 15: 5}
 """In tolerances, by dimension, since each adds stages. Beyond five, checks prove little."""
@@ -144,7 +147,8 @@ class Sequence:
         If latent variables were integrated out, the second result says how.
         """
         count = len(self._log_jacobian)
-        if first_rows := FirstRows.of(self.problem, self._selected(0, count)):
+        first_rows = FirstRows.of(self.problem, self._selected(0, count))
+        if first_rows and _integrating_pays(self.problem.target, first_rows, count):
             with suppress(Unsuitable):
                 return self._carried(first_rows, start, tolerance, rng, context)
         return self._carried(None, start, tolerance, rng, context)
@@ -166,7 +170,9 @@ class Sequence:
         def anchor(rows: int) -> Anchor:
             if rows == count:
                 draws = np.zeros((drawn, 0)) if self.guide is None else self.guide[:, kept]
-                return Anchor(self.fit.log_evidence - self._log_jacobian.sum(), self.fit.mcse, draws)
+                return Anchor(
+                    self.fit.log_evidence - self._log_jacobian.sum(), self.fit.mcse, draws
+                )
             if not rows:
                 prior = first_rows.reduced.explicit if first_rows else whole
                 return Anchor(0.0, mass_error, prior.draw(rng, moved))
@@ -253,9 +259,15 @@ class Sequence:
         return 1 - levels if is_reversed else levels
 
 
-def _particles(
-    whole: Target, first_rows: FirstRows | None, tolerance: float
-) -> tuple[int, int]:
+def _integrating_pays(whole: Target, first_rows: FirstRows, rows: int) -> bool:
+    """Each row then costs integrals over all the rows, but there are far fewer stages."""
+    stages = whole.dim * np.log(1 + rows) * (_FUNNELS if whole.levels else 1)
+    carrying = stages * (_WORK_OF_A_STAGE + 2 * _particles(whole, None, TOLERANCE)[0] * whole.work)
+    integrating = rows * least_followed(len(first_rows.kept)) * first_rows.cost
+    return whole.dim > MOST_DIMENSIONS or integrating < carrying
+
+
+def _particles(whole: Target, first_rows: FirstRows | None, tolerance: float) -> tuple[int, int]:
     """How many to draw, and how many to move."""
 
     def scaled(count: float) -> int:

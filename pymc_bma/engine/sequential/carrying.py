@@ -34,7 +34,7 @@ _MOST_TEMPERATURES = 200
 """For one row. Even a prior that is 1e100 times too wide needs fewer."""
 
 _LEAST_SAVING = 5
-"""Once this few particles are emulated for each that is evaluated, a new stage is the cheaper cure."""
+"""With fewer particles emulated for each that is evaluated, a new stage is the cheaper cure."""
 
 _BLOCK_ENTRIES = 2**19
 """Particles times rows that are weighted at once, so that the work stays in the cache."""
@@ -114,7 +114,7 @@ def carry(
     rng: np.random.Generator,
     context: Context,
 ) -> tuple[Path, list[Population]]:
-    """From `start`, which has this evidence, to the rows of `ahead`. Also each stage's particles."""
+    """From `start`, with this evidence, to the rows of `ahead`. Also each stage's particles."""
     renew, first = Renewer(rows.drawn, rows.moved, ahead.x, rng), start.rows
     heights = rows.target(0, first).at(start.x).log_density()
     sample = Sample(start.x, np.full(len(start.x), log_evidence), heights)

@@ -87,7 +87,9 @@ def carry_checked(
         agrees = miss <= _ERRORS * np.hypot(stretch.mcse[-1], after.mcse) + 1e-6
         variance = stretch.mcse**2 - before.mcse**2
         if agrees and variance.max() <= most_error**2:
-            yield stretch
+            # Sixteen islands give each row's error only roughly, and must not understate it.
+            typical = np.sqrt(np.mean(stretch.mcse**2))
+            yield stretch._replace(mcse=np.maximum(stretch.mcse, typical))
         elif last == first + 1:
             yield _ratio(before, after, first)
         else:

@@ -1,9 +1,9 @@
 """Rows' likelihoods at many particles, from their values at a few.
 
 Within one stage, the log likelihood of the next rows is close to a linear function of the
-parameters plus a multiple of the log density so far. That is fitted to a few of the particles. It is
-only a control variate: its error at those few is corrected for, and the jackknife over the islands
-gives the Monte Carlo error that is left.
+parameters plus a multiple of the log density so far. That is fitted to a few of the particles. It
+is only a control variate: its error at those few is corrected for, and the jackknife over the
+islands gives the Monte Carlo error that is left.
 """
 
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """New particles for a posterior, in place of weighted ones that have grown uneven.
 
 Where a proposal can be fitted to the old ones, the new ones are drawn from it. Their importance
-weights then measure the evidence afresh, so that earlier errors do not add up (Cappé, Guillin, Marin
-and Robert 2004). Elsewhere the old ones are resampled and moved by Markov chains (Chopin 2002).
+weights then measure the evidence afresh, so that earlier errors do not add up (Cappé, Guillin,
+Marin and Robert 2004). Elsewhere the old ones are resampled and moved by Markov chains.
 
 The particles live on islands that resample apart, so the spread of the islands' estimates gives the
 Monte Carlo error (Vergé, Dubarry, Del Moral and Moulines 2015).
@@ -28,7 +28,7 @@ from pymc_bma.engine.target import Target
 ISLANDS = 16
 """Enough to know the error to within a fifth of itself."""
 
-_MOST_DIMENSIONS = 50
+MOST_DIMENSIONS = 50
 """In more, a few thousand points cannot fit a proposal that is close enough."""
 
 _CLOSE = 0.3
@@ -128,7 +128,7 @@ class Renewer:
     def __call__(self, target: Target, beta: float, old: Sample) -> Sample:
         """`old` is weighted for the target at this inverse temperature, and so is the result."""
         seen = old
-        for _ in range(_TRIES if target.dim <= _MOST_DIMENSIONS else 0):
+        for _ in range(_TRIES if target.dim <= MOST_DIMENSIONS else 0):
             new, suffices = self._drawn(target, beta, seen)
             if suffices:
                 return new
@@ -156,7 +156,8 @@ class Renewer:
         return sample, self.variance <= _MOST_VARIANCE and is_reached.mean() >= 1 - _MOST_UNREACHED
 
     def _proposal(self, target: Target, fold: Fold, x: np.ndarray, heights: np.ndarray) -> Blend:
-        rng, half = self.rng, len(x) // 2
+        rng, stride = self.rng, max(1, len(x) // (self.drawn + self.drawn // 2))
+        x, heights, half = x[::stride], heights[::stride], len(x) // stride // 2
         wide = fit_mixture(x, target.discrete, 1, rng)
         close: Sampler = wide
         if not np.var(heights - wide.log_density(x)) < _CLOSE:
