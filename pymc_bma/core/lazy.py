@@ -9,7 +9,7 @@ Draws are addressed by position, `chain * draws + draw`.
 """
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -30,10 +30,17 @@ type Compute = Callable[[np.ndarray, np.random.Generator], Mapping[str, np.ndarr
 
 
 class _Lazy(xr.backends.BackendArray):
-    """One variable. `block` gives the values at each run of `step` positions."""
+    """One variable. `block` gives the values at each run of `step` positions.
+
+    Its second argument says that the whole array is being read, which xarray then keeps.
+    """
 
     def __init__(
-        self, block: Callable[[int], np.ndarray], step: int, shape: tuple[int, ...], dtype: Any
+        self,
+        block: Callable[[int, bool], np.ndarray],
+        step: int,
+        shape: tuple[int, ...],
+        dtype: Any,
     ) -> None:
         self.block, self.step, self.shape, self.dtype = block, step, shape, np.dtype(dtype)
 
@@ -44,10 +51,13 @@ class _Lazy(xr.backends.BackendArray):
     def _outer(self, key: tuple[Any, ...]) -> np.ndarray:
         positions = np.arange(prod(self.shape[:2])).reshape(self.shape[:2])
         positions = np.asarray(positions[key[0]][..., key[1]])
-        values = self.at(positions.ravel(), key[2:])
+        is_whole = all(_is_whole(index, size) for index, size in zip(key, self.shape))
+        values = self.at(positions.ravel(), key[2:], is_whole=is_whole)
         return values.reshape(positions.shape + values.shape[1:])
 
-    def at(self, positions: np.ndarray, entries: tuple[Any, ...] = ()) -> np.ndarray:
+    def at(
+        self, positions: np.ndarray, entries: tuple[Any, ...] = (), *, is_whole: bool = False
+    ) -> np.ndarray:
         """A new array of these draws. `entries` indexes the other axes, each by itself."""
 
         def cut(values: np.ndarray) -> np.ndarray:
@@ -60,7 +70,7 @@ class _Lazy(xr.backends.BackendArray):
         numbers, offsets = np.divmod(positions, self.step)
         for number in np.unique(numbers).tolist():
             inside = numbers == number
-            values[inside] = cut(self.block(number))[offsets[inside]]
+            values[inside] = cut(self.block(number, is_whole))[offsets[inside]]
         return values
 
     def __deepcopy__(self, _: object) -> "_Lazy":
@@ -100,13 +110,23 @@ def lazy_arrays(
     count, width = prod(shape), max(1, sum(example.size for example in examples.values()))
     size = step or max(1, BLOCK_ENTRIES // width)
 
-    @lru_cache(None if keep or count * width <= KEPT_ENTRIES else 1)
-    def block(number: int) -> Mapping[str, np.ndarray]:
-        positions = np.arange(number * size, min((number + 1) * size, count))
-        return compute(positions, np.random.default_rng([seed, number]))
+    keep = keep or count * width <= KEPT_ENTRIES
+    kept: dict[int, dict[str, np.ndarray]] = {}
+
+    def block(name: str, number: int, is_whole: bool) -> np.ndarray:
+        if (values := kept.get(number, {}).get(name)) is None:
+            positions = np.arange(number * size, min((number + 1) * size, count))
+            made = dict(compute(positions, np.random.default_rng([seed, number])))
+            if not keep:
+                kept.clear()
+            values, kept[number] = made[name], made
+        # Otherwise a large array would be held twice.
+        if is_whole and count * examples[name].size > KEPT_ENTRIES // 8:
+            kept.get(number, {}).pop(name, None)
+        return values
 
     def wrapped(name: str, example: np.ndarray) -> Any:
-        lazy = _Lazy(lambda n: block(n)[name], size, (*shape, *example.shape), example.dtype)
+        lazy = _Lazy(partial(block, name), size, (*shape, *example.shape), example.dtype)
         # The layers that `xarray.open_dataset` adds: an edit goes to a copy, a full read is kept.
         indexed: Any = indexing.LazilyIndexedArray(lazy)
         return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(indexed))
@@ -134,16 +154,17 @@ def lazy_dataset(
     return xr.Dataset({n: (v.dims, data[n]) for n, v in variables.items()}, {**samples, **labels})
 
 
+def _is_whole(index: Any, size: int) -> bool:
+    return isinstance(index, slice) and index.indices(size) == (0, size, 1)
+
+
 def _backend(variable: xr.Variable) -> _Lazy | None:
     data: Any = variable._data
     for layer in (indexing.MemoryCachedArray, indexing.CopyOnWriteArray):
         data = data.array if isinstance(data, layer) else None
     if not isinstance(data, indexing.LazilyIndexedArray) or not isinstance(data.array, _Lazy):
         return None
-    whole = all(
-        isinstance(index, slice) and index.indices(size) == (0, size, 1)
-        for index, size in zip(data.key.tuple, data.array.shape)
-    )
+    whole = all(map(_is_whole, data.key.tuple, data.array.shape))
     return data.array if whole else None
 
 

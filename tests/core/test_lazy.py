@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import xarray as xr
@@ -58,3 +59,20 @@ def test_an_edit_reaches_no_copy():
 
 def test_a_pickle_holds_the_values():
     assert pickle.loads(pickle.dumps(made())).equals(made())
+
+
+def test_a_large_array_that_was_read_whole_is_not_held_twice():
+    calls = []
+
+    def compute(positions, rng):
+        calls.append(positions[0])
+        return {name: np.full((len(positions), 10_000), 1.0) for name in "ab"}
+
+    data = lazy_arrays(compute, dict.fromkeys("ab", np.zeros(10_000)), (1, 1000), keep=True)
+    table = xr.Dataset({name: (("chain", "draw", "unit"), one) for name, one in data.items()})
+    tracemalloc.start()
+    table.load()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1.1 * table.nbytes
+    assert len(calls) == len(set(calls))
