@@ -14,6 +14,9 @@ type Multiple = tuple[Expr, np.ndarray]
 _DEPTH = 40
 """How many operations deep the entries are followed. An unrolled scan goes far deeper."""
 
+_FEW = 0.7
+"""With a larger share of an array's entries, it is as cheap to compute them all."""
+
 
 def entries(x: Expr, rows: np.ndarray, multiples: Mapping[Expr, Multiple] | None = None) -> Expr:
     """`take(x, rows)` for a vector of rows. `multiples` gives shorter formulas for some arrays."""
@@ -40,8 +43,23 @@ def entries(x: Expr, rows: np.ndarray, multiples: Mapping[Expr, Multiple] | None
                 for arg in map(sh.compact, x.args)
             ]
             return sh.broadcast(apply(x.param, *args), rows.shape)
-        if x.op == "take" and len(rows) < x.args[0].size:
-            return pick(x.args[0], x.args[1].param[rows], depth)
+        if x.op in sh.MOVES:
+            inner, sources = x.args[0], sh.sources(x)[rows]
+            used, place = np.unique(sources, return_inverse=True)
+            if len(used) == len(rows) < inner.size:
+                return pick(inner, sources, depth)
+            if len(used) < _FEW * inner.size:
+                return sh.take(pick(inner, used, depth), place)
+        if x.op == "reduce" and len(rows) < _FEW * x.size:
+            (inner,), (function, axes) = x.args, x.param
+            groups = np.moveaxis(sh.positions(inner.shape), axes, range(len(axes)))
+            own = groups.reshape(-1, x.size)[:, rows]
+            return sh.reduce(function, sh.reshape(pick(inner, own.ravel(), depth), own.shape), [0])
+        if x.op == "scatter" and x.args[1].is_constant and len(rows) < _FEW * x.size:
+            (used, place), targets = np.unique(rows, return_inverse=True), x.args[1].param
+            if len(own := np.flatnonzero(np.isin(targets, used))):
+                index = constant(used.searchsorted(targets[own]))
+                return sh.take(sh.scatter(pick(x.args[0], own, depth), index, len(used)), place)
         if x.op == "join" and len(x.args) <= _DEPTH and len(rows) < x.size:
             starts = np.cumsum([0, *(part.size for part in x.args)])
             source = starts.searchsorted(rows, side="right") - 1

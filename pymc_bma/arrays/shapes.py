@@ -8,6 +8,9 @@ import numpy as np
 
 from pymc_bma.arrays.expr import TINY, Expr, Shape, constant, node
 
+MOVES = ("reshape", "broadcast", "transpose", "take")
+"""The steps that only copy entries of one argument."""
+
 
 def reshape(x: Expr, shape: Sequence[int]) -> Expr:
     shape = tuple(shape)
@@ -73,6 +76,16 @@ def swap_last(x: Expr) -> Expr:
 def positions(shape: Shape) -> np.ndarray:
     """Each entry's place in the flattened array. Indexing this gives the index for `take`."""
     return np.arange(int(np.prod(shape))).reshape(shape)
+
+
+def sources(x: Expr, index: int = 0) -> np.ndarray:
+    """For a move or an elementwise step: the entry of an argument that each entry comes from."""
+    if x.op == "take":
+        return x.args[1].param
+    places = positions(x.args[index].shape)
+    if x.op == "transpose":
+        return places.transpose(x.param).ravel()
+    return places.ravel() if x.op == "reshape" else np.broadcast_to(places, x.shape).ravel()
 
 
 def take(x: Expr, index: np.ndarray) -> Expr:

@@ -112,9 +112,11 @@ class FirstRows:
         points = np.array([[*rng.choice(x), rows] for rows, x in chosen])
         starts = self.reduced.prior_given(points[:, :-1], rng=rng)[0][:, reduction.continuous]
         rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
+        # A corrected coarse rule would hold only near these very points.
+        rule = {"level": rule["fine"], "fine": rule["fine"]} if "fine" in rule else rule
         reduction = reduction.using({"rule": rule, "points": points})
         assert reduction.integral is not None
-        error = float(np.sqrt(np.mean(reduction.integral.shortfall(points) ** 2)))
+        error = float(np.sqrt(np.mean(reduction.integral.shortfall(points).missing ** 2)))
         return replace(self, plan=self.plan._replace(reduction=reduction), error=error)
 
     def _log_likelihood(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -144,7 +144,8 @@ def test_rounding_makes_no_false_peak_at_a_tiny_scale_or_a_large_level(level):
         (latent.occupancy, "exact sum"),
         (multilevel.schools_in_regions, "exact Gaussian"),
         (multilevel.robust_meta_analysis, "adaptive quadrature"),
-        (multilevel.counts_over_time, "importance sampling"),
+        (multilevel.counts_over_time, "quadrature along a chain"),
+        (mixed.crossed_shares, "importance sampling"),
         (mixed.logistic_slopes, "adaptive quadrature"),
     ],
 )
@@ -211,6 +212,20 @@ def test_latent_draws_have_the_exact_moments(kind, monkeypatch):
     assert abs(np.mean(draws.std(axis=0) / spread) - 1) < 0.015
 
 
+def test_a_few_coefficients_are_drawn_from_their_exact_conditional():
+    design = RNG.normal(size=(len(Y), 15)) @ np.triu(np.ones((15, 15)))
+    with pm.Model() as model:
+        pm.Normal("y", design @ standard(15), pm.HalfNormal("sd"), observed=Y)
+    found = reduced(model)
+    x, implied = found.reduction.complete(np.zeros((20_000, 1)), np.random.default_rng(0))
+    precision = np.eye(15) + design.T @ design
+    z = (
+        x[:, found.reduction.continuous] - np.linalg.solve(precision, design.T @ Y)
+    ) @ np.linalg.cholesky(precision)
+    assert np.abs(z.T @ z / len(z) - np.eye(15)).max() < 0.04
+    assert found.full.at(x[:5]).log_density() == pytest.approx(implied[:5])
+
+
 def intercepts(groups=GROUPS):
     with pm.Model() as model:
         u = pm.Normal("u", 0, pm.HalfNormal("sd"), shape=groups)
@@ -231,11 +246,11 @@ def test_large_latent_variables_are_drawn_when_read_and_survive_saving(tmp_path)
 
 
 def test_a_wrong_integral_is_noticed_and_the_full_model_is_sampled(monkeypatch):
-    right = bma.sample_evidence(intercepts(), tolerance=0.03, draws=100, **QUIET)
+    right = bma.sample_evidence(intercepts(50), tolerance=0.03, draws=100, **QUIET)
     peaks = Gaussian._peaks
     shifted = lambda *args: ((*rest, height + 0.5) for *rest, height in peaks(*args))  # noqa: E731
     monkeypatch.setattr(Gaussian, "_peaks", shifted)
-    fit = bma.sample_evidence(intercepts(), tolerance=0.03, draws=100, **QUIET)
+    fit = bma.sample_evidence(intercepts(50), tolerance=0.03, draws=100, **QUIET)
     assert "did not match" in fit.stored["smc"].attrs["not_integrated_because"]
     assert not integrated_out(fit)
     assert abs(fit.log_evidence - right.log_evidence) < 4 * np.hypot(fit.mcse, right.mcse)

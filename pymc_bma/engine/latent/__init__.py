@@ -1,12 +1,13 @@
 """Integrals over latent variables, so that the sampler need only see the few global parameters.
 
 Everything is read from the graph of the log density, and not from how the model is written.
-`planning` chooses what to integrate, by three mechanisms that combine:
+`planning` chooses what to integrate, by mechanisms that combine:
 
 - `sums`: integers that fall into small independent blocks are summed over.
 - `gaussian`: variables in which the log density is quadratic are integrated exactly.
-- `quadrature` and `field`: others are integrated block by block, or by importance sampling from a
-  Gaussian approximation.
+- `quadrature`: others are integrated block by block, if they fall into small independent ones.
+- `tree`: or state by state, if they are scalars that form chains or trees.
+- `field`: or else by importance sampling from a Gaussian approximation.
 
 `estimate` then runs the sampler on what is left, and checks the result against the full density.
 """

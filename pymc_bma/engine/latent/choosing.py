@@ -55,6 +55,13 @@ class Choice:
 
         return self._grown(accepts)
 
+    def for_tree(self) -> Chosen:
+        def accepts(chosen: Chosen, trial: Chosen) -> bool:
+            are_large = all(self.variables[i].is_large for i in trial)
+            return are_large and self._keeps_one_peak(chosen, trial)
+
+        return self._grown(accepts)
+
     def for_field(self) -> Chosen:
         variables, chosen = self.variables, self._grown(self._keeps_one_peak)
         if len(chosen | self.summed) < len(variables):

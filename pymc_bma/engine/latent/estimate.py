@@ -3,17 +3,21 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence, estimate_from
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.latent.graph import Unsuitable
-from pymc_bma.engine.latent.integral import Integral, chunks
+from pymc_bma.engine.latent.integral import Integral, Setting, chunks
 from pymc_bma.engine.latent.reduction import Reduction
 
 _STEERING_TOLERANCE, _STEERING_DRAWS = 0.1, 1000
-_FINER_POINTS = 12
+_FINER_POINTS = 16
 """The posterior draws at which a finer rule is tried. Its gain is nearly the same at all."""
+
+_ROUNDS = 3
+"""If that gain is too uncertain, the rules are chosen again where it was largest."""
 
 _CHECK_WORK = 1e8
 """The comparison with the full density gets about a tenth of a second, but at least 32 draws."""
@@ -83,35 +87,55 @@ def _integrated(
     context: Context,
     guide: np.ndarray | None,
 ) -> Estimate:
-    reduction, setting = reduced.reduction, {}
+    reduction, setting = reduced.reduction, dict[str, object]()
     if reduction.integral is None or reduction.integral.is_exact:
         result = estimate_evidence(target, draws, tolerance, rng, context, guide)
     else:
         rough = estimate_evidence(target, _STEERING_DRAWS, _STEERING_TOLERANCE, rng, context, guide)
-        points = _some(rough.draws, 12 + 2 * target.dim, rng)
-        starts = reduced.prior_given(points, rng=rng)[0][:, reduction.continuous]
-        rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
-        setting = {"rule": rule, "points": points.tolist()}
+        result, setting = _measured(reduced, rough.draws, draws, tolerance, rng, context)
         reduction = reduction.using(setting)
-        assert reduction.integral is not None
-        accurate = _with_integral(reduced.explicit, reduction.integral)
-        if target.dim:
-            result = estimate_from(accurate, rough.draws, draws, tolerance, rng, context)
-        else:
-            result = estimate_evidence(accurate, draws, tolerance, rng)
-        shortfall = reduction.integral.shortfall(_some(result.draws, _FINER_POINTS, rng))
-        if not np.abs(shortfall).max() < max(10 * tolerance, 0.1):
-            raise Unsuitable("a finer rule of quadrature gave another value")
         result = replace(
             result,
-            log_evidence=result.log_evidence + float(shortfall.mean()),
-            mcse=float(np.sqrt(result.mcse**2 + np.mean(shortfall**2))),
             stages=rough.stages,
             problems=tuple(dict.fromkeys([*rough.problems, *result.problems])),
             ceiling=np.inf if rough.problems else result.ceiling,
         )
     mcse = float(np.hypot(result.mcse, _mismatch(reduced, reduction, result.draws, rng)))
     return replace(result, mcse=mcse, setting=setting)
+
+
+def _measured(
+    reduced: Reduced,
+    posterior: np.ndarray,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+    context: Context,
+) -> tuple[Estimate, Setting]:
+    """With an accurate integral, which is chosen at some of the rough `posterior` draws."""
+    reduction, dim, worst = reduced.reduction, posterior.shape[1], posterior[:0]
+    assert reduction.integral is not None
+    for _ in range(_ROUNDS):
+        points = np.concatenate([worst, _some(posterior, 12 + 2 * dim, rng)])
+        starts = reduced.prior_given(points, rng=rng)[0][:, reduction.continuous]
+        rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
+        integral = reduction.integral.using(rule, points)
+        accurate = _with_integral(reduced.explicit, integral)
+        if dim:
+            result = estimate_from(accurate, posterior, draws, tolerance, rng, context)
+        else:
+            result = estimate_evidence(accurate, draws, tolerance, rng)
+        posterior, checked = result.draws, _some(result.draws, _FINER_POINTS, rng)
+        missing, doubt = integral.shortfall(checked)
+        error = np.sqrt(missing.var(ddof=1) / len(missing) + np.mean(doubt**2))
+        if error < tolerance:
+            break
+        worst = checked[np.argsort(np.nan_to_num(-np.abs(doubt), nan=-np.inf))]
+    if not error < max(5 * tolerance, 0.05):
+        raise Unsuitable("a finer rule of quadrature gave another value")
+    log_evidence = result.log_evidence + float(special.logsumexp(missing, b=1 / len(missing)))
+    result = replace(result, log_evidence=log_evidence, mcse=float(np.hypot(result.mcse, error)))
+    return result, {"rule": rule, "points": points.tolist()}
 
 
 def _with_integral(explicit: Target, integral: Integral | None) -> Target:

@@ -127,8 +127,8 @@ class Field(Integral):
         for index, density in enumerate(self._sites.at(theta)):
             # Single precision, since the sampler's changes of variables may alter the last bits.
             key = crc32(theta[index].astype(np.float32).tobytes())
-            rng, guess = np.random.default_rng([sampling.seed, key]), self._guess(theta[index])
-            centre, slope = guess[:size, None], guess[size : 2 * size, None]
+            rng, guess = np.random.default_rng([sampling.seed, key]), self._guess(theta[[index]])
+            centre, slope = guess[:size], guess[size : 2 * size]
             reference = None
             if sampling.reference == "interpolated":
                 hessians = guess[2 * size :].reshape(-1, *self._sites.shape, 1)

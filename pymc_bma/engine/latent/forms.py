@@ -119,7 +119,7 @@ class Forms:
         if x.applies(np.square):
             return (self.of(x.args[0]).rows(rows),) * 2
         if x.applies(np.multiply):
-            left, right = (self.of(x.args[i]).rows(graph.sources(x, i)[rows]) for i in (0, 1))
+            left, right = (self.of(x.args[i]).rows(sh.sources(x, i)[rows]) for i in (0, 1))
             return left, right
         return self.of(x).rows(rows), self.of(constant(np.ones(len(rows))))
 
@@ -130,7 +130,7 @@ class Forms:
         if x.op == "map":
             return x.param not in (np.add, np.subtract, np.multiply)
         is_design = x.op == "matmul" and x.ndim == 2 and x.args[0].is_constant
-        return not (x.op in (*graph.MOVES, "join") or (is_design and x.args[1].size < x.size))
+        return not (x.op in (*sh.MOVES, "join") or (is_design and x.args[1].size < x.size))
 
     def _step(self, x: Expr) -> Form:
         if x.is_constant:
@@ -151,7 +151,7 @@ class Forms:
     def _elementwise(self, x: Expr) -> Form:
         def form(index: int) -> Form:
             known = self._known[x.args[index]]
-            return known if x.args[index].size == x.size else known.rows(graph.sources(x, index))
+            return known if x.args[index].size == x.size else known.rows(sh.sources(x, index))
 
         def times(index: int, factor: Expr) -> Form:
             return self._times(form(index), sh.broadcast(cast(factor, float), x.shape))

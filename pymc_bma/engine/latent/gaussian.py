@@ -6,7 +6,6 @@ Random Fields", chapter 2.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +62,10 @@ class Quadratic:
                 linear[rows, 0] = -values[count : count + len(rows)]
                 yield Coefficients(constant, linear, values[:count], magnitude)
 
+    def precisions(self, theta: np.ndarray) -> np.ndarray:
+        """The entries of Q. Both they and `theta` have the points last."""
+        return (self._weights @ self._atoms.columns(theta)[0])[: len(self.rows)]
+
     def by_rows(self, point: np.ndarray, latent: np.ndarray) -> np.ndarray:
         """The value at each column of `latent`, from residuals, which do not cancel as Q does."""
         return self._by_rows.columns(point[:, None], latent)[0]
@@ -99,36 +102,52 @@ class Gaussian(Integral):
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         logs = np.full(len(theta), np.nan)
-        if self._size <= _SMALL:
-            for rows in chunks(len(theta), 128):
-                with suppress(np.linalg.LinAlgError):
-                    logs[rows] = self._side_by_side(theta[rows])
+        for rows, factors, heights in self._side_by_side(theta, LEAST_PIVOT):
+            logs[rows] = heights - np.log(np.einsum("pii->pi", factors)[:, :-1]).sum(axis=1)
         (left,) = np.nonzero(~np.isfinite(logs))
         logs[left] = -np.inf
         for index, factor, _, height in self._peaks(theta[left]):
             logs[left[index]] = height - factor.log_determinant
         return logs + self._size * LOG_ROOT_TWO_PI
 
-    def _side_by_side(self, theta: np.ndarray) -> np.ndarray:
-        """The last row of a bordered factor is the whitened mode. NaN where more care is needed."""
-        matrices, constants, magnitudes = self._quadratic.bordered(theta)
-        matrices[:, -1, -1] = 1e300
-        factors = np.linalg.cholesky(matrices)
-        pivots, diagonals = (np.einsum("pii->pi", x)[:, :-1] for x in (factors, matrices))
-        centres = factors[:, -1, :-1]
-        logs = constants + 0.5 * np.vecdot(centres, centres) - np.log(pivots).sum(axis=1)
-        least = (pivots**2 / diagonals).min(axis=1)
-        return np.where((least > LEAST_PIVOT) & (magnitudes < LARGEST_TERM * least), logs, np.nan)
+    def _side_by_side(
+        self, theta: np.ndarray, least_pivot: float
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """For a small integral: bordered factors, and the log densities at the modes.
+
+        A factor's last row is minus the whitened mode. A density is NaN where more care is needed.
+        """
+        for rows in chunks(
+            len(theta) * (self._size <= _SMALL), 2**16 // (self._size + 1) ** 2 + 64
+        ):
+            matrices, constants, magnitudes = self._quadratic.bordered(theta[rows])
+            matrices[:, -1, -1] = 1e300
+            try:
+                factors = np.linalg.cholesky(matrices)
+            except np.linalg.LinAlgError:
+                continue
+            pivots, diagonals = (np.einsum("pii->pi", x)[:, :-1] for x in (factors, matrices))
+            centres, least = factors[:, -1, :-1], (pivots**2 / diagonals).min(axis=1)
+            is_safe = (least > least_pivot) & (magnitudes < LARGEST_TERM * least)
+            heights = constants + 0.5 * np.vecdot(centres, centres)
+            yield rows, factors, np.where(is_safe, heights, np.nan)
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        draws, logs = rng.standard_normal((len(theta), self._size)), np.full(len(theta), np.nan)
-        stretches = runs(theta)
-        for index, factor, centre, height in self._peaks(theta[[s.start for s in stretches]]):
-            noise = draws[stretches[index]]
-            if factor.least_pivot > SAFE_PIVOT:
-                logs[stretches[index]] = height - 0.5 * np.vecdot(noise, noise)
-            noise[:] = factor.colour(centre + noise.T).T
-        return draws, logs
+        noise, logs = rng.standard_normal((len(theta), self._size)), np.full(len(theta), np.nan)
+        draws = np.zeros(noise.shape)
+        for rows, factors, heights in self._side_by_side(theta, SAFE_PIVOT):
+            logs[rows], x = heights, noise[rows] - factors[:, -1, :-1]
+            for i in reversed(range(self._size)):
+                x[:, i] /= factors[:, i, i]
+                x[:, :i] -= factors[:, i, :i] * x[:, i, None]
+            draws[rows] = x
+        (left,) = np.nonzero(~np.isfinite(logs))
+        stretches = [left[run] for run in runs(theta[left])] if len(left) else []
+        for index, factor, centre, height in self._peaks(theta[[own[0] for own in stretches]]):
+            own = stretches[index]
+            logs[own] = height if factor.least_pivot > SAFE_PIVOT else np.nan
+            draws[own] = factor.colour(centre + noise[own].T).T
+        return draws, logs - 0.5 * np.vecdot(noise, noise)
 
     def _peaks(self, theta: np.ndarray) -> Iterator[tuple[int, Factor, np.ndarray, float]]:
         """For each point that has a factor: that, the whitened mode, and the log density there."""

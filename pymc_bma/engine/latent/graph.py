@@ -15,8 +15,6 @@ from pymc_bma.arrays.expr import Expr, constant, in_order, node
 MOST_ENTRIES = 12_000_000
 """No array of the analysis has more entries. At about 40 bytes each, that is half a GiB."""
 
-MOVES = ("reshape", "broadcast", "transpose", "take")
-
 
 class Unsuitable(Exception):
     """The latent variables cannot be integrated out this way. The message says why."""
@@ -99,7 +97,7 @@ def _degree(x: Expr, of_args: list[float]) -> float:
         return inf if of_args[1] else of_args[0]
     is_sum = x.op in ("reduce", "accumulate") and x.param[0] is np.add
     adds = x.op == "map" and x.param in (np.add, np.subtract, fn.as_float)
-    is_linear = is_sum or adds or x.op in (*MOVES, "join") or _is_sparse_product(x)
+    is_linear = is_sum or adds or x.op in (*sh.MOVES, "join") or _is_sparse_product(x)
     return max(of_args) if is_linear else inf
 
 
@@ -148,16 +146,6 @@ def spelt_out(outputs: Sequence[Expr], latent: Expr) -> list[Expr]:
     return substitute(outputs, {}, rule)
 
 
-def sources(x: Expr, index: int = 0) -> np.ndarray:
-    """For a move or an elementwise step: the entry of an argument that each entry comes from."""
-    if x.op == "take":
-        return x.args[1].param
-    places = sh.positions(x.args[index].shape)
-    if x.op == "transpose":
-        return places.transpose(x.param).ravel()
-    return places.ravel() if x.op == "reshape" else np.broadcast_to(places, x.shape).ravel()
-
-
 def selection(places: np.ndarray, size: int) -> sparse.csr_array:
     """The matrix that picks these entries from a vector of this size."""
     count = len(places)
@@ -169,8 +157,8 @@ def linear_map(x: Expr) -> tuple[Expr, sparse.csr_array] | None:
     if not x.args:
         return None
     first = x.args[0]
-    if x.op in MOVES:
-        return first, selection(sources(x), first.size)
+    if x.op in sh.MOVES:
+        return first, selection(sh.sources(x), first.size)
     if x.op == "scatter" and x.args[1].is_constant:
         return first, selection(x.args[1].param, x.size).T.tocsr()
     if x.op == "reduce" and x.param[0] is np.add:

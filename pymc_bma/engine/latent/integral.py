@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,16 @@ LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 type Setting = dict[str, Any]
 """How an integral is to be computed, in values that JSON can hold."""
+
+
+KINKED = "the likelihood is straight between kinks, so its curvature says nothing of its width"
+
+
+class Shortfall(NamedTuple):
+    """At each point: what the finest rule adds to the integral, and to the next finest rule."""
+
+    missing: np.ndarray
+    doubt: np.ndarray
 
 
 class Integral(ABC):
@@ -59,9 +69,9 @@ class Integral(ABC):
         """The accurate version, which is fastest near these points."""
         return self
 
-    def shortfall(self, theta: np.ndarray) -> np.ndarray:
-        """What a finer rule adds at each point. Zero if the integral is exact or unbiased."""
-        return np.zeros(len(theta))
+    def shortfall(self, theta: np.ndarray) -> Shortfall:
+        """Zero if the integral is exact or unbiased."""
+        return Shortfall(*np.zeros((2, len(theta))))
 
 
 class Derivatives:
@@ -89,7 +99,11 @@ class Derivatives:
         self.value, self.slope, self.curvature = (
             Program([coordinates, *fixed], outputs[:count]) for count in (1, 2, 3)
         )
+        self.is_straight = hessian.equals(0)
+        self.shape, self.given_count = coordinates.shape, len(fixed)
         self.largest = max(x.size for x in active)
+        # Arrays should fit the cache, but with under 8 points NumPy's inner loops are slow.
+        self.chunk = int(np.clip(2**17 // self.largest, 8, 256))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +116,17 @@ class Guess:
 
     @classmethod
     def fit(cls, theta: np.ndarray, modes: np.ndarray) -> "Guess":
+        """Both have the points first."""
         centre, mode = theta.mean(axis=0), modes.mean(axis=0)
-        return cls(centre, mode, np.linalg.pinv(theta - centre, rtol=1e-6) @ (modes - mode))
+        inverse = np.linalg.pinv(theta - centre, rtol=1e-6)
+        return cls(centre, mode, np.tensordot(modes - mode, inverse, (0, 1)))
+
+    def only(self, blocks: np.ndarray) -> "Guess":
+        return Guess(self.centre, self.mode.take(blocks, axis=1), self.slopes.take(blocks, axis=1))
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        return self.mode + (theta - self.centre) @ self.slopes
+        """With the points last."""
+        return self.mode[..., None] + self.slopes @ (theta - self.centre).T
 
 
 def chunks(count: int, size: int) -> Iterator[slice]:

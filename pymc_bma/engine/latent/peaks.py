@@ -1,14 +1,14 @@
-"""Newton's method for many small independent blocks at once.
+"""Newton's method for many independent blocks and many points at once.
 
 Vectors have the shape (width, blocks, points), and matrices one more axis in front.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pymc_bma.engine.latent.integral import Derivatives
+from pymc_bma.engine.latent.integral import Derivatives, Guess, chunks
 
 _MOST_STEPS = 24
 """Near the posterior five are plenty. Far from it, a poor mode only understates a low density."""
@@ -19,13 +19,57 @@ _MOST_DROP, _MOST_NARROWINGS = 3.0, 6
 both sides has a flat top, whose curvature overstates its width."""
 
 
+type Arrays = Sequence[np.ndarray]
+
+
+class Surface(Protocol):
+    """A log density with one height for each block, of shape (blocks, points)."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the coordinates at one point."""
+
+    @property
+    def chunk(self) -> int:
+        """How many points to take together."""
+
+    def given(self, theta: np.ndarray) -> Arrays:
+        """What depends on the global parameters alone."""
+
+    def height(self, x: np.ndarray, given: Arrays) -> np.ndarray: ...
+
+    def derivatives(self, x: np.ndarray, given: Arrays) -> Arrays:
+        """The height, the slope and the curvature."""
+
+    def newton(self, slope: np.ndarray, curvature: np.ndarray, given: Arrays) -> Arrays:
+        """Newton's step, its squared length in standard deviations, and the peak's `spread`."""
+
+
+class SmallBlocks:
+    """A surface whose blocks have a few coordinates each."""
+
+    def __init__(self, density: Derivatives) -> None:
+        self._density, self.shape, self.chunk = density, density.shape, density.chunk
+
+    def given(self, theta: np.ndarray) -> Arrays:
+        return self._density.given.columns(theta.T.copy())
+
+    def height(self, x: np.ndarray, given: Arrays) -> np.ndarray:
+        return self._density.value.columns(x, *given)[0]
+
+    def derivatives(self, x: np.ndarray, given: Arrays) -> Arrays:
+        return self._density.curvature.columns(x, *given)
+
+    def newton(self, slope: np.ndarray, curvature: np.ndarray, given: Arrays) -> Arrays:
+        spread = _inverse_root(curvature)
+        whitened = times(spread.swapaxes(0, 1), slope)
+        return times(spread, whitened), times(whitened[None], whitened)[0], spread
+
+
 class Peaks(NamedTuple):
-    """Each block's normal approximation, with covariance `spread @ spread.T`.
+    """Each block's normal approximation. A small block's covariance is `spread @ spread.T`."""
 
-    `given` is what `Derivatives.given` computed for these points.
-    """
-
-    given: Sequence[np.ndarray]
+    given: Arrays
     mode: np.ndarray
     height: np.ndarray
     spread: np.ndarray
@@ -50,64 +94,87 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return result
 
 
-def climb(
-    density: Derivatives, given: Sequence[np.ndarray], starts: Sequence[np.ndarray], least: float
-) -> Peaks:
-    """From the better of one or two starts, until the squared step, in sds, is under `least`."""
-    x = starts[0]
-    if len(starts) > 1:
-        first, second = (density.value.columns(start, *given)[0] for start in starts)
-        x = np.where(second > np.fmax(first, -np.inf), starts[1], x)
-    width, count, points = x.shape
-    shapes = (count, points), x.shape, (width, *x.shape)
-    state = [x, *map(np.broadcast_to, density.curvature.columns(x, *given), shapes)]
-    mode, top, root = map(np.empty, (x.shape, shapes[0], shapes[2]))
-    found = Peaks(given, mode, top, root, np.empty(shapes[0], bool))
-    live: np.ndarray = np.arange(points)
-    damping: np.ndarray = np.ones(shapes[0])
+def climbs(
+    surface: Surface,
+    theta: np.ndarray,
+    guess: Guess | None,
+    starts: np.ndarray | None,
+    least: float,
+) -> Iterator[tuple[slice, Peaks]]:
+    """The peaks for each chunk of points, from the starts or the guess if there is one."""
+    best, highest = None, -np.inf
+    for chunk in chunks(len(theta), surface.chunk):
+        given = surface.given(theta[chunk])
+        if starts is not None:
+            x = np.ascontiguousarray(starts[..., chunk])
+        elif guess:
+            x = guess(theta[chunk])
+        else:
+            x = np.zeros((*surface.shape, chunk.stop - chunk.start))
+            # Points of a batch are often alike, so the best mode so far is a good start.
+            if best is not None:
+                is_better = surface.height(best, given) > np.fmax(
+                    surface.height(x[..., :1], given), -np.inf
+                )
+                x = np.where(is_better, best, x)
+        peaks = _climb(surface, given, x, least)
+        if not guess:
+            heights = np.fmax(np.ones(len(peaks.height)) @ peaks.height, -np.inf)
+            if heights.max() > highest:
+                best, highest = peaks.mode[..., heights.argmax(), None].copy(), heights.max()
+        yield chunk, peaks
+
+
+def _climb(surface: Surface, given: Arrays, x: np.ndarray, least: float) -> Peaks:
+    """Until the squared step, in standard deviations, is under `least`."""
+
+    def state_at(x: np.ndarray) -> list[np.ndarray]:
+        found = surface.derivatives(x, own)
+        return [x, *(np.broadcast_to(a, (*a.shape[:-1], x.shape[-1])) for a in found)]
+
+    def kept(arrays: Arrays, points: np.ndarray) -> list[np.ndarray]:
+        return [a.compress(points, axis=-1) if a.shape[-1] == len(points) else a for a in arrays]
+
+    own, live, ended = given, np.arange(x.shape[-1]), list[Arrays]()
+    state, damping = state_at(x), np.ones(1)
     for steps_left in reversed(range(_MOST_STEPS)):
-        x, height, slope, hessian = state
-        spread = _inverse_root(hessian)
-        whitened = times(spread.swapaxes(0, 1), slope)
-        step = times(spread, whitened) * damping
-        decrement = times(whitened[None], whitened)[0]
-        moving = decrement * damping**2 > least
-        done = ~moving.any(axis=0) | (not steps_left)
+        x, height, slope, curvature = state
+        step, decrement, spread = surface.newton(slope, curvature, own)
+        moving = decrement > least / damping**2
+        done = (np.ones(len(moving), np.float32) @ moving == 0) | (not steps_left)
         # Points that are done leave the batch together, since that means copying every array.
         if 2 * done.sum() >= len(done):
             close = decrement <= least
-            results = np.where(close, x + step, x), height, spread, close
-            if done.all() and len(done) == points:
-                return Peaks(given, *results)
-            for whole, part in zip(found[1:], results):
-                whole[..., live[done]] = part[..., done]
+            mode = x + step if close.all() else np.where(close, x + step, x)
+            if done.all() and not ended:
+                return Peaks(given, mode, height, spread, close)
+            ended.append(kept([live, mode, height, spread, close], done))
             if done.all():
                 break
-            live, step, damping = live[~done], step[..., ~done], damping[..., ~done]
-            state = [a[..., ~done] for a in state]
-            given = [a[..., ~done] if a.shape[-1] > 1 else a for a in given]
-        trial = state[0] + step
-        new = [trial, *density.curvature.columns(trial, *given)]
+            live, step, damping, *state = kept([live, step, damping, *state], ~done)
+            own = kept(own, ~done)
+        new = state_at(state[0] + step * damping)
         # Rounding must not refuse the tiny steps of blocks that have arrived.
         better = new[1] >= state[1] - 1e-9
         if better.all():
-            state = [np.broadcast_to(a, b.shape) for a, b in zip(new, state)]
+            state, damping = new, np.minimum(4 * damping, 1.0)
         else:
             state = [np.where(better, a, b) for a, b in zip(new, state)]
-        damping = np.where(better, np.minimum(4 * damping, 1.0), damping / 4)
-    return found
+            damping = np.where(better, np.minimum(4 * damping, 1.0), damping / 4)
+    live, *results = (np.concatenate(parts, axis=-1) for parts in zip(*ended))
+    return Peaks(given, *(a.take(np.argsort(live), axis=-1) for a in results))
 
 
-def is_concave(density: Derivatives, theta: np.ndarray, shape: tuple[int, ...]) -> bool:
+def is_concave(density: Derivatives, theta: np.ndarray) -> bool:
     """Whether every block curves downwards along its axes, at random points near `theta` and 0."""
     rng = np.random.default_rng(0)
-    for centre in (theta, 0 * theta) * (_PROBES // 2):
-        point = np.where(theta == np.rint(theta), theta, centre + rng.normal(size=theta.shape))
-        given = density.given.columns(point[:, None])
-        hessian = density.curvature.columns(rng.normal(0, 2, (*shape, 1)), *given)[2]
-        if np.any(hessian.diagonal() > 1e-9):
-            return False
-    return True
+    centres = theta[:, None] * (np.arange(_PROBES) % 2)
+    moved = centres + rng.normal(size=centres.shape)
+    given = density.given.columns(
+        np.where((theta == np.rint(theta))[:, None], theta[:, None], moved)
+    )
+    hessian = density.curvature.columns(rng.normal(0, 2, (*density.shape, _PROBES)), *given)[2]
+    return not np.any(hessian.diagonal() > 1e-9)
 
 
 def narrowed(density: Derivatives, peaks: Peaks) -> Peaks:

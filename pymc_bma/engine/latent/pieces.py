@@ -72,6 +72,16 @@ def summed(parts: Sequence[Expr]) -> Expr:
     return reduce(add, parts, constant(0.0))
 
 
+def by_degree(pieces: Sequence[Piece], latent: Expr) -> tuple[list[Piece], list[Piece]]:
+    """The pieces that are at most quadratic in the latent variables, and the others."""
+    degree = graph.degrees([piece.x for piece in pieces], [latent])
+    quadratic = [piece for piece in pieces if degree[piece.x] <= 2]
+    others = [piece for piece in pieces if degree[piece.x] > 2]
+    if not quadratic or not others:
+        raise Unsuitable("the latent variables have no Gaussian part, or no other")
+    return quadratic, others
+
+
 def split(terms: Sequence[Expr], latent: Expr) -> tuple[list[Piece], list[Piece]]:
     """The sum of all entries of the terms: pieces without the latent variables, and with them."""
     terms = graph.spelt_out(terms, latent)
@@ -103,8 +113,8 @@ def _parts(piece: Piece, degree: dict[Expr, float]) -> list[Piece] | None:
         starts = np.cumsum([0, *(arg.size for arg in x.args)])
         parts = [piece.only(np.flatnonzero((a <= rows) & (rows < b))) for a, b in pairwise(starts)]
         return [part.on(arg, part.rows - a) for part, arg, a in zip(parts, x.args, starts)]
-    if x.op in graph.MOVES:
-        return [piece.on(x.args[0], graph.sources(x)[rows])]
+    if x.op in sh.MOVES:
+        return [piece.on(x.args[0], sh.sources(x)[rows])]
     if x.op == "accumulate" or not (found := graph.linear_map(x)):
         return None
     used = found[1][rows].tocoo()
@@ -115,7 +125,7 @@ def _elementwise_parts(piece: Piece, degree: dict[Expr, float]) -> list[Piece] |
     x, args = piece.x, piece.x.args
 
     def moved(index: int, scale: np.ndarray | float = 1.0) -> Piece:
-        return piece.on(args[index], graph.sources(x, index)[piece.rows], scale)
+        return piece.on(args[index], sh.sources(x, index)[piece.rows], scale)
 
     def at_rows(index: int) -> Expr:
         arg = args[index]
@@ -193,8 +203,8 @@ def find_blocks(pieces: Sequence[Piece], latent: Expr, widest: int) -> Blocks | 
     for x in in_order(outputs):
         if x is latent or not any(arg in labels for arg in x.args):
             continue
-        if x.op in graph.MOVES:
-            labels[x] = labels[x.args[0]][graph.sources(x)]
+        if x.op in sh.MOVES:
+            labels[x] = labels[x.args[0]][sh.sources(x)]
         elif x.op == "join":
             labels[x] = np.concatenate([labels.get(arg, np.full(arg.size, -1)) for arg in x.args])
         else:
@@ -223,7 +233,7 @@ def _inflow(x: Expr, labels: dict[Expr, np.ndarray]) -> tuple[np.ndarray, np.nda
     every = np.arange(x.size)
     if x.op == "map":
         parts = [
-            np.where(_matters(x, index), labels[arg][graph.sources(x, index)], -1)
+            np.where(_matters(x, index), labels[arg][sh.sources(x, index)], -1)
             for index, arg in enumerate(x.args)
             if arg in labels
         ]
@@ -249,5 +259,5 @@ def _matters(x: Expr, index: int) -> np.ndarray | bool:
     first = x.args[0]
     if not first.is_constant or x.param not in (np.where, np.multiply):
         return True
-    nonzero = first.param.ravel()[graph.sources(x)] != 0
+    nonzero = first.param.ravel()[sh.sources(x)] != 0
     return ~nonzero if index == 2 else nonzero

@@ -5,6 +5,7 @@ Integers are summed first. One of the mechanisms for continuous variables may fo
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +20,12 @@ from pymc_bma.engine.latent.field import Field
 from pymc_bma.engine.latent.gaussian import Gaussian
 from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.latent.integral import Integral
+from pymc_bma.engine.latent.nesting import by_running_sums
 from pymc_bma.engine.latent.pieces import Piece, split, summed
 from pymc_bma.engine.latent.quadrature import Quadrature
 from pymc_bma.engine.latent.reduction import Reduction
 from pymc_bma.engine.latent.sums import States, sum_out
+from pymc_bma.engine.latent.tree import Tree
 from pymc_bma.engine.latent.variables import Chosen, Variables
 from pymc_bma.engine.latent.walks import by_positions
 
@@ -115,6 +118,7 @@ def _plans(variables: Variables, integers: Chosen) -> Iterator[Plan]:
     for choose, mechanism in (
         (choice.for_gaussian, Gaussian),
         (choice.for_quadrature, Quadrature),
+        (choice.for_tree, Tree),
         (choice.for_field, Field),
     ):
         if chosen := choose():
@@ -150,14 +154,20 @@ def _plan(
     terms += [where(holds, 0.0, -np.inf) for holds in variables.checks if holds not in involved]
     outputs = graph.substitute([*terms, *tables], of_theta | of_latent)
     own, log_jacobian = latent, constant(0.0)
-    # An integer may switch a walk's steps off, and then its positions have no density.
-    if mechanism in (Gaussian, Field) and reals == kept:
+    # An integer may switch steps or effects off, and then their sums have no density.
+    if mechanism in (Gaussian, Tree, Field) and reals == kept:
         outputs, own, log_jacobian = by_positions(outputs, latent)
     terms, tables = outputs[: len(terms)], outputs[len(terms) :]
 
     methods, integral = dict.fromkeys(choice.summed, States.method), None
     if mechanism:
         without, within = split(terms, latent)
+        if mechanism is Tree and reals == kept:
+            given, nested_jacobian = by_running_sums(within, latent)
+            own, *tables = graph.substitute([own, *tables], given)
+            rows = graph.substitute([piece.x for piece in within], given)
+            within = [replace(piece, x=x) for piece, x in zip(within, rows)]
+            log_jacobian = add(log_jacobian, nested_jacobian)
         terms, integral = [piece.weighted for piece in without], mechanism(theta, latent, within)
         methods |= dict.fromkeys(chosen, integral.method)
     likelihood = add(summed([total(term) for term in terms]), log_jacobian)

@@ -20,8 +20,9 @@ from pymc_bma.engine.latent.cholesky import Factor, Pattern
 from pymc_bma.engine.latent.forms import Form, Forms
 from pymc_bma.engine.latent.gaussian import LARGEST_TERM, Coefficients, Quadratic
 from pymc_bma.engine.latent.graph import Unsuitable
-from pymc_bma.engine.latent.integral import Derivatives
-from pymc_bma.engine.latent.pieces import Piece, find_blocks, split, summed
+from pymc_bma.engine.latent.integral import KINKED, Derivatives
+from pymc_bma.engine.latent.pieces import Piece, by_degree, find_blocks, split, summed
+from pymc_bma.engine.latent.repeats import merged_rows
 
 _WIDEST = 6
 """The most sites that one row may join. Each costs one more pass over the rows for the Hessian."""
@@ -34,15 +35,17 @@ class Sites:
     """The structure, which is the same for all values of the global parameters."""
 
     def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece]) -> None:
-        degree, forms = graph.degrees([piece.x for piece in pieces], [latent]), Forms(latent)
-        quadratic = [piece for piece in pieces if degree[piece.x] <= 2]
-        others = [piece for piece in pieces if degree[piece.x] > 2]
-        if not quadratic or not others:
-            raise Unsuitable("the latent variables have no Gaussian part, or no other")
+        (quadratic, others), forms = (
+            by_degree(merged_rows(pieces, latent)[0], latent),
+            Forms(latent),
+        )
         self.quadratic = Quadratic(theta, latent, quadratic, forms)
-        self.size, self.rows = latent.size, sum(len(piece.rows) for piece in others)
+        self.size = latent.size
+        self.rows = sum(len(piece.rows) for piece in by_degree(pieces, latent)[1])
         sites, value, form = _cut([piece.weighted for piece in others], latent, forms)
         self.density, self.shape = Derivatives(theta, sites, value), sites.shape
+        if self.density.is_straight:
+            raise Unsuitable(KINKED)
 
         slopes = forms.slopes(form)
         self._slopes, self._atoms = slopes.weights, Program([theta], [slopes.atoms])
@@ -189,25 +192,32 @@ def _filled[Matrix: sparse.sparray](matrix: Matrix, data: np.ndarray) -> Matrix:
     return filled
 
 
+def predictors(terms: Sequence[Expr], latent: Expr, *, shared: bool) -> list[Expr]:
+    """The last steps that are linear in the latent variables.
+
+    If `shared`, they are the last at which several meet, before each row takes or scales its own.
+    """
+    degree = graph.degrees(terms, [latent])
+
+    def mixes(x: Expr) -> bool:
+        if x.op in (*sh.MOVES, "join", "map"):
+            return x.op == "map" and sum(degree[arg] > 0 for arg in x.args) > 1
+        return True
+
+    def is_last(x: Expr) -> bool:
+        return degree[x] == 1 and (mixes(x) or not shared)
+
+    return [x for x in in_order(terms, lambda x: not degree[x] or is_last(x)) if is_last(x)]
+
+
 def _cut(terms: Sequence[Expr], latent: Expr, forms: Forms) -> tuple[Expr, Expr, Form]:
     """The sites, by block; the sum of the terms as a function of them; and their form.
 
     Sites are fewest if rows share them. But if rows have two predictors, a shared one chains all
     its rows into one block, and then each row gets its own.
     """
-    degree = graph.degrees(terms, [latent])
-
-    def mixes(x: Expr) -> bool:
-        if x.op in (*graph.MOVES, "join", "map"):
-            return x.op == "map" and sum(degree[arg] > 0 for arg in x.args) > 1
-        return True
-
     for shared in (True, False):
-
-        def is_cut(x: Expr, shared: bool = shared) -> bool:
-            return degree[x] == 1 and (mixes(x) or not shared)
-
-        cuts = [x for x in in_order(terms, lambda x: not degree[x] or is_cut(x)) if is_cut(x)]
+        cuts = predictors(terms, latent, shared=shared)
         form = forms.latent_part(forms.stacked([forms.of(x) for x in cuts]))
         kept, site = _distinct_rows(form.matrix, shared)
         flat = placeholder(np.zeros(len(kept)))

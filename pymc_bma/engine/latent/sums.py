@@ -116,8 +116,8 @@ def _side_by_side(output: Expr, latent: Expr, values: np.ndarray) -> Expr:
         args, shape = [new.get(arg, arg) for arg in x.args], (count, *x.shape)
         if x.op == "map":
             result = sh.broadcast(apply(x.param, *args), shape)
-        elif x.op in graph.MOVES:
-            result = sh.take(args[0], sh.positions((count, x.args[0].size))[:, graph.sources(x)])
+        elif x.op in sh.MOVES:
+            result = sh.take(args[0], sh.positions((count, x.args[0].size))[:, sh.sources(x)])
         elif x.op == "join":
             result = sh.concatenate([sh.broadcast(a, (count, a.shape[-1])) for a in args], 1)
         elif x.op == "reduce":

@@ -1,0 +1,118 @@
+"""The loops along a tree of scalars, which numba compiles once and keeps on disk.
+
+Children come before their parents, and a root is its own parent by a link of zero. The points come
+last in every array, so that the inner loops are vectorised.
+"""
+
+import numpy as np
+from numba import njit
+
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+
+_SPACING, _NODES = 0.9, 13
+"""The lattice on which a state is drawn given its parent, in conditional standard deviations."""
+
+
+@kernel
+def eliminate(
+    parents: np.ndarray,
+    links: np.ndarray,
+    pivots: np.ndarray,
+    steps: np.ndarray,
+    variances: np.ndarray,
+) -> None:
+    """Gaussian elimination of a precision matrix, in place.
+
+    `pivots` starts as its diagonal, and `steps` as a vector to solve for. `variances` starts as
+    zeros, and ends as the diagonal of the inverse.
+    """
+    for t in range(len(parents)):
+        above = parents[t]
+        for p in range(links.shape[1]):
+            ratio = links[t, p] / pivots[t, p]
+            pivots[above, p] -= ratio * links[t, p]
+            steps[above, p] -= ratio * steps[t, p]
+    for t in range(len(parents) - 1, -1, -1):
+        above = parents[t]
+        for p in range(links.shape[1]):
+            inverse = 1.0 / pivots[t, p]
+            ratio = links[t, p] * inverse
+            steps[t, p] = steps[t, p] * inverse - ratio * steps[above, p]
+            variances[t, p] = inverse + ratio * ratio * variances[above, p]
+
+
+@kernel
+def pass_upwards(
+    parents: np.ndarray,
+    correlations: np.ndarray,
+    values: np.ndarray,
+    analysis: np.ndarray,
+    synthesis: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Multiply each state's function by the expectations of its children's, given that state.
+
+    `values` has the functions at the nodes, by state, node and point. `analysis` takes those to
+    the coefficients of Hermite polynomials, and `synthesis` back. Each function is passed on
+    divided by its mean, which goes into `means`.
+    """
+    _, nodes, points = values.shape
+    terms, expected = np.empty((nodes, points)), np.empty((nodes, points))
+    scale = np.empty(points)
+    for t in range(len(parents)):
+        np.dot(analysis, values[t], terms)
+        for p in range(points):
+            means[t, p] = terms[0, p]
+            scale[p] = 1.0 / terms[0, p]
+        for k in range(nodes):
+            for p in range(points):
+                terms[k, p] *= scale[p]
+                scale[p] *= correlations[t, p]
+        np.dot(synthesis, terms, expected)
+        above = parents[t]
+        for k in range(nodes):
+            for p in range(points):
+                values[above, k, p] *= expected[k, p]
+
+
+@kernel
+def draw_downwards(
+    parents: np.ndarray,
+    correlations: np.ndarray,
+    logs: np.ndarray,
+    nodes: np.ndarray,
+    uniforms: np.ndarray,
+    z: np.ndarray,
+) -> None:
+    """Draw each standardised state given its parent, into `z`, which starts as zeros.
+
+    Its density is normal, times a function whose logarithm is interpolated between the nodes. The
+    draw is a point of a randomly shifted lattice, picked by its weight.
+    """
+    last = len(nodes) - 1
+    slopes, bends, running = np.empty(last), np.zeros(last + 1), np.empty(_NODES)
+    for t in range(len(parents) - 1, -1, -1):
+        for p in range(z.shape[1]):
+            for k in range(last):
+                slopes[k] = (logs[t, k + 1, p] - logs[t, k, p]) / (nodes[k + 1] - nodes[k])
+            for k in range(1, last):
+                bends[k] = (slopes[k] - slopes[k - 1]) / (nodes[k + 1] - nodes[k - 1])
+            for k in range(last):
+                # A harmonic mean follows the gentler side, so a cliff makes no bump beside it.
+                both = bends[k] * bends[k + 1]
+                bends[k] = 2 * both / (bends[k] + bends[k + 1]) if both > 0 else 0.0
+            rho = correlations[t, p]
+            mean, sd = rho * z[parents[t], p], np.sqrt(max(1 - rho * rho, 0.0))
+            first, total, k = _SPACING * (uniforms[0, t, p] - _NODES / 2), 0.0, 0
+            for j in range(_NODES):
+                u = first + _SPACING * j
+                x = min(max(mean + sd * u, nodes[0]), nodes[last])
+                while x > nodes[k + 1]:
+                    k += 1
+                log = logs[t, k, p] + (x - nodes[k]) * (slopes[k] + bends[k] * (x - nodes[k + 1]))
+                total += np.exp(log - 0.5 * u * u)
+                running[j] = total
+            picked = 0
+            for j in range(_NODES - 1):
+                picked += running[j] < total * uniforms[1, t, p]
+            z[t, p] = mean + sd * (first + _SPACING * picked)
