@@ -12,10 +12,10 @@ from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Target, estimate_evidence
 from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.selection.regression.design import Design, Draws
-from pymc_bma.selection.regression.mixed.importance import Sample, integrate
 from pymc_bma.selection.regression.mixed.model import COSTLY_BLOCKS, Conditional, MixedModel
 from pymc_bma.selection.regression.mixed.products import Products
-from pymc_bma.selection.regression.mixed.ridge import climb
+from pymc_bma.selection.regression.unimodal.importance import Sample, integrate
+from pymc_bma.selection.regression.unimodal.ridge import climb
 from pymc_bma.selection.space.posterior import distinct
 
 ROUGH = 0.2  # The tolerance of an evidence when only draws are wanted.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from pymc_bma.selection.regression.mixed.ridge import LogDensity, Peak, Ridge, climb
+from pymc_bma.selection.regression.unimodal.ridge import LogDensity, Peak, Ridge, climb
 
 # Profiles are evaluated at `NODES` and tabulated between `EDGES`, in standard deviations.
 _SIDE = np.array([0.7, 1.5, 2.5, 4, 6.5, 11, 20])

@@ -1,0 +1,1 @@
+"""Integrals of smooth densities with one mode in a few dimensions, at few evaluations."""
