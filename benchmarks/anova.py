@@ -1,10 +1,11 @@
 """ANOVA Bayes factors: speed and accuracy, side by side with R's BayesFactor.
 
     python benchmarks/anova.py [--small] [teeth puzzles subjects saturated unbalanced]
+    python benchmarks/anova.py [--small] [accuracy accuracy_once accuracy_slopes]
 
 `teeth` and `puzzles` need Rscript with BayesFactor (Debian: r-cran-bayesfactor), which also
 supplies the puzzles data. Times leave out imports and R's start. `--small` only checks that the
-script runs.
+script runs. The `accuracy` cases are logistic.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from time import perf_counter
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import pymc_bma as bma
 
@@ -40,6 +42,9 @@ LARGE = {
     "subjects": ("a + b + c", 1, 0.0),
     "saturated": ("a * b * c", 1, 0.0),
     "unbalanced": ("a * b * c", 2, 0.1),
+    "accuracy": ("a", 10, 0.0),
+    "accuracy_once": ("a", 1, 0.0),
+    "accuracy_slopes": ("a + b + c", 10, 0.0),
 }
 
 
@@ -48,9 +53,11 @@ def in_r(code: str) -> io.StringIO:
     return io.StringIO(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
-def fitted(formula: str, data: pd.DataFrame, seed: int) -> tuple[float, bma.SubsetAverage]:
+def fitted(
+    formula: str, data: pd.DataFrame, seed: int, **options: str
+) -> tuple[float, bma.SubsetAverage]:
     start = perf_counter()
-    result = bma.fit_subsets(formula, data, g="anova", cores=1, random_seed=seed, progressbar=False)
+    result = bma.fit_subsets(formula, data, cores=1, random_seed=seed, progressbar=False, **options)
     return perf_counter() - start, result
 
 
@@ -61,7 +68,7 @@ def side_by_side(case: str, runs: int) -> None:
         data = pd.read_csv(in_r("data(puzzles); write.csv(puzzles)"))
     ours = []
     for seed in range(runs):
-        seconds, result = fitted(formula, data, seed)
+        seconds, result = fitted(formula, data, seed, g="anova")
         a, b, both = result.space.terms
         names = [a, b, f"{a} + {b}", f"{a} + {b} + {both}"]
         ours.append([seconds, *result.summary("1")["log_bayes_factor"][names]])
@@ -83,8 +90,12 @@ def large(case: str, subjects: int) -> None:
     a, b, c = (np.where(data[name] == "p", 1, -1) for name in "abc")
     own = rng.normal(size=(4, subjects))[:, data["subject"]]
     mean = own[0] + (0.3 + own[1] / 2) * a + (0.02 + own[2] / 2) * b + own[3] / 6 * c + a * b / 20
-    data = data.assign(rt=rng.normal(mean))[rng.random(len(data)) >= missing]
-    seconds, result = fitted(f"rt ~ a * b * c + (1 + {slopes} | subject)", data, 0)
+    if case.startswith("accuracy"):
+        y, options = rng.random(len(data)) < expit(1 + mean), {"family": "bernoulli"}
+    else:
+        y, options = rng.normal(mean), {"g": "anova"}
+    data = data.assign(y=y)[rng.random(len(data)) >= missing]
+    seconds, result = fitted(f"y ~ a * b * c + (1 + {slopes} | subject)", data, 0, **options)
     table = result.summary()
     print(
         f"{case:10} {len(data):,} rows, {len(table)} models: {seconds:.1f} s, "

@@ -13,12 +13,13 @@ from pymc_bma.core.draws import as_names
 from pymc_bma.core.storage import FilePath
 from pymc_bma.execution import seed_for
 from pymc_bma.options import LEAST_TOLERANCE, Settings
-from pymc_bma.selection.regression.exploring import Task, method_for
+from pymc_bma.selection.regression.exploring import method_for
 from pymc_bma.selection.regression.families import FAMILIES, family_name
 from pymc_bma.selection.regression.fits import GivenWeights, Regression
 from pymc_bma.selection.regression.formulas import Reading, read_formula
 from pymc_bma.selection.regression.gprior import resolve_g
 from pymc_bma.selection.regression.tables import as_frame, row_weights
+from pymc_bma.selection.regression.task import Task
 from pymc_bma.selection.space import options
 from pymc_bma.selection.space.space import ModelPrior, Space, find_term, make_space
 from pymc_bma.selection.subset_average import SubsetAverage
@@ -93,8 +94,8 @@ def fit_subsets(
     cores, executor, progressbar
         As in `fit`. The last two concern models that need sampling, each of which is one task.
     checkpoint
-        As in `fit`, for families other than the Gaussian that have group terms. Other models
-        take a fraction of a second each, and are fitted again with the same seed.
+        As in `fit`, for the slow models that go through it: families other than the Gaussian
+        with crossed or nested groups, say. The others are fitted again with the same seed.
     random_seed
         Gives the same numbers whatever `cores` and `executor` are.
 

@@ -19,7 +19,7 @@ def _no_effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np
 class Draws(NamedTuple):
     """Posterior draws: (draw, ...) `values` by name, and the group effects, which may be large.
 
-    `effects` takes the positions of some draws and a generator to (draw, ..., level, column) arrays.
+    `effects` takes some draws' positions and a generator to (draw, ..., level, column) arrays.
     """
 
     values: dict[str, np.ndarray]

@@ -114,16 +114,20 @@ class Glm:
 
     def natural(self, points: np.ndarray) -> np.ndarray:
         """Points as (draw, intercepts + all the design's coefficients + family's parameters)."""
-        unit, linear = self.family.design.unit, self.coefficients(points)
-        linear = linear.reshape(-1, linear.shape[-1])
+        unit, linear = self.family.design.unit, self.standardised(points)
         beta = np.zeros((len(linear), len(unit.length)))
-        beta[:, self.columns] = solve_triangular(self.triangle, linear[:, 1:].T).T
-        beta /= unit.length
-        intercept = self.centre[0] + self.spread[0] * linear[:, 0] - beta @ unit.centre
+        beta[:, self.columns] = linear[:, 1:] / unit.length[self.columns]
+        intercept = linear[:, 0] - beta @ unit.centre
         flat = [own.reshape(len(points), -1) for own in (intercept, beta)]
         return np.column_stack([*flat, *self.family.constrain(self.free(points))])
 
-    def coefficients(self, points: np.ndarray) -> np.ndarray:
+    def standardised(self, points: np.ndarray) -> np.ndarray:
+        """For each point and predictor, the intercept and the standardised coefficients."""
+        linear = self._coefficients(points).reshape(-1, self.slopes.shape[1])
+        beta = solve_triangular(self.triangle, linear[:, 1:].T).T
+        return np.column_stack([self.centre[0] + self.spread[0] * linear[:, 0], beta])
+
+    def _coefficients(self, points: np.ndarray) -> np.ndarray:
         """What `slopes` takes to each linear predictor."""
         linear = points[..., : self.linear]
         if not self.family.design.categories:
@@ -136,7 +140,7 @@ class Glm:
         return [free[..., [index]] for index in range(free.shape[-1])]
 
     def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, Shape]:
-        eta = np.tensordot(self.coefficients(points), self.slopes.T, 1)
+        eta = np.tensordot(self._coefficients(points), self.slopes.T, 1)
         eta += self.centre[0] + self.family.design.offset
         return eta, self.free(points)
 

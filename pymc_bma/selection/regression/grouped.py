@@ -1,6 +1,7 @@
 """A regression with group terms and a likelihood other than the Gaussian, as a PyMC model.
 
-`fit` finds the groups in the model's graph and integrates their effects out.
+`fit` finds the groups in the model's graph and integrates their effects out. This takes any
+groups and any family. `subjects` is much faster where it applies.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytensor.tensor as pt
 
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.selection.regression.glm import Glm
+from pymc_bma.selection.regression.subjects.model import has_subjects
 
 
 def build_grouped(glm: Glm, member: np.ndarray) -> pm.Model:
@@ -52,4 +54,6 @@ def grouped_draws(glm: Glm, fit: Evidence, index: np.ndarray) -> np.ndarray:
         own = glm.family.mixing @ own.reshape(len(index), len(glm.family.mixing), -1)
         effects.append(own.reshape(len(index), -1))
     points = np.column_stack([draws["linear"].reshape(len(index), -1), *free])
-    return np.column_stack([glm.natural(points), *scales, *effects])
+    return np.column_stack(
+        [glm.natural(points), *scales, *([] if has_subjects(glm.family) else effects)]
+    )

@@ -13,6 +13,12 @@ from pymc_bma.selection.regression.design import MAX_REPEATED, Draws
 from pymc_bma.selection.regression.families import Family
 from pymc_bma.selection.regression.glm import Glm
 from pymc_bma.selection.regression.grouped import build_grouped, grouped_draws
+from pymc_bma.selection.regression.subjects.evidence import find_evidence
+from pymc_bma.selection.regression.subjects.model import (
+    SubjectModel,
+    conditional_effects,
+    has_subjects,
+)
 from pymc_bma.selection.space.posterior import locate
 
 TOLERANCE = 0.01  # Of the evidence of a model that is fitted on its own.
@@ -23,7 +29,8 @@ class Samples:
     """Model m's draws are `values[starts[m]:starts[m + 1]]`.
 
     A draw holds the intercept, the coefficients, the family's parameters, the scale of each group
-    term, and then the effects of each group term.
+    term, and then the effects of each group term. Where those can be drawn given the rest, as for
+    the levels of one factor, they are left out.
     """
 
     members: np.ndarray
@@ -68,18 +75,8 @@ class SampledModels:
         self, member: np.ndarray, size: int, rng: np.random.Generator
     ) -> tuple[Draws, float, float]:
         """Fit one model afresh: its draws, its log evidence and that value's error."""
-        if self.family.design.groups:
-            glm = glm_of(one_row_each(self.family), self.g, member)
-            options: dict[str, Any] = {
-                "draws": size,
-                "chains": 1,
-                "tolerance": TOLERANCE,
-                "progressbar": False,
-            }
-            evidence = sample_evidence(build_grouped(glm, member), random_seed=rng, **options)
-            values = grouped_draws(glm, evidence, np.arange(size))
-        else:
-            values, evidence = fit_glm(self.family, self.g, member, size, TOLERANCE, rng)
+        fit_one = fit_grouped if self.family.design.groups else fit_glm
+        values, evidence = fit_one(self.family, self.g, member, size, TOLERANCE, rng)
         if not evidence.reliable:
             raise EvidenceError(f"That model's fit is unreliable: {'; '.join(evidence.problems)}.")
         return self._named(values, np.arange(size)), evidence.log_evidence, evidence.mcse
@@ -93,7 +90,10 @@ class SampledModels:
         edges = np.append(edges, edges[-1] + count * np.cumsum(sizes, dtype=int))
         intercept, beta, others, *flat = np.split(values, edges[:-1], axis=1)
 
-        def effects(positions: np.ndarray, _: np.random.Generator) -> dict[str, np.ndarray]:
+        def effects(positions: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            if values.shape[1] < edges[-1]:
+                drawn = conditional_effects(self.family, values[rows[positions]], rng)
+                return {group.name: own for group, own in zip(design.groups, drawn)}
             shape = (len(positions), *several)
             return {
                 group.name: own[rows[positions]].reshape(*shape, len(group.levels), -1)
@@ -122,6 +122,35 @@ def glm_of(family: Family, g: float, member: np.ndarray) -> Glm:
     if (glm := Glm.of(family, g, member)) is None:
         raise ValueError("That model's columns are collinear, so it has no g-prior.")
     return glm
+
+
+def subject_model(family: Family, g: float, member: np.ndarray) -> SubjectModel | None:
+    """The model for quadrature over its subjects, if it has some and has a g-prior."""
+    design = family.design
+    if not (has_subjects(family) and design.complete(member)[len(design.terms) :].any()):
+        return None
+    glm = Glm.of(family, g, member)
+    return SubjectModel.of(glm, member) if glm else None
+
+
+def fit_grouped(
+    family: Family,
+    g: float,
+    member: np.ndarray,
+    draws: int,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, Evidence]:
+    """The draws of a model with group terms, and its evidence."""
+    model = subject_model(family, g, member)
+    if model and (found := find_evidence(model, None, draws, tolerance, rng)):
+        return found.draws, Evidence(found.log_evidence, found.mcse, xr.DataTree(), None)
+    glm = glm_of(one_row_each(family), g, member)
+    options: dict[str, Any] = {"draws": draws, "chains": 1, "tolerance": tolerance}
+    evidence = sample_evidence(
+        build_grouped(glm, member), random_seed=rng, progressbar=False, **options
+    )
+    return grouped_draws(glm, evidence, np.arange(draws)), evidence
 
 
 def fit_glm(

@@ -34,6 +34,18 @@ FAMILIES: dict[str, type[Family]] = {
     "multinomial": categories.Multinomial,
     "dirichlet_multinomial": categories.DirichletMultinomial,
 }
+LINEAR_IN_RESPONSE = {FAMILIES[name] for name in ("bernoulli", "binomial", "poisson")}
+"""Their log densities are, up to a term that has no parameter in it."""
+
+LOG_CONCAVE = LINEAR_IN_RESPONSE | {
+    FAMILIES[name]
+    for name in (
+        *("negativebinomial", "cumulative", "sratio"),
+        *("exgaussian", "lognormal", "exponential", "gamma", "weibull"),
+        *("hurdle_poisson", "hurdle_gamma", "hurdle_lognormal"),
+    )
+}
+"""Their log densities are smooth and concave in the linear predictor, so effects have one mode."""
 
 
 def family_name(name: str) -> str:
@@ -45,4 +57,4 @@ def family_name(name: str) -> str:
     return keys[letters]
 
 
-__all__ = ["FAMILIES", "Family", "family_name"]
+__all__ = ["FAMILIES", "LINEAR_IN_RESPONSE", "LOG_CONCAVE", "Family", "family_name"]

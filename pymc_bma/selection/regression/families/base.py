@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pymc_bma.selection.regression.design import Design, ResponseKind, is_consta
 type Shape = Sequence[Any]
 
 STEP = 1e-5  # Of central differences: about the cube root of the machine's precision.
+CURVATURE_STEP = 1e-3  # Of second differences, long enough for their rounding to be negligible.
 MAX_CATEGORIES = 50  # Of a response. Each adds parameters to every model.
 
 
@@ -42,11 +43,18 @@ class Family:
     discrete: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
     response_kind: ClassVar[ResponseKind] = "number"
+    learnt: ClassVar[tuple[str, ...]] = ("priors",)
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """The names of the entries of `shape`."""
         return ()
+
+    def at(self, design: Design) -> Self:
+        """At some of its rows, with what it has learnt from all of them."""
+        other = type(self)(design)
+        vars(other).update({name: getattr(self, name) for name in self.learnt})
+        return other
 
     def check(self) -> None:
         """Refuse a response that the family cannot produce."""
@@ -133,6 +141,12 @@ class Family:
                 sides.append(self.log_density(moved[0], self.constrain(moved[1:])))
             scores.append((sides[0] - sides[1]) / (2 * step))
         return scores
+
+    def expansion(self, eta: np.ndarray, shape: Shape) -> tuple[np.ndarray, ...]:
+        """Each row's log density, its derivative in `eta`, and minus its second derivative."""
+        step = CURVATURE_STEP * self.priors.scale
+        below, middle, above = (self.log_density(eta + side * step, shape) for side in (-1, 0, 1))
+        return middle, (above - below) / (2 * step), (2 * middle - above - below) / step**2
 
     def information(self, eta: np.ndarray, free: Shape) -> np.ndarray:
         """Each row's expected curvature in `eta`. The squared score is an unbiased estimate."""

@@ -5,13 +5,14 @@ treat all the categories alike, so no evidence depends on which one is first.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import betaln, digamma, gammaln
 
+from pymc_bma.selection.regression.design import ResponseKind
 from pymc_bma.selection.regression.families.base import MAX_CATEGORIES, Family, Priors, Shape
 
 
@@ -19,7 +20,7 @@ class Multinomial(Family):
     """A count for each category."""
 
     discrete = has_trials = True
-    response_kind = "counts"
+    response_kind: ClassVar[ResponseKind] = "counts"
 
     @cached_property
     def counts(self) -> np.ndarray:

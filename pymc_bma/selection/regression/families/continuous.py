@@ -179,6 +179,11 @@ class Positive(Linked):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return np.exp(eta)
 
+    @cached_property
+    def log_y(self) -> np.ndarray:
+        """Of the response."""
+        return np.log(self.design.y)
+
 
 class LogNormal(Positive):
     """As in Bambi, `mu` is the mean of the logarithm."""
@@ -192,6 +197,10 @@ class LogNormal(Positive):
     def in_pymc(self, eta: Any, shape: Shape) -> tuple[Any, dict[str, Any]]:
         return pm.LogNormal, {"mu": eta, "sigma": shape[0]}
 
+    def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
+        z = (self.log_y - eta) / shape[0]
+        return -(z**2) / 2 - self.log_y - np.log(np.sqrt(2 * np.pi) * shape[0])
+
 
 class Exponential(Positive):
     """For waiting times with a constant hazard."""
@@ -204,6 +213,9 @@ class Exponential(Positive):
 
     def in_pymc(self, eta: Any, shape: Shape) -> tuple[Any, dict[str, Any]]:
         return pm.Exponential, {"lam": pt.exp(-eta)}
+
+    def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
+        return -eta - np.exp(self.log_y - eta)
 
 
 class Gamma(Positive):
@@ -220,6 +232,11 @@ class Gamma(Positive):
     def in_pymc(self, eta: Any, shape: Shape) -> tuple[Any, dict[str, Any]]:
         return pm.Gamma, {"alpha": shape[0], "beta": shape[0] * pt.exp(-eta)}
 
+    def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
+        alpha, log_ratio = shape[0], self.log_y - eta
+        constant = alpha * (np.log(alpha) - 1) - gammaln(alpha)
+        return alpha * (log_ratio - np.expm1(log_ratio)) - self.log_y + constant
+
 
 class Weibull(Positive):
     """For waiting times whose hazard rises if alpha is above one."""
@@ -234,6 +251,10 @@ class Weibull(Positive):
 
     def in_pymc(self, eta: Any, shape: Shape) -> tuple[Any, dict[str, Any]]:
         return pm.Weibull, {"alpha": shape[0], "beta": pt.exp(eta - pt.gammaln(1 + 1 / shape[0]))}
+
+    def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
+        log_hazard = shape[0] * (self.log_y - eta + gammaln(1 + 1 / shape[0]))
+        return log_hazard - np.exp(log_hazard) - self.log_y + np.log(shape[0])
 
 
 class Wald(Positive):

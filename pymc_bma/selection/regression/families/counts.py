@@ -46,7 +46,16 @@ class Binomial(Family):
         return -np.log1p(trials) - betaln(y + 1, trials - y + 1)
 
     def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
-        return self._log_ways + self.design.y * eta - self.design.trials * softplus(eta)
+        return self._log_density(eta, softplus(eta))
+
+    def _log_density(self, eta: np.ndarray, log_total: np.ndarray) -> np.ndarray:
+        return self.design.y * eta - self.design.trials * log_total + self._log_ways
+
+    def expansion(self, eta: np.ndarray, shape: Shape) -> tuple[np.ndarray, ...]:
+        log_total = softplus(eta)
+        chance = np.exp(eta - log_total)
+        hits = self.design.trials * chance
+        return self._log_density(eta, log_total), self.design.y - hits, hits * (1 - chance)
 
     def scores(self, eta: np.ndarray, free: Shape) -> list[np.ndarray]:
         return [self.design.y - self.design.trials * expit(eta)]
@@ -71,6 +80,7 @@ class BetaBinomial(Binomial):
 
     parameters = ("kappa",)
     log_density, scores, information = Family.log_density, Family.scores, Family.information
+    expansion = Family.expansion
 
     @cached_property
     def priors(self) -> Priors:
@@ -106,8 +116,16 @@ class Poisson(Family):
     def in_pymc(self, eta: Any, shape: Shape) -> tuple[Any, dict[str, Any]]:
         return pm.Poisson, {"mu": pm.math.exp(eta)}
 
+    @cached_property
+    def _log_factorial(self) -> np.ndarray:
+        return gammaln(self.design.y + 1)
+
     def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
-        return self.design.y * eta - np.exp(eta) - gammaln(self.design.y + 1)
+        return self.design.y * eta - np.exp(eta) - self._log_factorial
+
+    def expansion(self, eta: np.ndarray, shape: Shape) -> tuple[np.ndarray, ...]:
+        mean = np.exp(eta)
+        return self.log_density(eta, shape), self.design.y - mean, mean
 
     def log_zero(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
         """The log probability of a count of zero."""
@@ -148,6 +166,11 @@ class NegativeBinomial(Poisson):
 
     def log_zero(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
         return -shape[0] * softplus(eta - np.log(shape[0]))
+
+    def expansion(self, eta: np.ndarray, shape: Shape) -> tuple[np.ndarray, ...]:
+        share = expit(eta - np.log(shape[0]))
+        pull = (self.design.y + shape[0]) * share
+        return self.log_density(eta, shape), self.design.y - pull, pull * (1 - share)
 
     def scores(self, eta: np.ndarray, free: Shape) -> list[np.ndarray]:
         y, alpha, (counts, which) = self.design.y, np.exp(free[0]), self._counts

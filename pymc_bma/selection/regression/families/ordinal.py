@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
+from pymc_bma.arrays.functions import softplus
 from pymc_bma.selection.regression.families.base import MAX_CATEGORIES, Family, Priors, Shape
 
 
@@ -21,6 +22,7 @@ class Ordinal(Family):
 
     discrete = True
     response_kind = "ordered"
+    learnt = ("priors", "categories")
 
     @cached_property
     def categories(self) -> np.ndarray:
@@ -64,11 +66,11 @@ class Cumulative(Ordinal):
         return pm.OrderedLogistic, {"eta": eta, "cutpoints": cutpoints, "compute_p": False}
 
     def log_density(self, eta: np.ndarray, shape: Shape) -> np.ndarray:
-        ones = np.ones_like(eta[..., :1])
+        ones = np.ones_like(shape[0]) if shape else np.ones(1)
         edges = np.concatenate([-np.inf * ones, 0 * ones, *shape, np.inf * ones], axis=-1)
         lower, upper = edges[..., self._codes], edges[..., self._codes + 1]
         # The difference of two logistic functions, factored so that nothing cancels.
-        return log_expit(upper - eta) + log_expit(eta - lower) + np.log(-np.expm1(lower - upper))
+        return np.log(-np.expm1(lower - upper)) - softplus(eta - upper) - softplus(lower - eta)
 
     def simulate(
         self, eta: np.ndarray, shape: Shape, trials: np.ndarray, rng: np.random.Generator
@@ -99,7 +101,7 @@ class StoppingRatio(Ordinal):
         total = np.zeros(eta.shape)
         for step, threshold in enumerate((0, *shape)):
             side = np.where(self._codes > step, 1, -1)
-            total += (self._codes >= step) * log_expit(side * (eta - threshold))
+            total -= (self._codes >= step) * softplus(side * (threshold - eta))
         return total
 
     def simulate(

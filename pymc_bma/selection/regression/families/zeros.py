@@ -17,6 +17,7 @@ class ExtraZeros(Family):
 
     distribution: ClassVar[Any]
     scores, information = Family.scores, Family.information
+    expansion = Family.expansion
 
     @cached_property
     def priors(self) -> Priors:

@@ -10,7 +10,6 @@ from scipy.special import stdtr
 from pymc_bma.analysis.terms import term_key
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Target, estimate_evidence
-from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.selection.regression.design import Design, Draws
 from pymc_bma.selection.regression.mixed.model import COSTLY_BLOCKS, Conditional, MixedModel
 from pymc_bma.selection.regression.mixed.products import Products
@@ -138,7 +137,7 @@ class MixedModels:
         design, products, model = self.design, self.products, self._model(member)
         assert model is not None  # Models of no evidence are never drawn.
         sample = self._sample(model, ROUGH, min(size, MOST_POINTS), rng)
-        points = sample.points[rng.permutation(systematic(sample.weights, size, rng))]
+        points = sample.draws(size, rng)
         parts = [self._draw_dense(given, rng) for given in model.given(points)]
         dense, sigma = map(np.concatenate, zip(*parts))
         unit = products.response.length

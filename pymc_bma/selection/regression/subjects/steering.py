@@ -1,0 +1,155 @@
+"""A cheap density that is close enough to the posterior to be sampled in its place.
+
+A fine rule of quadrature is too costly for thousands of points. But it differs from a coarse one by
+a smooth function of the parameters. So the density that steers is the coarsest rule whose gap to
+the next is close to a polynomial, plus that polynomial. It is nearly always Laplace's method.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_bma.selection.regression.subjects.integral import Orders
+from pymc_bma.selection.regression.subjects.model import SubjectModel
+from pymc_bma.selection.regression.subjects.polynomial import Polynomial, points_for
+from pymc_bma.selection.regression.unimodal.ridge import STEP_SIZES, Peak, climb
+
+# Nodes along the axis that needs most. Two or three have an error of the same order as one.
+ORDERS = (4, 6, 9, 13, 19, 28, 42, 64, 96)
+MOST_NODES = 50_000
+FLAT = 0.15  # The sd over the posterior, in nats, of what the polynomial may leave out.
+FAR = 2.0  # A polynomial that moves the mode by more sds than this is fitted again there.
+MAX_ROUNDS = 12  # Of those fits.
+START_SCALE = 0.4  # Of the prior's.
+
+
+class Steering(NamedTuple):
+    """`rules[0]` plus the `gaps` steers, and has this `peak`. The other rules are ever finer."""
+
+    rules: list[Orders]
+    gaps: tuple[Polynomial, ...]
+    peak: Peak
+
+
+@dataclass(frozen=True, eq=False)
+class Steered:
+    """The log density that steers."""
+
+    model: SubjectModel
+    steering: Steering
+
+    def __call__(self, points: np.ndarray, *, smooth: bool = False) -> np.ndarray:
+        rules, gaps, _ = self.steering
+        return self.model.log_density(points, rules[0], smooth=smooth) + sum(
+            gap(points) for gap in gaps
+        )
+
+    def climbed(self) -> "Steered":
+        """With the peak found anew, from the present one."""
+        near = self
+
+        def smooth(points: np.ndarray) -> np.ndarray:
+            nonlocal near
+            if len(points) != len(STEP_SIZES):  # Not a line search, so the points are close.
+                near = replace(near, model=near.model.near(points[0]))
+            return near(points, smooth=True)
+
+        peak = climb(smooth, self.steering.peak.mode)
+        return Steered(near.model.near(peak.mode), self.steering._replace(peak=peak))
+
+
+class Start(NamedTuple):
+    """One model's mode, in terms that its neighbours share.
+
+    These are each row's linear predictor less the prior's centre, the coordinates of the family's
+    parameters, and a log scale for every group term.
+    """
+
+    eta: np.ndarray
+    free: np.ndarray
+    log_scales: np.ndarray
+
+    @classmethod
+    def of(cls, model: SubjectModel) -> "Start":
+        """At the mode by Laplace's method."""
+        with np.errstate(all="ignore"):
+            mode = _by_laplace(model, None).steering.peak.mode
+        linear, free, own = np.split(mode, [model.glm.linear, model.glm.dim])
+        log_scales = np.full(len(model.present), np.log(START_SCALE))
+        log_scales[model.present] = own
+        return cls(model.glm.slopes @ linear, free, log_scales)
+
+    def point(self, model: SubjectModel) -> np.ndarray:
+        """The nearest in another model, whose columns are orthogonal."""
+        slopes, weights = model.glm.slopes, model.glm.family.design.weights
+        linear = weights * self.eta @ slopes / (weights @ slopes**2)
+        return np.concatenate([linear, self.free, self.log_scales[model.present]])
+
+
+def _by_laplace(model: SubjectModel, start: Start | None) -> Steered:
+    """Without a `start`, the climb begins at the regression that has no groups."""
+    if start is None:
+        scales = np.full(model.present.sum(), np.log(START_SCALE))
+        point = np.append(model.glm.laplace().mode, scales)
+    else:
+        point = start.point(model)
+    guess = Peak(point, np.eye(len(point)), -np.inf)
+    return Steered(model, Steering([(1,) * len(model.terms)], (), guess)).climbed()
+
+
+def steered(model: SubjectModel, start: Start | None, rng: np.random.Generator) -> Steered | None:
+    """None if no rule will do that leaves two finer ones to check it."""
+    density = _by_laplace(model, start)
+    rules = _rules(density.model, density.steering.peak)
+    for _ in range(MAX_ROUNDS):
+        model, (_, _, peak) = density.model, density.steering
+        if len(rules) < 3:
+            return None
+        gap = _fit_gap(model, peak, rules[0], rules[1], rng)
+        rules = rules if gap else rules[1:]
+        density = Steered(model, Steering(rules, (gap,) if gap else (), peak)).climbed()
+        moved = density.steering.peak.mode - peak.mode
+        if gap and moved @ peak.precision @ moved < FAR**2:
+            return density
+    return None
+
+
+def _rules(model: SubjectModel, peak: Peak) -> list[Orders]:
+    """Each has more nodes along every axis. An axis that moves the predictors little needs few."""
+    wide = peak.mode.copy()
+    wide[model.glm.dim :] += np.log1p(
+        np.sqrt(np.diag(np.linalg.inv(peak.precision)))[model.glm.dim :]
+    )
+    reaches = model.reaches(wide)
+    shares, rules = np.nan_to_num(np.sqrt(reaches / reaches.max())), [(1,) * len(reaches)]
+    for order in ORDERS:
+        orders = np.maximum(np.round(order * shares), np.add(rules[-1], 1)).astype(int)
+        if orders.prod() <= MOST_NODES:
+            rules.append(tuple(orders.tolist()))
+    return rules
+
+
+def _fit_gap(
+    model: SubjectModel, peak: Peak, coarse: Orders, fine: Orders, rng: np.random.Generator
+) -> Polynomial | None:
+    """The polynomial of lowest degree that follows the gap between two rules, if one does."""
+    dim, fixed = len(peak.mode), model.glm.dim
+    root, points, gaps = (
+        np.linalg.cholesky(np.linalg.inv(peak.precision)),
+        np.empty((0, dim)),
+        np.empty(0),
+    )
+    for degree in (1, 2):
+        steps = rng.standard_normal((points_for(dim, degree) - len(gaps), dim)) @ root.T
+        # A scale is nearer to normal than its log, whose left tail is long.
+        steps[:, fixed:] = np.log(np.abs(1 + steps[:, fixed:]))
+        new = peak.mode + steps
+        points = np.concatenate([points, new])
+        gaps = np.append(gaps, model.log_density(new, fine) - model.log_density(new, coarse))
+        if not np.isfinite(gaps).all():
+            break
+        polynomial, error = Polynomial.fit(points, gaps, dim - fixed, degree)
+        if error < FLAT:
+            return polynomial
+    return None

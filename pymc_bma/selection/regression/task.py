@@ -1,0 +1,83 @@
+"""What every way of exploring a space of regressions is given, and the steps that they share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from pymc_bma import execution
+from pymc_bma.engine.context import Context
+from pymc_bma.options import Settings
+from pymc_bma.selection.regression.design import check_design
+from pymc_bma.selection.regression.families import Family
+from pymc_bma.selection.space.space import Space
+
+LEAST_DRAWS = 256  # Kept of each fitted model, however improbable.
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What to explore. `tolerance` is that of an inclusion probability."""
+
+    family: Family
+    g: float | str
+    space: Space
+    whole: bool
+    tolerance: float
+    settings: Settings
+    rng: np.random.Generator
+
+
+def checked_width(task: Task, floor: float) -> int:
+    """Refuse a design whose models have no g-prior, and return the most columns under it."""
+    design, space = task.family.design.under_g_prior(), task.space
+    forced = space.forced[[space.terms.index(term) for term in design.terms]]
+    optional = np.sort(design.widths[~forced])[::-1]
+    widest = int(design.widths[forced].sum() + optional[: space.cap].sum())
+    if design.terms:
+        check_design(design, widest, forced, floor)
+    return widest
+
+
+def draws_for(share: float, size: int) -> int:
+    """Twice what an average of `size` draws takes from a model."""
+    return int(np.clip(2 * share * size, min(LEAST_DRAWS, size), size))
+
+
+@contextmanager
+def running(
+    settings: Settings, total: float | None, *, threaded: bool = True
+) -> Iterator[Callable[..., list[Any]]]:
+    """A `map` with one job for each model, on the threads or the executor, with a progress bar."""
+    done = 0
+
+    def run(function: Callable[[Any], Any], jobs: Iterable[Any]) -> list[Any]:
+        nonlocal done
+        if settings.executor is None:
+            results = context.spread(function, jobs)
+        else:
+            results = settings.executor.map(
+                partial(_run_pickled, cloudpickle.dumps(function)), list(jobs)
+            )
+        finished = []
+        for result in results:
+            finished.append(result)
+            report("Fitting", done := done + 1)
+        return finished
+
+    with (
+        execution.workers(settings.cores) if threaded else nullcontext(Context()) as context,
+        execution.progress(
+            None if total is None else int(total), shown=settings.progressbar
+        ) as report,
+    ):
+        yield run
+
+
+def _run_pickled(function: bytes, job: Any) -> Any:
+    with execution.ONE_BLAS_THREAD:
+        return cloudpickle.loads(function)(job)
