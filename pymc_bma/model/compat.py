@@ -19,6 +19,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.mixture import _HurdleRV as HurdleRV
 from pymc.distributions.multivariate import _LKJCholeskyCovRV as LKJCholeskyCovRV
 from pymc.distributions.transforms import _default_transform as default_transform
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
@@ -57,6 +58,15 @@ _CONSTRAINTS = {
     "ZeroSumNormalRV": "zero sum",
     "WishartRV": "symmetric",
     "LKJCorrRV": "unit rows",
+}
+
+# Where the scale is, counted from the last of the distribution's parameters.
+_SCALES = {
+    **dict.fromkeys(("normal", "halfnormal", "lognormal", "studentt", "halfstudentt"), -1),
+    **dict.fromkeys(("cauchy", "halfcauchy", "laplace", "logistic", "gumbel"), -1),
+    **dict.fromkeys(("exponential", "gamma", "invgamma", "multivariatenormal", "uniform"), -1),
+    "zerosumnormal": -2,
+    "truncatednormal": -3,
 }
 
 
@@ -100,6 +110,37 @@ def censored_parts(step: Apply) -> tuple[Variable, Sequence[Variable]]:
 
 def untruncated(step: Apply) -> Variable:
     return step.op.base_rv_op.make_node(*truncated_parts(step.inputs)[0]).default_output()
+
+
+def rescaled(rv: Variable, factor: float) -> Variable:
+    """A new variable, whose distribution is `factor` times as wide about the same location."""
+    step, op = rv.owner, rv.owner.op
+    if isinstance(op, TruncatedRV):  # The bounds stay, and the distribution between them widens.
+        base, (lower, upper) = untruncated(step), truncated_parts(step.inputs)[1]
+        base.name = rv.name
+        new = op.rv_op(rescaled(base, factor), lower, upper, op.max_n_steps)
+        new.name = rv.name
+        return new
+    core = getattr(op, "core_op", op)
+    kind = type(core).__name__.removesuffix("RV").lower().replace("mvnormal", "multivariatenormal")
+    if kind not in _SCALES:
+        raise ValueError(
+            f"The prior of {rv.name!r} is a {type(core).__name__.removesuffix('RV')}, which has no "
+            f"one width. These have: {', '.join(sorted(_SCALES))}."
+        )
+    symbolic = isinstance(op, SymbolicRandomVariable)
+    args = list(op.dist_params(step) if symbolic else step.inputs)
+    if kind == "uniform":
+        margin = (args[-1] - args[-2]) * np.float64(factor - 1) / 2
+        args[-2:] = args[-2] - margin, args[-1] + margin
+    else:
+        args[_SCALES[kind]] *= np.float64(factor) ** (2 if kind == "multivariatenormal" else 1)
+    if symbolic:
+        new = op.rv_op(*args, size=op.size_param(step))
+    else:
+        new = op.make_node(*args).outputs[rv.index]
+    new.name = rv.name
+    return new
 
 
 def lkj_scales(step: Apply) -> Variable:

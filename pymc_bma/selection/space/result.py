@@ -9,9 +9,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import expit
 
-from pymc_bma.analysis.odds import REST, ModelOdds, as_text, term_table, with_bayes_factor
+from pymc_bma.analysis.odds import ModelOdds
 from pymc_bma.analysis.terms import term_key
 from pymc_bma.averaging.average import EVIDENCE
 from pymc_bma.core import display
@@ -22,11 +21,11 @@ from pymc_bma.result import ModelAverage
 from pymc_bma.selection.space.correction import with_errors
 from pymc_bma.selection.space.posterior import SpacePosterior, enumerate_space
 from pymc_bma.selection.space.space import ModelPrior, Space, make_space
+from pymc_bma.selection.space.tables import inclusion_table, model_table, odds_with_rest, sections
 from pymc_bma.weights.prior import PerModel, labels_of
 from pymc_bma.weights.probabilities import over_models
 
 LISTED = 1_024  # Rows of a summary by default: all the subsets of ten terms.
-SHOWN_TERMS = 50
 SHOWN_MODELS = 5
 
 
@@ -125,23 +124,8 @@ class SpaceAverage(Result):
         """
         check_counts(top=top)
         posterior = self.posterior
-        members, evidence = posterior.members[:top], posterior.log_evidence[:top]
-        mcse, log_prior = posterior.log_evidence_mcse[:top], self.space.log_prior(members)
         baseline = posterior.log_evidence[self._position(self.reference_model(reference))]
-        probability = np.exp(evidence + log_prior - posterior.log_total)
-        # A model's own error is also part of the total's, where it partly cancels.
-        variance = mcse**2 * (1 - 2 * probability) + posterior.log_total_mcse**2
-        columns = {
-            "log_evidence": evidence,
-            "log_evidence_mcse": mcse,
-            "log_bayes_factor": evidence - baseline,
-            "prior": np.exp(log_prior),
-            "probability": probability,
-            "probability_mcse": probability * np.sqrt(np.maximum(variance, 0)),
-        }
-        table = pd.DataFrame(columns, pd.Index(map(self.space.name, members), name="model"))
-        table.attrs["total_probability"] = float(probability.sum())
-        return table
+        return model_table(self.space, posterior, baseline, top)
 
     def inclusion_summary(
         self, *, matched: bool = False, group_effects: bool = False
@@ -169,27 +153,12 @@ class SpaceAverage(Result):
         >>> result.inclusion_summary(matched=True)["prior"].round(2).tolist()
         [0.33, 0.33, 0.75]
         """
-        posterior, terms = self.posterior, self.space.terms
+        terms = self.space.terms
         if matched:
             self._require_all(
                 "Matched models may be among the others. Fit with method='enumerate'."
             )
-        if self._lists_all:  # In logs, since a probability of exclusion may underflow.
-            table = term_table(
-                self._odds(np.arange(len(posterior.members))), terms, posterior.members, matched
-            )
-        else:
-            prior_odds, mcse = self.space.prior_log_odds, posterior.inclusion_mcse
-            with np.errstate(divide="ignore", invalid="ignore"):
-                log_odds = np.log(posterior.inclusion) - np.log(posterior.exclusion)
-                columns = {
-                    "prior": expit(prior_odds),
-                    "probability": posterior.inclusion,
-                    "probability_mcse": mcse,
-                    "log_bayes_factor": log_odds - prior_odds,
-                    "log_bayes_factor_mcse": mcse / posterior.inclusion / posterior.exclusion,
-                }
-            table = with_bayes_factor(pd.DataFrame(columns, pd.Index(terms, name="term")))
+        table = inclusion_table(self.space, self.posterior, matched)
         if group_effects:
             table = table.reindex([*terms, *self._in_every_model])
             table.iloc[len(terms) :, :3] = 1.0, 1.0, 0.0
@@ -335,27 +304,7 @@ class SpaceAverage(Result):
         """The models of `summary` and the named ones, and then all the rest as one."""
         first = range(min(LISTED, len(self.posterior.members)))
         places = np.array(list(dict.fromkeys([*first, *map(self._position, named)])))
-        odds = self._odds(places)
-        if len(places) == self.space.count:
-            return odds
-        others = self._odds(np.delete(np.arange(len(self.posterior.members)), places))
-        with np.errstate(divide="ignore"):
-            log_prior, log_weight = (
-                np.log(max(1 - np.exp(v).sum(), 0)) for v in (odds.log_prior, odds.log_weights)
-            )
-        # One less the others is lost in rounding when it is small, and the listed rest is not.
-        log_weight = max(log_weight, np.logaddexp.reduce(others.log_weights))
-        evidence = log_weight - log_prior + self.posterior.log_total
-        rest = REST, evidence, self.posterior.log_total_mcse, log_prior, log_weight, True
-        return ModelOdds(*(np.array([*own, last], own.dtype) for own, last in zip(odds, rest)))
-
-    def _odds(self, places: np.ndarray) -> ModelOdds:
-        posterior, members = self.posterior, self.posterior.members[places]
-        evidence, log_prior = posterior.log_evidence[places], self.space.log_prior(members)
-        names = np.array([self.space.name(member) for member in members], object)
-        log_weights = evidence + log_prior - posterior.log_total
-        mcse, reliable = posterior.log_evidence_mcse[places], np.ones(len(places), bool)
-        return ModelOdds(names, evidence, mcse, log_prior, log_weights, reliable)
+        return odds_with_rest(self.space, self.posterior, places)
 
     @property
     def _in_every_model(self) -> tuple[str, ...]:
@@ -386,35 +335,5 @@ class SpaceAverage(Result):
         return xr.DataArray(values.copy(), {"term": list(self.space.terms)}, "term", name)
 
     def _display(self) -> list[display.Section]:
-        terms = self.inclusion_summary().sort_values("probability", ascending=False, kind="stable")
-        terms, hidden = terms.iloc[:SHOWN_TERMS], len(terms) - SHOWN_TERMS
-        columns = {
-            "prior": list(map(display.share, terms["prior"])),
-            "inclusion": list(
-                map(display.with_error, terms["probability"], terms["probability_mcse"])
-            ),
-            "log Bayes factor": [
-                "" if np.isnan(value) else f"{value:.2f}" for value in terms["log_bayes_factor"]
-            ],
-            "Bayes factor": list(map(as_text, terms["log_bayes_factor"])),
-        }
-        count = display.count(self.space.count)
-        title = f"{type(self).__name__} of {count} models, by {self.posterior.method}"
-        more = [f"{hidden} more terms are less probable."] if hidden > 0 else []
-        if self._in_every_model:
-            more.append(f"Every model also has {', '.join(self._in_every_model)}.")
-
         best = self.summary(top=SHOWN_MODELS)
-        notes = [f"These have a total probability of {display.share(best['probability'].sum())}."]
-        if (listed := len(self.posterior.members)) < self.space.count:
-            joint = self.posterior.log_evidence + self.space.log_prior(self.posterior.members)
-            rest = max(1 - np.exp(joint - self.posterior.log_total).sum(), 0)
-            notes.append(
-                f"{listed:,} models are listed. The others have {display.share(rest)}, "
-                "which inclusion and averages allow for."
-            )
-        notes += [f"Unreliable: {problem}." for problem in self.problems]
-        return [
-            (title, pd.DataFrame(columns, list(terms.index)), more),
-            ("Most probable models", display.model_table(best)[0], notes),
-        ]
+        return sections(type(self).__name__, self.space, self.posterior, best, self._in_every_model)

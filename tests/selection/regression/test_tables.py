@@ -2,8 +2,10 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from pymc_bma import load_dataset
 from pymc_bma.selection import fit_subsets
 from tests.selection import oracle
 
@@ -194,3 +196,29 @@ def test_one_new_row_in_any_form(data):
         for row in (data[4:5], data.iloc[4], data.iloc[4].to_dict())
     )
     assert all(map(first.identical, others))
+
+
+@pytest.mark.parametrize("kind", ["table", "dictionary", "chunked", "pandas"])
+def test_arrow_tables_give_the_result_of_pandas(kind):
+    data = load_dataset("tooth_growth").assign(flag=lambda rows: rows.index % 3 == 0, n=2)
+    table = pa.Table.from_pandas(data)
+    given = {
+        "table": table,
+        "dictionary": table.set_column(
+            list(data).index("supp"), "supp", table["supp"].dictionary_encode()
+        ),
+        "chunked": pa.concat_tables([table[:25], table[25:]]),
+        "pandas": table.to_pandas(types_mapper=pd.ArrowDtype),
+    }[kind]
+    expected, found = (
+        fit_subsets("len ~ supp * C(dose) + flag", rows, weights="n", random_seed=0)
+        for rows in (data, given)
+    )
+    assert found.summary().equals(expected.summary())
+    assert found.predict(given, random_seed=0).equals(expected.predict(data, random_seed=0))
+
+
+def test_a_null_in_an_arrow_table_is_a_missing_value():
+    table = pa.table({"y": [1.0, 2, 4, 3, 6], "x": [1, None, 3, 4, 5], "f": [*"aba", None, "b"]})
+    with pytest.raises(ValueError, match=r"missing in 'f' \(1\), 'x' \(1\)"):
+        fit_subsets("y ~ x + f", table)
