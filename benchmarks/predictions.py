@@ -4,22 +4,33 @@ python benchmarks/predictions.py speed [--kinds groups forecast] [--rows 100 200
 python benchmarks/predictions.py coverage [--kinds process] [--repeats 100]
 python benchmarks/predictions.py nuclei TABLE.csv
 
-`speed` gives the CPU seconds of one prediction, and of the same by hand with
-`pm.sample_posterior_predictive` from the same draws: at its first call, which compiles, and at a
-second. `coverage` draws a model and its parameters from the prior, simulates data, and counts how
+`speed` gives the CPU seconds of a prediction, and of the same by hand with
+`pm.sample_posterior_predictive` from the same draws. It starts with an empty compile cache, so a
+first call is for a model that was never compiled, but for the pieces that earlier lines share with
+it. "Again" is the median of three more calls.
+`coverage` draws a model and its parameters from the prior, simulates data, and counts how
 often the average's 90% interval holds a new value. `nuclei` takes a table of mass excesses in MeV,
 with the columns Z, N, AME2003, AME2012 and one for each mass model.
 """
 
 import argparse
+import gc
 import logging
+import os
+import tempfile
 import time
 from functools import partial
+
+# PyTensor reads its flags when it is imported.
+CACHE = tempfile.TemporaryDirectory()
+os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={CACHE.name}"
+# ruff: noqa: E402
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from scipy import signal
 
 import pymc_bma as bma
 
@@ -110,34 +121,62 @@ def process(rng, rows):
     return models, lambda result: result.predict({"x": x[POINTS:]}), y[POINTS:], by_hand
 
 
+def feedback(rng, rows):
+    """The autoregression again, written as a regression on `y[:-1]`."""
+    y = signal.lfilter([1], [1, -0.6], rng.normal(size=STEPS))
+    with pm.Model() as model:
+        mean = pm.Normal("level") + pm.Uniform("rho", 0, 0.9) * y[:-1]
+        pm.Normal("y", mean, pm.LogNormal("sd", -0.5, 0.3), observed=y[1:])
+
+    def by_hand(model):
+        with model:
+            rho, last = [model["level"], model["rho"]], pm.DiracDelta.dist(y[-1])
+            pm.AR("new", rho, model["sd"], constant=True, init_dist=last, steps=rows)
+
+    return {"lags": model}, lambda result: result.forecast(rows), None, by_hand
+
+
+def rough(rng, rows):
+    models, *rest = process(rng, rows)
+    return {"rough": models["rough"]}, *rest
+
+
 KINDS = {kind.__name__: kind for kind in (groups, forecast, process)}
+TIMED = KINDS | {kind.__name__: kind for kind in (rough, feedback)}
 
 
 def timed(function, *args, **kwargs):
+    gc.collect()  # A full collection takes 0.2 s, whoever left the garbage.
     start = time.process_time()
     return function(*args, **kwargs), time.process_time() - start
 
 
+def first_and_again(function, *args, **kwargs):
+    first, *again = (timed(function, *args, **kwargs)[1] for _ in range(4))
+    return first, np.median(again)
+
+
 def speed(kinds, sizes):
-    print("| kind | new rows | draws | ours | by hand, first call | second call |")
-    print("|---|---|---|---|---|---|")
+    print(
+        "| kind | new rows | draws | first call | by hand | ratio | again | by hand | ratio |"
+    )
+    print("|---" * 9 + "|")
     for kind in kinds:
         for rows in sizes:
-            models, predict, _, by_hand = KINDS[kind](np.random.default_rng(1), rows)
+            models, predict, _, by_hand = TIMED[kind](np.random.default_rng(1), rows)
             name, model = next(iter(models.items()))
             # Each draw of a large process factors a large matrix, in either library.
-            draws = 25 if kind == "process" and rows > 500 else 1000
+            draws = 10 if kind in ("process", "rough") and rows > 500 else 1000
             result = bma.fit({name: model}, draws=draws, random_seed=1, **QUIET)
-            _, ours = timed(predict, result)
+            ours = first_and_again(predict, result)
             posterior = xr.DataTree.from_dict(
                 {"posterior": result.evidences[name].stored["posterior"]}
             )
             by_hand(model)
             options = {"model": model, "var_names": ["new"], "progressbar": False}
-            first, second = (
-                timed(pm.sample_posterior_predictive, posterior, **options)[1] for _ in range(2)
-            )
-            print(f"| {kind} | {rows} | {4 * draws} | {ours:.2f} | {first:.2f} | {second:.2f} |")
+            theirs = first_and_again(pm.sample_posterior_predictive, posterior, **options)
+            cells = " | ".join(f"{a:.2f} | {b:.2f} | {b / a:.1f}" for a, b in zip(ours, theirs))
+            print(f"| {kind} | {rows} | {4 * draws} | {cells} |", flush=True)
 
 
 def coverage(kinds, repeats):
@@ -190,15 +229,15 @@ if __name__ == "__main__":
         "study", choices=["speed", "coverage", "nuclei"], nargs="?", default="speed"
     )
     parser.add_argument("table", nargs="?")
-    parser.add_argument("--kinds", nargs="+", choices=list(KINDS), default=list(KINDS))
+    parser.add_argument("--kinds", nargs="+", choices=list(TIMED))
     parser.add_argument("--rows", nargs="+", type=int, default=[100, 2000])
     parser.add_argument("--repeats", type=int, default=20)
     args = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
     if args.study == "speed":
-        speed(args.kinds, args.rows)
+        speed(args.kinds or TIMED, args.rows)
     elif args.study == "coverage":
-        coverage(args.kinds, args.repeats)
+        coverage([kind for kind in args.kinds or KINDS if kind in KINDS], args.repeats)
     elif args.table:
         nuclei(args.table)
     else:

@@ -211,7 +211,7 @@ def mix_predictions(
             if layout.ndim and not own_dims(array) and name not in matching.observed:
                 arrays[model] = array.expand_dims(dict(layout.sizes))
         values = {m: conform(a, layout, f"{name!r} of model {m!r}") for m, a in arrays.items()}
-        mixed[name] = slots.fill(values, layout).rename(name)
+        mixed[name] = slots.fill(values, layout, copy=False).rename(name)
     if not mixed:
         raise ValueError("No observed variable can be simulated by all models. Pass var_names.")
     responses = {name: array for name, array in mixed.items() if name in matching.observed}

@@ -92,8 +92,16 @@ class Slots:
         """The draws to take from each part that has slots."""
         return {name: self.draw.ravel()[slots] for name, slots in self.positions.items()}
 
-    def fill(self, pieces: Mapping[str, np.ndarray], layout: xr.DataArray) -> xr.DataArray:
-        """Interleave each part's (kept draw, ...) values; `layout` labels the other axes."""
+    def fill(
+        self, pieces: Mapping[str, np.ndarray], layout: xr.DataArray, *, copy: bool = True
+    ) -> xr.DataArray:
+        """Interleave each part's (kept draw, ...) values; `layout` labels the other axes.
+
+        Without `copy`, the values of a part that has all the slots are used as they are.
+        """
+        if not copy and len(self.positions) == 1:
+            whole = np.require(pieces[next(iter(self.positions))], requirements=["C", "W"])
+            return sample_array(whole, self.part.shape, layout)
         dtype = np.result_type(*{piece.dtype for piece in pieces.values()})
         values = np.empty((self.part.size, *layout.shape), dtype)
         for name, slots in self.positions.items():

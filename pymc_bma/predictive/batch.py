@@ -16,6 +16,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_bma.arrays.expr import Expr, constant, in_order, placeholder
 from pymc_bma.arrays.program import Program
 from pymc_bma.lowering.graph import Lowering
+from pymc_bma.predictive.generator import BulkGenerator
 
 _LONG_LOOP = 32
 """Up to this many steps, writing a scan out costs less memory than a loop, and no more time."""
@@ -28,7 +29,8 @@ class Batch:
     """
 
     def __init__(self, given: Mapping[Variable, Any], count: int, rng: Any = None) -> None:
-        self.lowering, self.count, self.rng = Lowering(given), count, rng
+        self.lowering, self.count = Lowering(given), count
+        self.rng: Any = rng and BulkGenerator(rng.bit_generator)
         self.arrays: dict[Expr, np.ndarray] = {}
         self._known_starts: dict[Apply, dict[int, np.ndarray]] = {}
 

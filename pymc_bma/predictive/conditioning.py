@@ -5,7 +5,8 @@ those of a multivariate normal from its conditional distribution. A time series 
 the draws that would have produced its fitted values, and then runs on from them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +22,12 @@ from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV
 from pytensor.tensor.random.type import RandomType
 
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.expr import Expr
+from pymc_bma.arrays.expr import Expr, placeholder
 from pymc_bma.lowering.compat import CumOp, Join, SpecifyShape, Subtensor
 from pymc_bma.predictive import normal
 from pymc_bma.predictive.batch import Batch
 from pymc_bma.predictive.checks import BY_HAND
+from pymc_bma.predictive.feedback import Feed, NotStepwise, new_steps
 from pymc_bma.predictive.graph import FittedGraph, by_value
 from pymc_bma.predictive.growth import GrownGraph, Growth
 
@@ -59,9 +61,13 @@ def draw(
         rv: posterior(rv, slice(None)) if rv in graph.model.free else graph.point[rv][None]
         for rv in order
     }
-    # A response that feeds back into its own mean is drawn one step at a time.
-    steps = max(growth.rows.values()) if growth.lags else 1
-    for step in range(steps):
+    steps, first = max(growth.rows.values()) if growth.lags else 1, 0
+    if growth.lags:
+        with suppress(NotStepwise):
+            stage = _Stage(growth, grown, Batch(grown.shared, count, rng))
+            held, first = held | stage.fed_back(held, steps), steps - 1
+    # Where a step cannot be computed alone, all the rows are computed again for each.
+    for step in range(first, steps):
         stage = _Stage(growth, grown, Batch(grown.shared, count, rng))
         for array, lag in growth.lags.items():
             stage.batch.bind(grown[array], lag.continued(held[lag.response], steps))
@@ -70,7 +76,7 @@ def draw(
                 stage.hold(rv, held[rv])
             elif rv in graph.model.free:
                 stage.batch.bind(grown[rv], held[rv])
-        for rv in (rv for rv in order if growth.lags and graph.runs_over(rv, growth.appended)):
+        for rv in (rv for rv in order if step < steps - 1 and graph.runs_over(rv, growth.appended)):
             so_far = [slice(None)] * (1 + rv.ndim)
             for axis in growth.row_axes(rv):
                 so_far[1 + axis] = slice(graph.axes.shapes[rv][axis] + step + 1)
@@ -134,6 +140,47 @@ class _Stage:
             values = np.broadcast_to(values, shape).copy()
         values[:, *map(slice, fitted.shape[1:])] = fitted
         self.batch.bind(new, values)
+
+    def fed_back(
+        self, held: Mapping[Variable, np.ndarray], steps: int
+    ) -> dict[Variable, np.ndarray]:
+        """The responses that feed back, and the parameters behind them, at all the steps."""
+        growth, graph, lower = self.growth, self.growth.graph, self.batch.lowering
+        feeding = [rv for rv in held if any(lag.response is rv for lag in growth.lags.values())]
+        behind, found = growth.needed(feeding), {}
+        for rv in (rv for rv in held if rv in behind and rv not in feeding):
+            if not graph.runs_over(rv, growth.appended):
+                self.batch.bind(self.grown[rv], held[rv])
+            elif growth.needed([rv]).isdisjoint([*growth.lags, *feeding]):
+                self.hold(rv, held[rv])
+                found[rv] = self.batch.arrays[lower(self.grown[rv])]
+            else:
+                raise NotStepwise
+        if any(rv in graph.bodies or rv in graph.processes for rv in feeding):
+            raise NotStepwise
+
+        arrays = {
+            v: (lag.response, *lag.filling(graph.point[lag.response], steps))
+            for v, lag in growth.lags.items()
+        }
+        for array, (_, _, known) in arrays.items():
+            lower.bind(self.grown[array], placeholder(known))
+        responses = {}
+        for rv in feeding:
+            # What reads a response at the same step must see its data at the fitted rows.
+            responses[rv], known = (
+                lower(self.grown[rv]),
+                np.resize(graph.point[rv], growth.shape(rv)),
+            )
+            arrays[rv] = rv, sh.positions(known.shape) - graph.point[rv].size, known
+            lower.bind(self.grown[rv], placeholder(known))
+        feeds = {
+            lower(self.grown[v]): Feed(responses[rv], *rest) for v, (rv, *rest) in arrays.items()
+        }
+        drawn = self.batch.evaluate(new_steps(list(responses.values()), feeds, steps))
+        for rv, new in zip(feeding, drawn):
+            found[rv] = np.concatenate([held[rv].repeat(len(new), axis=0), new], axis=1)
+        return found
 
     def _is_typical(self, rv: Variable) -> bool:
         """Only effects sit at their location. Responses, series and processes are drawn."""

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pymc_bma.arrays import shapes as sh
-from pymc_bma.arrays.algebra import add
-from pymc_bma.arrays.expr import Expr, constant, in_order
+from pymc_bma.arrays.algebra import add, cast, multiply
+from pymc_bma.arrays.expr import Expr, constant, in_order, replaced
 from pymc_bma.arrays.picking import entries
 from pymc_bma.predictive.batch import Batch
 
@@ -43,44 +43,41 @@ class Covariance:
     ----------
     known
         The values of the arrays that the kernel's formula starts from.
+    starts
+        Those of them that it reads entry by entry, and whether each varies by row and by column.
     formula
         The other arrays in order, each with its arguments, and last the kernel itself.
     """
 
     kernel: Expr
     known: dict[Expr, np.ndarray]
-    formula: list[tuple[Expr, list[Expr]]]
+    starts: dict[Expr, tuple[bool, bool]]
+    formula: dict[Expr, list[Expr]]
     noise: np.ndarray
 
     def block(self, rows: Any, columns: Any) -> np.ndarray:
         """Part of the kernel. Without rows and columns, its diagonal."""
         values: dict[Expr, np.ndarray] = {}
-
-        def part(x: Expr) -> np.ndarray:
-            if x in values:
-                return values[x]
+        for x, (is_tall, is_wide) in self.starts.items():
             whole = self.known[x]
             if rows is None:
-                return whole.ravel() if 1 in whole.shape else whole.diagonal()
-            return whole[rows if x.shape[0] > 1 else slice(None)][
-                :, columns if x.shape[1] > 1 else slice(None)
-            ]
-
-        for x, args in self.formula:
-            if x.op == "map":
-                values[x] = x.param(*map(part, args))
-                continue
-            left, right = (self.known[arg] for arg in args)
-            if rows is None:
-                values[x] = np.einsum("ij,ji->i", left, right)
+                values[x] = whole.diagonal() if is_tall and is_wide else whole.ravel()
             else:
-                values[x] = left[rows].dot(right[:, columns])
-        return part(self.kernel)
+                whole = whole[rows] if is_tall else whole
+                values[x] = whole[:, columns] if is_wide else whole
+        for x, args in self.formula.items():
+            if x.op == "map":
+                values[x] = x.param(*map(values.__getitem__, args))
+            elif rows is None:
+                values[x] = np.einsum("ij,ji->i", *map(self.known.__getitem__, args))
+            else:
+                values[x] = self.known[args[0]][rows].dot(self.known[args[1]][:, columns])
+        return values[self.kernel]
 
     def lower_triangle(self) -> np.ndarray:
         """The matrix on and below its diagonal, in LAPACK's order. The rest is arbitrary."""
         size = len(self.noise)
-        matrix, height = np.empty((size, size)), max(8, min(size // 3, _STRIP_ENTRIES // size))
+        matrix, height = np.empty((size, size)), max(8, min(size // 4 + 1, _STRIP_ENTRIES // size))
         for start in range(0, size, height):
             rows, columns = slice(start, start + height), slice(start, None)
             matrix[rows, columns] = self.block(rows, columns)
@@ -120,16 +117,19 @@ def covariances(batch: Batch, matrix: Expr) -> Iterator[tuple[slice, Covariance]
     on_diagonal = [term for term in terms if _is_diagonal(term, size)]
     places = np.arange(size) * (size + 1)
     noise = reduce(add, (entries(x, places) for x in on_diagonal), constant(np.zeros(size)))
-    kernel = sh.compact(reduce(add, (x for x in terms if x not in on_diagonal), constant([[0.0]])))
+    kernel = reduce(add, (x for x in terms if x not in on_diagonal), constant([[0.0]]))
+    kernel = sh.compact(_with_products(kernel, size))
 
-    formula, starts = [], {kernel: None}
-    for x in in_order([kernel], lambda x: not _is_blockwise(x, size)):
-        if _is_blockwise(x, size) and x.op != "broadcast":
-            args = list(x.args if x.op == "matmul" else map(_unbroadcast, x.args))
-            formula.append((x, args))
-            starts |= dict.fromkeys(args)
-    fixed = {x: x.param for x in starts if x.is_constant}
-    varying = [x for x in starts if not x.is_constant and x not in dict(formula)]
+    formula = {
+        x: list(x.args if x.op == "matmul" else map(_unbroadcast, x.args))
+        for x in in_order([kernel], lambda x: not _is_blockwise(x, size))
+        if _is_blockwise(x, size) and x.op != "broadcast"
+    }
+    read = [kernel, *(arg for x, args in formula.items() if x.op == "map" for arg in args)]
+    starts = {x: (x.shape[0] > 1, x.shape[1] > 1) for x in read if x not in formula}
+    factors = [arg for x, args in formula.items() if x.op == "matmul" for arg in args]
+    fixed = {x: x.param for x in (*starts, *factors) if x.is_constant}
+    varying = [x for x in dict.fromkeys([*starts, *factors]) if not x.is_constant]
     program, arrays = batch.program([noise, *varying])
     count = batch.count if arrays else 1
     chunk = max(1, _CHUNK_ENTRIES // sum(x.size for x in (noise, *varying)))
@@ -138,7 +138,34 @@ def covariances(batch: Batch, matrix: Expr) -> Iterator[tuple[slice, Covariance]
         results = program(*(array[start : rows.stop] for array in arrays), count=len(rows))
         for k, (variances, *values) in zip(rows, zip(*results)):
             draws = slice(k, k + 1) if arrays else slice(None)
-            yield draws, Covariance(kernel, fixed | dict(zip(varying, values)), formula, variances)
+            known = fixed | dict(zip(varying, values))
+            yield draws, Covariance(kernel, known, starts, formula, variances)
+
+
+def _with_products(kernel: Expr, size: int) -> Expr:
+    """With sums of thin products, rows and columns as one product. A squared distance is such."""
+    factors: dict[Expr, tuple[Expr, Expr]] = {}
+    column, row = constant(np.ones((size, 1))), constant(np.ones((1, size)))
+
+    def factors_of(x: Expr) -> tuple[Expr, Expr] | None:
+        if (x := sh.compact(x)).shape == (size, size):
+            return factors.get(x)
+        x = cast(x, float)
+        return (x, row) if x.shape[0] > 1 else (column, sh.broadcast(x, row.shape))
+
+    for x in in_order([kernel], lambda x: not _is_blockwise(x, size)):
+        if x.op == "matmul" and _is_blockwise(x, size):
+            factors[x] = x.args[0], x.args[1]
+        elif x.applies(np.multiply) and _is_blockwise(x, size):
+            scalar, other = sorted(map(sh.compact, x.args), key=lambda arg: arg.size)
+            if scalar.size == 1 and other in factors:
+                factors[x] = multiply(scalar, factors[other][0]), factors[other][1]
+        elif x.applies(np.add) and _is_blockwise(x, size):
+            first, second = map(factors_of, x.args)
+            if first and second:
+                lefts, rights = zip(first, second)
+                factors[x] = sh.concatenate(lefts, 1), sh.concatenate(rights, 0)
+    return replaced(kernel, {x: sh.matmul(*pair) for x, pair in factors.items()})
 
 
 def _unbroadcast(x: Expr) -> Expr:
@@ -155,7 +182,18 @@ def _is_diagonal(x: Expr, size: int) -> bool:
         return any(_is_diagonal(arg, size) for arg in x.args)
     if x.shape != (size, size) or not entries(x, np.arange(1, size)).equals(0):
         return False
-    return entries(x, np.flatnonzero(~np.eye(size, dtype=bool))).equals(0)
+    filled = _may_be_nonzero(x).reshape(size, size)
+    np.fill_diagonal(filled, False)
+    return not filled.any() or entries(x, np.flatnonzero(filled)).equals(0)
+
+
+def _may_be_nonzero(x: Expr) -> np.ndarray:
+    """For each entry, as far as constants and their rearrangements show."""
+    if x.is_constant:
+        return x.param.ravel() != 0
+    if x.op in ("reshape", "join"):
+        return np.concatenate([_may_be_nonzero(arg) for arg in x.args])
+    return _may_be_nonzero(x.args[0])[x.args[1].param] if x.op == "take" else np.ones(x.size, bool)
 
 
 def _is_blockwise(x: Expr, size: int) -> bool:

@@ -45,6 +45,16 @@ class Lags(NamedTuple):
             whole[:, -steps:, column] = series[..., source].take(places, axis=1, mode="clip")
         return whole.reshape(*whole.shape[:2], *self.fitted.shape[1:])
 
+    def filling(self, response: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's place among the response's new steps, and the array as far as it is known.
+
+        The places of the entries that are known are negative.
+        """
+        shape = (1, len(response) + steps, *response.shape[1:])
+        places = np.arange(np.prod(shape)).reshape(shape) - response.size
+        unfilled = self._replace(fitted=np.full(self.fitted.shape, -1))
+        return unfilled.continued(places, steps)[0], self.continued(response[None], steps)[0]
+
 
 def find_lags(
     graph: FittedGraph, array: Variable, responses: Mapping[Variable, Dimension]

@@ -12,6 +12,10 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.expr import Expr
 from pymc_bma.predictive.batch import Batch
 from pymc_bma.predictive.covariance import Covariance, covariances
+from pymc_bma.predictive.panels import conditioned_by_panels
+
+_MANY_PANELS = 800
+"""From this many rows, compressing the panels of a factor saves more than it costs."""
 
 _LARGE = 400
 """From this many rows, a factor of low rank is worth looking for."""
@@ -58,6 +62,9 @@ def conditional_draws(
 
 def _conditioned(covariance: Covariance, old: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Cholesky's factor turns noise into values row by row, so the old rows give theirs away."""
+    is_large = len(covariance.noise) >= _MANY_PANELS
+    if is_large and (new := conditioned_by_panels(covariance, old, noise)) is not None:
+        return new
     n, matrix = len(old), covariance.lower_triangle()
     factor, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
     if 0 < failed <= n:

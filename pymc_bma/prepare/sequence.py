@@ -40,7 +40,7 @@ _DRAWN_PER_ENTRY = 3
 """Of the covariance matrix that is fitted to them, if it had eight more rows and columns."""
 
 _WORK_OF_A_MOVE = 5e7
-"""Within those limits, as many are moved as can be evaluated with this work, in rough nanoseconds."""
+"""As many are moved as can be evaluated with this work, in rough nanoseconds."""
 
 _WORK_OF_A_STAGE, _FUNNELS = 2e7, 4
 """Besides evaluations, and how much harder a hierarchy is to carry with its latent variables."""

@@ -7,10 +7,11 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg
+from scipy import linalg, signal
 
 import pymc_bma as bma
-from tests.predictive.fixed import assert_joint, predict
+from pymc_bma.predictive.batch import Batch
+from tests.predictive.fixed import DRAWS, assert_joint, predict
 
 N, H = 40, 4
 Y = np.random.default_rng(0).normal(size=N).cumsum()
@@ -121,6 +122,64 @@ def test_a_matrix_of_lags_of_two_series():
     first, second = autoregression(Y, [0.5, 0.3], 1), autoregression(np.sin(Y), [0.9, -0.2])
     drawn = predict(model, {}, steps=H, b=b)["y"].values.swapaxes(-1, -2)
     assert_joint(drawn, [first[0], second[0]], linalg.block_diag(first[1], second[1]))
+
+
+def smoothed(y, gain):
+    def step(y, last, gain):
+        return last + gain * (y - last)
+
+    return pytensor.scan(step, pt.as_tensor(y), pt.zeros(()), gain, return_updates=False)
+
+
+FEEDBACK = {
+    "lag": lambda y, r: r * y,
+    "scan": smoothed,
+    "cumsum": lambda y, r: (r * y).cumsum() / 200,
+    "sum": lambda y, r: (pt.stack([r, -r / 3]) * np.c_[y, y]).sum(axis=1),
+    "sort": lambda y, r: pt.sort(pt.stack([r * y, r * y]), axis=0)[0],
+}
+
+
+@pytest.mark.parametrize("rows", [40, 100])
+@pytest.mark.parametrize("kind", FEEDBACK)
+def test_feedback_leaves_the_innovations_white(kind, rows):
+    """Each mean is a linear filter of the path before it. A sort cannot be done stepwise."""
+    y = np.random.default_rng(0).normal(size=rows)
+    with pm.Model() as model:
+        pm.Normal("y", FEEDBACK[kind](y[:-1], pm.Normal("r")), observed=y[1:])
+    weights = {
+        "lag": [0.6],
+        "scan": 0.6 * 0.4 ** np.arange(rows + H),
+        "cumsum": np.full(rows + H, 0.003),
+        "sum": [0.4],
+        "sort": [0.6],
+    }[kind]
+    drawn = predict(model, {}, steps=H, r=0.6)["y"].values[0]
+    means = signal.lfilter(weights, 1, np.c_[np.tile(y, (len(drawn), 1)), drawn])
+    assert_joint(drawn - means[:, rows - 1 : -1], np.zeros(H), np.eye(H))
+
+
+def test_feedback_takes_one_evaluation_however_long_the_forecast(monkeypatch):
+    y, calls, evaluate = np.random.default_rng(0).normal(size=100), [], Batch.evaluate
+    with pm.Model() as model:
+        level = smoothed(y[:-1], pm.Normal("r")) + pm.Normal("shock", shape=99)
+        pm.Normal("y", level, observed=y[1:])
+    monkeypatch.setattr(Batch, "evaluate", lambda *args: calls.append(1) or evaluate(*args))
+    drawn = predict(model, {}, steps=200, r=0.1, shock=np.zeros(99))["y"].values[0]
+    assert len(calls) < 100
+    assert drawn[:, -1].var() == pytest.approx(2 * (1 + 199 * 0.1**2), rel=0.12)
+
+
+def test_two_responses_that_feed_each_other():
+    first, second = Y, np.cos(Y)
+    with pm.Model() as model:
+        r = pm.Normal("r")
+        a = pm.Normal("a", r * second[:-1], observed=first[1:])
+        pm.Normal("b", a - r * first[:-1], observed=second[1:])
+    drawn = predict(model, {}, steps=H, r=0.5)
+    a, b = (np.c_[np.full(DRAWS, old[-1]), drawn[n][0]] for n, old in (("a", first), ("b", second)))
+    shocks = np.c_[a[:, 1:] - 0.5 * b[:, :-1], b[:, 1:] - a[:, 1:] + 0.5 * a[:, :-1]]
+    assert_joint(shocks, np.zeros(2 * H), np.eye(2 * H))
 
 
 def test_exponential_smoothing_of_the_data():

@@ -1,5 +1,7 @@
 """Gaussian processes at new inputs and with rows left out, and models with held-out rows."""
 
+from dataclasses import replace
+
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -10,11 +12,13 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_bma as bma
+from pymc_bma.arrays.expr import constant
 from pymc_bma.fitting import measure_models
 from pymc_bma.options import Candidate
 from pymc_bma.predictive.batch import Batch
 from pymc_bma.predictive.covariance import NEGLIGIBLE, covariances
 from pymc_bma.predictive.held_out import with_held_out
+from pymc_bma.predictive.panels import conditioned_by_panels
 from pymc_bma.stacking.refitting import Refitter
 from tests.predictive.fixed import assert_joint, conditional, fixed_draws, predict
 
@@ -255,3 +259,18 @@ def test_held_out_rows_of_a_transformed_response():
     found, error = evidence_with(fit, {"g": GROUP[N:], "y": np.exp(np.sin(NEW))})
     expected = log_density(HELD_OUT["groups"][1], np.sin(ALL)) - np.sin(ALL).sum()
     assert abs(found - expected) < 4 * error + 1e-6
+
+
+@pytest.mark.parametrize(("dim", "noise"), [(1, 0.05), (2, 0.05), (5, 1e-6)])
+def test_compressed_panels_give_the_conditional_distribution(dim, noise):
+    """With the identity for the white noise, the draws are a square root of the covariance."""
+    rng = np.random.default_rng(dim)
+    x, old = rng.uniform(0, 6, (700, dim)), rng.normal(size=(150, 1))
+    kernel = np.exp(-np.linalg.norm(x[:, None] - x, axis=-1))
+    ((_, matrix),) = covariances(Batch({}, 1), constant(kernel))
+    matrix = replace(matrix, noise=np.full(700, noise))
+    mean, covariance = conditional(np.zeros(700), kernel + noise * np.eye(700), old[:, 0])
+    found = conditioned_by_panels(matrix, old, np.zeros((550, 1)))[:, 0]
+    root = conditioned_by_panels(matrix, np.zeros((150, 550)), np.eye(550))
+    assert np.abs(found - mean).max() < 1e-3
+    assert np.abs(root @ root.T - covariance).max() < 1e-3 * noise
