@@ -53,7 +53,8 @@ def run(count):
     timed("  predict", mix.predict, random_seed=1)
 
     some = rows[x > 0]
-    mix = timed("fit_domains", bma.fit_domains, models({"y": y}, some), {"curve": some}, **OPTIONS)
+    partial = models({"y": y}, some), {"curve": some}
+    mix = timed("fit_domains", bma.fit_domains, *partial, progressbar=False, **OPTIONS)
     timed("  predict", mix.predict, new, coords={"obs": rows}, random_seed=1)
 
     # The same number of observations, in two variables.

@@ -119,11 +119,9 @@ def pima(small: bool) -> None:
         return model
 
     formula = f"type ~ {' + '.join(terms)}"
-    options = {"model_prior": "uniform", "random_seed": 0}
+    options = {"model_prior": "uniform", "random_seed": 0, "progressbar": False}
     seconds, ours = timed(bma.fit_subsets, formula, data, family="bernoulli", **options)
-    slow, written = timed(
-        bma.fit_choices, build, terms, fit_options={"progressbar": False}, **options
-    )
+    slow, written = timed(bma.fit_choices, build, terms, **options)
     difference = float(abs(ours.inclusion - written.inclusion).max())
     print(
         f"pima, {2 ** len(terms)} logistic models: {seconds:.1f} s; written out for `fit` "

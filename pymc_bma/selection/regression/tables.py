@@ -22,6 +22,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         raise TypeError(
             f"data must be a pandas, Polars or Arrow DataFrame, not {type(data).__name__}."
         )
+    if data.empty:
+        raise ValueError("The data have no rows.")
     return data
 
 

@@ -222,3 +222,8 @@ def test_a_null_in_an_arrow_table_is_a_missing_value():
     table = pa.table({"y": [1.0, 2, 4, 3, 6], "x": [1, None, 3, 4, 5], "f": [*"aba", None, "b"]})
     with pytest.raises(ValueError, match=r"missing in 'f' \(1\), 'x' \(1\)"):
         fit_subsets("y ~ x + f", table)
+
+
+def test_a_table_with_only_a_header(data):
+    with pytest.raises(ValueError, match="no rows"):
+        fit_subsets("y ~ x0", data[:0].astype(object), weights="flag")
