@@ -16,7 +16,7 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import apply, cast, multiply
 from pymc_bma.arrays.expr import Expr, constant, node
 from pymc_bma.arrays.loop import Loop
-from pymc_bma.engine.latent.graph import MOVES, dependents, sources
+from pymc_bma.engine.latent.graph import dependents
 from pymc_bma.lowering.routines import Draw
 
 _DEEPEST = 150
@@ -63,7 +63,11 @@ class _Picker:
         self._depth = 0
         self._picked: dict[tuple[Expr, bytes], Expr] = {}
         self._runs: dict[Expr, tuple[list[Expr], list[int]]] = {}
-        self._sources, self._row, self._loop = cache(sources), cache(self._drawn_row), cache(_loop)
+        self._sources, self._row, self._loop = (
+            cache(sh.sources),
+            cache(self._drawn_row),
+            cache(_loop),
+        )
 
     def pick(self, x: Expr, index: np.ndarray) -> Expr:
         """`x.ravel()[index]`."""
@@ -80,7 +84,7 @@ class _Picker:
     def _computed(self, x: Expr, index: np.ndarray) -> Expr:
         if x in self._feeds:
             return self._fed(self._feeds[x], index)
-        if x.op in MOVES:
+        if x.op in sh.MOVES:
             return self.pick(x.args[0], self._sources(x)[index])
         if x.op == "map":
             args = (self.pick(arg, self._sources(x, k)[index]) for k, arg in enumerate(x.args))
