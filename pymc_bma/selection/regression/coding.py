@@ -144,7 +144,8 @@ class Encoder:
     table: pd.DataFrame
     numeric: dict[str, bool]
     levels: dict[str, pd.Index]
-    totals: np.ndarray | None = None
+    response_columns: tuple[str, ...]
+    totals: np.ndarray | None
 
     @property
     def grouping(self) -> list[str]:
@@ -169,13 +170,26 @@ class Encoder:
             groups,
         )
 
+    def responses(self, data: pd.DataFrame) -> np.ndarray:
+        """The response at new rows, coded as in the fit."""
+        term, part = self.response, self.response.components[0]
+        table = new_table(data, dict.fromkeys(self.response_columns, is_number(part)), {}, ())
+        if term.kind == "proportion":
+            return finite(term.name, part.call.eval(table, part.env).eval())[:, 0]
+        if getattr(part, "reference", None) is not None:  # As in y['yes'].
+            return np.asarray(table[part.name] == part.reference, float)
+        with np.errstate(all="ignore"):
+            values = finite(term.name, term.eval_new_data(table))
+        if not is_number(part):
+            return values.argmax(axis=1).astype(float)
+        return values[:, 0] if self.totals is None else values
+
     def totals_at(self, data: pd.DataFrame) -> np.ndarray:
         """The totals of new rows' counts: their own, or else the one that all fitted rows had."""
         assert self.totals is not None
-        names = sorted(self.response.var_names - {""})
+        names = list(self.response_columns)
         if set(names) <= set(column_names(data)):
-            table = new_table(data, dict.fromkeys(names, True), {}, ())
-            totals = finite(self.response.name, self.response.eval_new_data(table)).sum(axis=1)
+            totals = self.responses(data).sum(axis=1)
             if ((totals < 0) | (totals % 1 > 0)).any():
                 raise ValueError(f"The columns {names} must be whole numbers, 0 or more.")
             return totals

@@ -1,7 +1,7 @@
 """Draws of a regression as a fit, which the averaging code reads like any other."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from pymc_bma.selection.regression.coding import Encoder, Rows
 from pymc_bma.selection.regression.design import Draws, GroupTerm
 from pymc_bma.selection.regression.families import Family
 from pymc_bma.selection.regression.families.continuous import Gaussian
+from pymc_bma.selection.regression.tables import as_frame, row_weights
 
 ROW, CATEGORY, LOG_ODDS = "obs", "category", "log_odds"
 RESERVED = (*SAMPLE_DIMS, ROW, "mu")
@@ -149,6 +150,31 @@ class Regression:
         return self._labelled(values).assign_coords(labels), self._inputs(rows.x).assign_coords(
             labels
         )
+
+    def held_out_log_likelihood(
+        self, draws: xr.Dataset, data: Any, new_groups: str | None = None
+    ) -> np.ndarray:
+        """Of all the rows of a table together, at each draw. They must be in fitted groups."""
+        if new_groups is not None:
+            raise ValueError("The held-out rows of a result of fit_subsets cannot have new groups.")
+        encoder, old, data = self.formula(), self.family.design, as_frame(data)
+        rows, y = encoder.encode(data), encoder.responses(data)
+        new = {
+            "y": y,
+            "offset": rows.offset,
+            "trials": y.sum(axis=1) if y.ndim > 1 else rows.trials,
+        }
+        # The checks take the fitted rows along, since a few new ones may well be constant.
+        both = {name: np.concatenate([getattr(old, name), own]) for name, own in new.items()}
+        type(self.family)(replace(old, frequencies=None, **both)).check()
+        if not np.isin(y, getattr(self.family, "categories", y)).all():
+            raise ValueError(f"The response {old.response!r} has values that were not fitted.")
+        weights = row_weights(data, self.weights and self.weights.column)
+        if weights is not None and np.isnan(weights).any():
+            raise ValueError("The held-out rows lack some of their weights.")
+        family = self.family.at(replace(old, frequencies=weights, **new))
+        logs = family.log_density(self._linear(draws, rows, None), self._shape(draws))
+        return (logs @ family.design.weights).ravel()
 
     def inputs(self, var_names: Sequence[str] | None = None) -> frozenset[str]:
         """The columns that the formula reads."""

@@ -141,7 +141,15 @@ def read_formula(
     codings = tuple(coding for coding, _ in coded)
     totals = np.unique(trials) if response_kind == "counts" else None
     encoder = Encoder(
-        tuple(terms), codings, offsets, response, table[list(numeric)], numeric, levels, totals
+        tuple(terms),
+        codings,
+        offsets,
+        response,
+        table[list(numeric)],
+        numeric,
+        levels,
+        tuple(name for name in used if name in response.var_names),
+        totals,
     )
     keys = [(variables(term), set[str]()) for term in common]
     keys += [(variables(group.expr), set(grouping(group))) for group in groups]

@@ -160,3 +160,25 @@ def test_counts_need_totals_only_when_those_vary():
 def test_a_response_that_does_not_suit_the_family(formula, family, message):
     with pytest.raises(ValueError, match=message):
         bma.fit_subsets(formula, table(20), family=family)
+
+
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [
+        ("mode", "categorical"),
+        ("mode['car']", "bernoulli"),
+        ("c(bus, car, foot)", "multinomial"),
+        ("p(car, 3)", "binomial"),
+        ("bus", "cumulative"),
+        ("log(x + 5)", "gaussian"),
+    ],
+)
+def test_held_out_rows_are_read_as_fitted_ones_are(response, family):
+    data = table(30).assign(n=np.arange(30) % 2 + 1)
+    result = bma.fit_subsets(f"{response} ~ f", data, family=family, weights="n", draws=5, **QUIET)
+    fit = result.fits["f"]
+    (pointwise,) = fit["log_likelihood"].values()
+    found = result.regression.held_out_log_likelihood(fit["posterior"].dataset, data[:2])
+    assert_allclose(found, pointwise[..., :3].sum("obs").values.ravel())
+    with pytest.raises(ValueError, match="no column"):
+        result.regression.held_out_log_likelihood(fit["posterior"].dataset, data[["f", "n"]])

@@ -43,7 +43,7 @@ class Family:
     discrete: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
     response_kind: ClassVar[ResponseKind] = "number"
-    learnt: ClassVar[tuple[str, ...]] = ("priors",)
+    learnt: ClassVar[tuple[str, ...]] = ("priors",)  # The attributes that depend on all the rows.
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -51,7 +51,7 @@ class Family:
         return ()
 
     def at(self, design: Design) -> Self:
-        """At some of its rows, with what it has learnt from all of them."""
+        """At other rows, with what it has learnt from the fitted ones."""
         other = type(self)(design)
         vars(other).update({name: getattr(self, name) for name in self.learnt})
         return other

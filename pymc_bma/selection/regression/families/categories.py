@@ -87,6 +87,7 @@ class Categorical(Multinomial):
     """One category a row."""
 
     response_kind = "levels"
+    learnt = ("priors", "categories")
 
     @cached_property
     def categories(self) -> np.ndarray:

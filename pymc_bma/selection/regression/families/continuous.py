@@ -16,6 +16,7 @@ class Gaussian(Family):
     """Its priors are conjugate, and are in the modules that integrate them."""
 
     parameters = ("sigma",)
+    learnt = ()
 
     def law(self, eta: np.ndarray, shape: Shape, trials: np.ndarray) -> tuple[Any, ...]:
         return stats.norm, eta, shape[0]
