@@ -157,9 +157,7 @@ def first_and_again(function, *args, **kwargs):
 
 
 def speed(kinds, sizes):
-    print(
-        "| kind | new rows | draws | first call | by hand | ratio | again | by hand | ratio |"
-    )
+    print("| kind | new rows | draws | first call | by hand | ratio | again | by hand | ratio |")
     print("|---" * 9 + "|")
     for kind in kinds:
         for rows in sizes:

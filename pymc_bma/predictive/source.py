@@ -17,6 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add
 from pymc_bma.arrays.expr import Expr, constant
+from pymc_bma.arrays.sums import total
 from pymc_bma.core.draws import source_of
 from pymc_bma.core.evidence import SAMPLE_DIMS, Evidence
 from pymc_bma.lowering.comparing import confirm_values
@@ -127,6 +128,17 @@ class ModelSource:
                 f"{list(data)[:50]}."
             )
         return self.model, replace(query, responses=responses)
+
+    def total_log_likelihood(self, model: Snapshot, draws: xr.Dataset) -> np.ndarray:
+        """At each draw, of this model or of one with the same parameters and more rows."""
+        (inputs, graphs), read = pointwise_graphs(model), self._reader(draws)
+        batch = Batch(model.conditioned().given, draws.sizes["chain"] * draws.sizes["draw"])
+        for rv in model.free:
+            batch.bind(rv, read(rv, slice(None)))
+        for rv, value in inputs.items():
+            batch.lowering.bind(value, batch(rv))
+        logs = [*(graphs[rv] for rv in model.observed), *model.potentials]
+        return np.sum(batch.evaluate([total(batch.lowering(log)) for log in logs]), axis=0)
 
     def _predicted(
         self,

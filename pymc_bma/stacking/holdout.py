@@ -1,24 +1,43 @@
 """Model weights from data that were held out of the fit."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp
 
 from pymc_bma.averaging.inputs import as_data
 from pymc_bma.averaging.predict import own_data
+from pymc_bma.averaging.request import Coords
 from pymc_bma.averaging.slots import Seed
-from pymc_bma.core.draws import group_of
+from pymc_bma.core.draws import group_of, source_of
+from pymc_bma.core.errors import EvidenceError
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.fitting import measure_models
-from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.options import Candidate, Settings
 from pymc_bma.predictive.held_out import with_held_out
 from pymc_bma.predictive.source import model_source
 from pymc_bma.result import ModelAverage, as_model_average
-from pymc_bma.stacking.sequential import check_reliable
+from pymc_bma.stacking.refitting import check_reliable
 from pymc_bma.weights.probabilities import log_posterior, over_models, probability_mcse
+
+_TRIAL_DRAWS, _BATCHES = 100, 25
+"""The spread of so many consecutive batches of draws allows for their autocorrelation."""
+
+_LARGEST_WEIGHT = 30
+"""In mean weights. Above it, a tail that the draws hardly saw may hold more than the error."""
+
+_ERRORS = 3.0
+"""Two estimates disagree if they are this many standard errors apart."""
+
+_LARGEST_SHARE, _USABLE_ERROR = 0.05, 0.15
+"""Where there is no refit: the most that one draw may count, and the largest error in nats."""
+
+
+class Measured(NamedTuple):
+    log_density: float
+    mcse: float
 
 
 def holdout_weights(
@@ -35,13 +54,15 @@ def holdout_weights(
 
     A weight is the model prior times the joint density of the held-out responses, given the fitted
     data. That density is the evidence of both parts over that of the fitted one, so each model is
-    fitted once more, with its search for modes. Averaging the likelihood over the posterior draws
-    would be cheaper, but is wrong without any sign if the new rows favour another mode.
+    fitted once more, with its search for modes. For a few held-out rows, their mean likelihood over
+    the posterior draws is more precise. It is used where it agrees with the fit: alone it would be
+    wrong, without any sign, if the new rows favoured another mode.
 
     Parameters
     ----------
     result : ModelAverage
-        With its models.
+        With its models. The regressions of `fit_subsets` are not refitted, so their draws must
+        suffice.
     data : mapping or data frame
         New inputs, as for `ModelAverage.predict`, and their responses under the names of the
         observed variables. A transformed response is on its original scale. The rows of a time
@@ -66,7 +87,7 @@ def holdout_weights(
     Raises
     ------
     EvidenceError
-        If either evidence of a model is unreliable.
+        If either evidence of a model is unreliable, or a regression's draws do not suffice.
 
     References
     ----------
@@ -90,30 +111,19 @@ def holdout_weights(
     """
     result, data = as_model_average(result), as_data(data)
     settings = Settings(100, 1, tolerance, cores, None, False)
-    candidates, log_jacobians = {}, []
+    estimators = []
     for model, fit in result.evidences.items():
         check_reliable(fit, model)
-        source = model_source(fit, model)
-        pairs = result.matching.pairings[model]
+        source, pairs = source_of(fit, model, "held-out weights"), result.matching.pairings[model]
         own = own_data(data, model, source.inputs())
         renamed = {p.name: own[n] for n, p in pairs.items() if n in own and p.name not in own}
         own = {**own, **renamed} if isinstance(own, Mapping) else own.assign(**renamed)
         try:
-            both, declared, log_jacobian = with_held_out(source, own, coords, new_groups)
+            estimators.append(_estimator(fit, model, own, coords, new_groups))
         except ValueError as error:
             raise ValueError(f"Model {model!r}: {error}") from error
-        name = f"{model}, with the held-out rows"
-        candidates[name] = Candidate(both, declared, _guide(fit, source.model, both))
-        log_jacobians.append(log_jacobian)
-
-    # One at a time, since the data need not look the same without their transforms.
     rng = np.random.default_rng(random_seed)
-    refits = [measure_models({n: one}, settings, rng)[n] for n, one in candidates.items()]
-    for name, refit in zip(candidates, refits):
-        check_reliable(refit, name)
-    log_density = np.add([refit.log_evidence for refit in refits], log_jacobians)
-    log_density -= result.log_evidence
-    mcse = np.hypot([refit.mcse for refit in refits], result.mcse)
+    log_density, mcse = np.transpose([estimate(settings, rng) for estimate in estimators])
     weights = np.exp(log_posterior(result.names, log_density, result.log_prior))
     figures = {
         "log_density": ("model", log_density),
@@ -124,8 +134,57 @@ def holdout_weights(
     return labelled.assign_attrs(weight_kind="held-out")
 
 
-def _guide(fit: Evidence, before: Snapshot, after: Snapshot) -> xr.Dataset | None:
-    """The fitted draws, so that the new fit knows their modes, unless a parameter has grown."""
-    old, new = before.lowering(), after.lowering()
-    same = all(old(a).shape == new(b).shape for a, b in zip(before.free, after.free))
-    return group_of(fit, "posterior") if same else None
+def _estimator(
+    fit: Evidence, model: str, data: Any, coords: Coords | None, new_groups: str | None
+) -> Callable[[Settings, np.random.Generator], Measured]:
+    """Checks the data at once, and leaves the long work to the function that it returns."""
+    if hasattr(regression := source_of(fit, model, "held-out weights"), "held_out_log_likelihood"):
+        logs = regression.held_out_log_likelihood(group_of(fit, "posterior"), data, new_groups)
+        if (only := _mean_likelihood(logs, _LARGEST_SHARE * len(logs))).mcse > _USABLE_ERROR:
+            raise EvidenceError(
+                f"Model {model!r}: the held-out rows move its posterior too far for its draws to "
+                "follow. Hold out fewer rows, fit with more draws, or write the models in Bambi."
+            )
+        return lambda *_: only
+    source = model_source(fit, model)
+    both, declared, log_jacobian = with_held_out(source, data, coords, new_groups)
+    old, new = source.model.lowering(), both.lowering()
+    is_grown = any(old(a).shape != new(b).shape for a, b in zip(source.model.free, both.free))
+    # With the fitted draws as its guide, the new fit knows their modes.
+    posterior = None if is_grown else group_of(fit, "posterior")
+
+    def carried(draws: xr.Dataset) -> np.ndarray:
+        after, before = (source.total_log_likelihood(m, draws) for m in (both, source.model))
+        seen = source.observations.values()
+        return after - before + log_jacobian - sum(one.log_jacobian.sum() for one in seen)
+
+    def estimate(settings: Settings, rng: np.random.Generator) -> Measured:
+        name = f"{model}, with the held-out rows"
+        refit = measure_models({name: Candidate(both, declared, posterior)}, settings, rng)[name]
+        check_reliable(refit, name)
+        ratio = refit.log_evidence + log_jacobian - fit.log_evidence
+        refitted = Measured(ratio, np.hypot(refit.mcse, fit.mcse))
+        if posterior is None or not posterior.data_vars:
+            return refitted
+        # A few draws show whether all of them are worth evaluating.
+        chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
+        some = carried(posterior.isel(draw=slice(-(-_TRIAL_DRAWS // chains))))
+        if not np.var(some) < 2 * chains * draws * refitted.mcse**2:
+            return refitted
+        mean = _mean_likelihood(carried(posterior), _LARGEST_WEIGHT)
+        agrees = abs(mean.log_density - ratio) < _ERRORS * np.hypot(mean.mcse, refitted.mcse)
+        return mean if agrees and mean.mcse < refitted.mcse else refitted
+
+    return estimate
+
+
+def _mean_likelihood(logs: np.ndarray, largest: float) -> Measured:
+    """Over the draws, in their order. The error is infinite if one counts too many times over."""
+    with np.errstate(all="ignore"):
+        log_mean = logsumexp(logs) - np.log(len(logs))
+        weights = np.exp(logs - log_mean)
+    if len(logs) < _BATCHES or not weights.max() <= largest:
+        return Measured(log_mean, np.inf)
+    means = [batch.mean() for batch in np.array_split(weights, _BATCHES)]
+    variance = max(np.var(means, ddof=1) / _BATCHES, weights.var() / len(logs))
+    return Measured(log_mean, np.sqrt(variance))

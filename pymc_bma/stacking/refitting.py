@@ -44,17 +44,24 @@ class Refitter:
             candidate = Candidate(*reduced(source.model, source.declared, kept))
             model = f"{model}, on part of its data"
             fit = measure_models({model: candidate}, self.settings, self.rng)[model]
-        if not fit.reliable:
-            raise EvidenceError(
-                f"Model {model!r} has an unreliable evidence: {'; '.join(fit.problems)}. "
-                "Reparameterise or simplify it, or leave it out."
-            )
+        check_reliable(fit, model)
         return fit.log_evidence + log_jacobian, fit.mcse
+
+
+def check_reliable(fit: Evidence, model: str) -> None:
+    """An evidence that is too small to matter for all the rows may still matter for some."""
+    if not fit.reliable:
+        raise EvidenceError(
+            f"Model {model!r} has an unreliable evidence: {'; '.join(fit.problems)}. "
+            "Reparameterise or simplify it, or leave it out."
+        )
 
 
 def check_separable(fit: Evidence, model: str, dropped: Dropped) -> None:
     """Dropping a likelihood term integrates its data out only if no other term reads them."""
     gone = [name for name, mask in dropped.items() if mask.all()]
+    if len(gone) == len(fit.stored["observed_data"].data_vars):
+        return
     for child, parent in dependences(model_source(fit, model).model):
         if parent in dropped and child not in gone:
             raise EvidenceError(

@@ -11,7 +11,6 @@ from scipy.special import softmax
 from pymc_bma import execution
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.errors import EvidenceError
-from pymc_bma.core.evidence import Evidence
 from pymc_bma.engine.context import Context
 from pymc_bma.options import check_counts
 from pymc_bma.predictive.new_data import simulable
@@ -21,6 +20,7 @@ from pymc_bma.prepare.sequence import TOLERANCE, Sequence
 from pymc_bma.result import ModelAverage, as_model_average
 from pymc_bma.stacking.folds import Folds, in_own_order, time_folds
 from pymc_bma.stacking.loo import LeftOut, can_replicate
+from pymc_bma.stacking.refitting import check_reliable
 from pymc_bma.weights.probabilities import probability_mcse
 
 _TOLERANCES = (0.005, 0.1)
@@ -151,15 +151,6 @@ def _sequences(
             problem = prepare(source.model, source.declared, tolerance / 3, rng, context)
             sequences[model] = Sequence.of(fit, problem, rows)
     return sequences
-
-
-def check_reliable(fit: Evidence, model: str) -> None:
-    """An evidence that is too small to matter for all the rows may still matter for some."""
-    if not fit.reliable:
-        raise EvidenceError(
-            f"Model {model!r} has an unreliable evidence: {'; '.join(fit.problems)}. "
-            "Reparameterise or simplify it, or leave it out."
-        )
 
 
 @contextmanager

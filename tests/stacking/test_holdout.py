@@ -30,6 +30,17 @@ def test_weights_are_the_prior_times_the_joint_density_of_the_new_rows():
         bma.holdout_weights(result, {"x": x[15:]})
 
 
+def test_one_row_is_measured_more_precisely_than_an_evidence():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=1001)
+    y = 0.5 * x + rng.normal(size=1001)
+    result = fit([polynomial(x[:1000], y[:1000], d) for d in range(3)])
+    exact = [log_evidence(x, y, d) - log_evidence(x[:1000], y[:1000], d) for d in range(3)]
+    weights = bma.holdout_weights(result, {"x": x[1000:], "y": y[1000:]}, **QUIET)
+    assert_within_errors(weights, exact)
+    assert np.all(weights["log_density_mcse"].values < result.mcse)
+
+
 def test_held_out_rows_may_hand_the_mass_to_another_mode():
     y = 25 + np.random.default_rng(0).normal(0, 0.5, 100)
     with pm.Model() as model:

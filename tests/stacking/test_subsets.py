@@ -34,6 +34,14 @@ def test_the_check_of_a_selection_sees_a_missing_term():
     assert bma.loo_score(stacked, **QUIET).elpd > bma.loo_score(result, **QUIET).elpd - 0.5
 
 
+@pytest.mark.filterwarnings("ignore:.*Pareto k")
+def test_the_one_observable_of_a_selection_has_its_probabilities():
+    result = selected(0)
+    weights = bma.observable_weights(result, **QUIET).sel(observable="y")
+    assert_allclose(weights, result.weights.sel(model=weights["model"].values), atol=1e-9)
+    assert len(bma.observable_summary(result, **QUIET)) == 8
+
+
 @pytest.mark.filterwarnings("error:.*Pareto k")
 def test_points_of_high_leverage_are_scored_in_closed_form():
     rng, g = np.random.default_rng(1), 30.0
