@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import import_module
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from arviz_plots import PlotCollection
 GREY, BLACK = "#808080", "#262626"
 UNIT = (-0.03, 1.03)
 """The limits of an axis of probabilities."""
+
+TITLE_WIDTH, NAME_WIDTH = 36, 50
+"""In characters. Longer lines would overlap the next panel, or squeeze the axes."""
 
 type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 
@@ -60,7 +64,7 @@ class Canvas:
     def literal(self, text: Any) -> str:
         """Users' text, so that the backend reads no mathematics or markup into it."""
         if self.name == "plotly":
-            return escape(str(text)).replace("$", "&#36;")
+            return escape(str(text)).replace("$", "&#36;").replace("\n", "<br>")
         return str(text).replace("$", r"\$") if self.name == "matplotlib" else str(text)
 
     def style(self, visual: str, defaults: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -78,7 +82,8 @@ class Canvas:
     def label(self, panel: int = 0, **texts: str) -> None:
         """Set a panel's `title`, `xlabel` or `ylabel`."""
         for mark, text in texts.items():
-            self.draw("labels", mark, self.literal(text), panel=panel)
+            shown = _wrapped(text, TITLE_WIDTH if mark == "title" else NAME_WIDTH, 4)
+            self.draw("labels", mark, self.literal(shown), panel=panel)
 
     def title(self, text: str) -> None:
         """Set the title of the whole figure, if there is any text."""
@@ -89,7 +94,10 @@ class Canvas:
     def rows(self, names: Sequence[str], panel: int = 0) -> np.ndarray:
         """Name the rows of a panel from the top down, and return their heights."""
         heights = -np.arange(len(names), dtype=float)
-        self.draw("ticklabels", "yticks", heights, list(map(self.literal, names)), panel=panel)
+        labels = [self.literal(_wrapped(name, NAME_WIDTH, 2)) for name in names]
+        self.draw(
+            "ticklabels", "yticks", heights, labels, panel=panel, **self._font("ticklabels", labels)
+        )
         self.backend.ylim((0.4 - len(names), 0.6), self.targets[panel])
         return heights
 
@@ -112,6 +120,22 @@ class Canvas:
 
     def legend(self, entries: Mapping[str, Mapping[str, Any]]) -> None:
         """A legend from labels and their line properties."""
-        if (style := self.style("legend", {})) is not None:
-            labels = list(map(self.literal, entries))
+        labels = [self.literal(_wrapped(name, NAME_WIDTH, 3)) for name in entries]
+        if (style := self.style("legend", self._font("legend", labels))) is not None:
             self.backend.legend(self.collection, list(entries.values()), labels, **style)
+
+    def _font(self, visual: str, labels: Sequence[str]) -> dict[str, Any]:
+        """Labels of several lines would not fit at the usual size. A user's own style stands."""
+        is_crowded = self.name == "matplotlib" and any("\n" in label for label in labels)
+        return {"fontsize": "small"} if is_crowded and visual not in self.visuals else {}
+
+
+def _wrapped(text: Any, width: int, most: int) -> str:
+    """Each long line broken at spaces into at most `most`, which are longer if they must be."""
+    lines = []
+    for line in str(text).split("\n"):
+        own, room = [line], max(width, len(line) // most)
+        while len(line) > width and len(own := wrap(line, room, break_long_words=False)) > most:
+            room += 1
+        lines += own
+    return "\n".join(lines)

@@ -126,7 +126,7 @@ def plot_bayes_factors(
     canvas.intervals(
         table["log_bayes_factor"].values, table["log_bayes_factor_mcse"].values, heights
     )
-    against = f"log Bayes factor against {result.reference_model(reference)}"
+    against = f"log Bayes factor against the model {result.reference_model(reference)!r}"
     canvas.label(xlabel=against + _shown(len(table), _count(result)))
     return canvas.collection
 

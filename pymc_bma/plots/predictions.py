@@ -156,12 +156,15 @@ def plot_predictions(
     what = f"proportion of {name}" if binomial and name == fitted.response else name
     if fitted.counts:
         what = "probability" if every_category else f"probability of {category}"
+    elif name == fitted.chance and fitted.from_formula:
+        what = f"probability of {fitted.response}"
     for panel in range(panels):
         if with_data and not only_averages:
             axis.scatter(fitted.points(x), panel=panel, **dots)
         canvas.label(panel, xlabel=x + (_held(held) if single else ""))
         if panel % columns == 0:
-            canvas.label(panel, ylabel=f"{what}, mean and {100 * probability:g}% interval")
+            gap = " " if single else "\n"
+            canvas.label(panel, ylabel=f"{what},{gap}mean and {100 * probability:g}% interval")
     if only_averages:
         styles = {
             title: {"color": color} for title, color in zip(curves, canvas.colors(len(curves)))
