@@ -63,8 +63,8 @@ def prior_width_sensitivity(
     """
     if hasattr(result, "regression"):
         raise TypeError(
-            "The coefficients of `fit_subsets` share one g-prior, so they have no widths of their "
-            "own. Fit again with another `g`."
+            "The coefficients of `fit_subsets` share one g-prior, or have the ANOVA priors. Fit "
+            "again with another `g`: a number or, for those, a scale as in g={'fixed': 1}."
         )
     result = as_model_average(result)
     settings = Settings(100, 1, tolerance, cores, executor, progressbar)

@@ -1,8 +1,9 @@
 """Average over the subsets of a formula's terms."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from pymc_bma.selection.regression.exploring import method_for
 from pymc_bma.selection.regression.families import FAMILIES, family_name
 from pymc_bma.selection.regression.fits import GivenWeights, Regression
 from pymc_bma.selection.regression.formulas import Reading, read_formula
-from pymc_bma.selection.regression.gprior import resolve_g
+from pymc_bma.selection.regression.gprior import anova_scales, resolve_g
 from pymc_bma.selection.regression.tables import as_frame, row_weights
 from pymc_bma.selection.regression.task import Task
 from pymc_bma.selection.space import options
@@ -32,7 +33,7 @@ def fit_subsets(
     data: Any,
     *,
     family: str = "gaussian",
-    g: float | str | None = None,
+    g: float | str | Mapping[str, float] | None = None,
     weights: Any = None,
     model_prior: ModelPrior = "beta-binomial",
     always: str | Iterable[str] = (),
@@ -65,7 +66,8 @@ def fit_subsets(
     g
         The width of the g-prior: a number, "unit-information" (the number of rows, and the
         default) or "benchmark". The Gaussian family also takes "hyper-g", "zellner-siow", and
-        "anova", which gives the default priors of JASP and of R's BayesFactor.
+        "anova", which gives the default priors of JASP and of R's BayesFactor. A mapping gives
+        those with other r scales, for "fixed", "random" or "continuous" terms.
     weights
         How often each row counts: a column's name, or one number for each row.
     model_prior
@@ -126,6 +128,8 @@ def fit_subsets(
         as_frame(data),
         np.random.default_rng(seed_for(checkpoint, random_seed)),
     )
+    scales = anova_scales(g if isinstance(g, Mapping) else {})
+    g = "anova" if isinstance(g, Mapping) else g
     reading = read_formula(
         formula,
         data,
@@ -138,6 +142,8 @@ def fit_subsets(
     (design, encoder, _), space = _space(
         reading, compete, bool(heredity), model_prior, always, max_size
     )
+    if design.contrasts is not None:
+        design = replace(design, contrasts=replace(design.contrasts, scales=scales))
     g = resolve_g(g, design.size, len(design.columns))
     likelihood = kind(design)
     likelihood.check()

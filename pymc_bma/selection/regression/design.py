@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 MAX_REPEATED = 2_000_000  # The most rows that frequency weights are ever written out to.
+# The defaults of R's BayesFactor, which calls them "medium", "nuisance" and "medium".
+ANOVA_SCALES = {"fixed": 1 / 2, "random": 1.0, "continuous": 2**0.5 / 4}
 
 type ResponseKind = Literal["number", "ordered", "levels", "counts"]
 
@@ -77,12 +79,14 @@ class Contrasts:
     """The sum-to-zero constraints of an ANOVA, whose design has a column for every level.
 
     The coefficients are `basis` (column, free) times unconstrained ones, of which term j has
-    `starts[j]:starts[j + 1]`. `continuous` flags the terms that involve a number.
+    `starts[j]:starts[j + 1]`. `continuous` flags the terms that involve a number. `scales` are
+    those of the priors, in the order of `ANOVA_SCALES`.
     """
 
     basis: np.ndarray
     starts: np.ndarray
     continuous: np.ndarray
+    scales: tuple[float, ...] = tuple(ANOVA_SCALES.values())
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,9 @@ def method_for(family: Family, g: float | str) -> Method:
             return Method(_explore_mixed, 0.01, 2**13, 2**17)
         return Method(_explore_exact, 0.003, 2**21, 2**30)
     if isinstance(g, str):
-        raise ValueError(f"g={g!r} is for the Gaussian family only. Give g a fixed value.")
+        raise ValueError(
+            f"g={g!r} is for the Gaussian family only. Leave g out, or give it a number."
+        )
     if family.design.groups:
         return Method(explore_grouped, 0.01, 256, MAX_FITS)
     return Method(_explore_screened, 0.01, 2**15, 2**18)

@@ -159,13 +159,15 @@ class Regression:
             raise ValueError("The held-out rows of a result of fit_subsets cannot have new groups.")
         encoder, old, data = self.formula(), self.family.design, as_frame(data)
         rows, y = encoder.encode(data), encoder.responses(data)
-        new = {
+        new: dict[str, Any] = {
             "y": y,
             "offset": rows.offset,
             "trials": y.sum(axis=1) if y.ndim > 1 else rows.trials,
         }
         # The checks take the fitted rows along, since a few new ones may well be constant.
-        both = {name: np.concatenate([getattr(old, name), own]) for name, own in new.items()}
+        both: dict[str, Any] = {
+            name: np.concatenate([getattr(old, name), own]) for name, own in new.items()
+        }
         type(self.family)(replace(old, frequencies=None, **both)).check()
         if not np.isin(y, getattr(self.family, "categories", y)).all():
             raise ValueError(f"The response {old.response!r} has values that were not fitted.")

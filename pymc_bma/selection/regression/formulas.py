@@ -26,7 +26,13 @@ from pymc_bma.selection.regression.design import (
     ResponseKind,
     can_repeat,
 )
-from pymc_bma.selection.regression.parsing import declared_factors, grouping, parse, variables
+from pymc_bma.selection.regression.parsing import (
+    advice_on,
+    declared_factors,
+    grouping,
+    parse,
+    variables,
+)
 from pymc_bma.selection.regression.tables import as_frame, column_names, fitted_table, row_weights
 
 FUNCTIONS = {
@@ -99,7 +105,11 @@ def read_formula(
     # A call such as `bs(x, df=4)` learns from the rows, so it must see each as often as it counts.
     learns = any(hasattr(part, "call") for part in (*parts, *response.components))
     rows, first = _written_out(table, frequencies if learns else None)
-    _evaluate(model, groups, rows, environment, anova)
+    try:
+        _evaluate(model, groups, rows, environment, anova)
+    except KeyError as error:
+        message = f"The formula uses {error}, which is not defined. {advice_on(formula)}"
+        raise ValueError(message.strip()) from error
     common = [term for term in model.common_terms[1:] if term.kind != "offset"]
     offsets = tuple(term for term in model.common_terms[1:] if term.kind == "offset")
     if circular := [term.name for term in common if term.name == response.name]:
@@ -185,22 +195,19 @@ def _evaluate(
     anova: bool,
 ) -> None:
     """Have formulae compute each term. It is not given the groups, which it would make dense."""
-    try:
-        with np.errstate(all="ignore"):
-            if anova:
-                for term in model.common_terms[1:]:
-                    term.set_type(table, environment)
-                    term.set_data(True)
-            else:
-                model.eval(table, environment)
-            for group in groups:
-                if isinstance(group.expr, Term):
-                    group.expr.set_type(table, environment)
-                    group.expr.set_data(anova or not _beside_intercept(group, groups))
-            model.response.set_type(table, environment)
-            model.response.set_data()
-    except KeyError as error:
-        raise ValueError(f"The formula uses {error}, which is not defined.") from error
+    with np.errstate(all="ignore"):
+        if anova:
+            for term in model.common_terms[1:]:
+                term.set_type(table, environment)
+                term.set_data(True)
+        else:
+            model.eval(table, environment)
+        for group in groups:
+            if isinstance(group.expr, Term):
+                group.expr.set_type(table, environment)
+                group.expr.set_data(anova or not _beside_intercept(group, groups))
+        model.response.set_type(table, environment)
+        model.response.set_data()
 
 
 def _beside_intercept(term: GroupSpecificTerm, groups: Sequence[GroupSpecificTerm]) -> bool:

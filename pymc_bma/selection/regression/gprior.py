@@ -5,6 +5,7 @@ n rows unexplained have the Bayes factor (1 + g)^((n - 1 - k) / 2) (1 + g r)^(-(
 (Liang, Paulo, Molina, Clyde and Berger 2008).
 """
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from numba import njit
 from scipy.interpolate import CubicSpline
 from scipy.special import gammaln
 
+from pymc_bma.selection.regression.design import ANOVA_SCALES
+
+MOST_SCALE = 1e3  # Of an ANOVA prior, in residual sds.
 MIXTURES = ("hyper-g", "zellner-siow", "anova")
 KNOT_SPACING = (
     0.02  # Of the spline through a mixture's Bayes factors, in log(1 + n R^2 / (1 - R^2)).
@@ -41,8 +45,21 @@ def resolve_g(g: float | str | None, rows: float, columns: int) -> float | str:
         return float(g)
     raise ValueError(
         "g must be a positive number, 'unit-information', 'benchmark', 'hyper-g', "
-        f"'zellner-siow' or 'anova', not {g!r}."
+        f"'zellner-siow', 'anova' or a mapping of its scales, not {g!r}."
     )
+
+
+def anova_scales(given: Mapping[str, float]) -> tuple[float, ...]:
+    """A user's scales for the ANOVA priors, with the defaults for the others."""
+    if unknown := [kind for kind in given if kind not in ANOVA_SCALES]:
+        raise ValueError(f"g can give the scales {list(ANOVA_SCALES)}, but not {unknown}.")
+    for kind, scale in given.items():
+        if not (isinstance(scale, Real) and 1 / MOST_SCALE <= float(scale) <= MOST_SCALE):
+            raise ValueError(
+                f"g[{kind!r}] must be a number from {1 / MOST_SCALE:g} to {MOST_SCALE:g}, "
+                f"not {scale!r}."
+            )
+    return tuple(map(float, {**ANOVA_SCALES, **given}.values()))
 
 
 def log_null_evidence(rows: float, length: float) -> float:

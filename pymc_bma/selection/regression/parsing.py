@@ -15,6 +15,19 @@ from formulae.terms import GroupSpecificTerm, Intercept, Model, Term
 LEVELS_OF = re.compile(r"\b[CST]\(\s*([\w.]+|`[^`]*`)\s*[,)]")
 QUOTED_OR_DOT = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|(?<![\w.])\.(?![\w.])""")
 
+FROM_R = {
+    r"\|\|": "Write | for ||: group terms are independent here anyway.",
+    r"\^": "Write ** for ^.",
+    r"\b(as\.)?factor\(": "Write C(x) for factor(x).",
+    r"\bcbind\(": "Write p(successes, trials) for a binomial, and c(a, b, c) for a multinomial.",
+    r"\bError\(": "Write (1 + a | subject) for Error(subject / a).",
+}
+
+
+def advice_on(formula: str) -> str:
+    """How to write what only R's formulas have."""
+    return " ".join(advice for pattern, advice in FROM_R.items() if re.search(pattern, formula))
+
 
 def parse(formula: str, columns: Sequence[str]) -> tuple[Model, list[GroupSpecificTerm]]:
     """The distinct common terms, with the intercept first, and the distinct group terms.
@@ -89,11 +102,7 @@ def _resolve(text: str, formula: str) -> Model:
     try:
         model = _UnorderedResolver(Parser(Scanner(text).scan()).parse()).resolve()
     except (ScanError, ParseError, ResolverError, IndexError, TypeError) as error:
-        advice = (
-            "Write | for ||: group terms are independent here anyway."
-            if "||" in formula
-            else "Put odd column names in `backticks`."
-        )
+        advice = advice_on(formula) or "Put odd column names in `backticks`."
         raise ValueError(f"Cannot read the formula {formula!r}: {error}. {advice}") from error
     except RecursionError:
         raise ValueError("The formula is too long to parse. Write 'y ~ .' instead.") from None

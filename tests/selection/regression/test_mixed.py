@@ -286,3 +286,25 @@ def test_save_and_load(tmp_path, g):
 def test_refusals(formula, options, message):
     with pytest.raises((ValueError, bma.EvidenceError), match=message):
         fit(formula, DATA, **options)
+
+
+@pytest.mark.parametrize(
+    ("formula", "name", "scales", "expected"),
+    [
+        ("len ~ supp * C(dose)", "tooth_growth", {"fixed": 1}, [-0.251, 0, 29.762, 33.751, 34.460]),
+        ("extra ~ C(group) + (1 | ID)", "sleep", {"fixed": 0.3, "random": 2}, [0, 2.763]),
+        ("len ~ dose", "tooth_growth", {"continuous": 1}, [0, 27.221]),
+    ],
+)
+def test_other_scales_match_bayesfactor(formula, name, scales, expected, tmp_path):
+    """Its rscaleFixed, rscaleRandom and rscaleCont, with 200,000 iterations."""
+    result = bma.fit_subsets(formula, bma.load_dataset(name), g=scales, random_seed=0)
+    assert sorted(result.summary("1")["log_bayes_factor"]) == pytest.approx(expected, abs=0.04)
+    result.save(tmp_path / "result.nc")
+    assert bma.load(tmp_path / "result.nc").coefficients().equals(result.coefficients())
+
+
+@pytest.mark.parametrize("scales", [{"fixd": 1}, {"fixed": 0}, {"random": "wide"}])
+def test_bad_scales_are_refused(scales):
+    with pytest.raises(ValueError, match=next(iter(scales))):
+        bma.fit_subsets("len ~ supp", TEETH, g=scales)

@@ -227,3 +227,12 @@ def test_a_null_in_an_arrow_table_is_a_missing_value():
 def test_a_table_with_only_a_header(data):
     with pytest.raises(ValueError, match="no rows"):
         fit_subsets("y ~ x0", data[:0].astype(object), weights="flag")
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [("y ~ (x0 + x1)^2", "**"), ("y ~ factor(flag)", "C(x)"), ("cbind(flag, y) ~ x0", "p(succ")],
+)
+def test_formulas_of_r_get_advice(data, formula, advice):
+    with pytest.raises(ValueError, match=re.escape(f"Write {advice}")):
+        fit_subsets(formula, data)

@@ -7,9 +7,6 @@ import numpy as np
 from pymc_bma.analysis.terms import term_key
 from pymc_bma.selection.regression.design import Design
 
-# The default scales of R's BayesFactor: "medium", "nuisance" and "medium".
-FIXED_SCALE, GROUP_SCALE, CONTINUOUS_SCALE = 1 / 2, 1.0, np.sqrt(2) / 4
-
 
 @dataclass(frozen=True, eq=False)
 class ScalePriors:
@@ -68,16 +65,18 @@ def scale_priors(design: Design, g: float | str, member: np.ndarray) -> ScalePri
     names = [*design.terms, *(group.name for group in design.groups)]
     is_group = np.arange(len(names)) >= len(design.terms)
     shared = ~is_group
+    factor_scale = group_scale = shared_scale = 1.0
     if design.contrasts is not None:
+        factor_scale, group_scale, shared_scale = design.contrasts.scales
         shared[: len(design.terms)] = design.contrasts.continuous
     kinds, scales, coordinates = [], [], np.full(len(names), -1)
     if isinstance(g, str) and (member & shared).any():
         coordinates[shared] = 0
         kinds.append("hyper-g" if g == "hyper-g" else "inverse-chi-square")
-        scales.append({"anova": CONTINUOUS_SCALE, "hyper-g": design.size**-0.5}.get(g, 1.0))
+        scales.append(design.size**-0.5 if g == "hyper-g" else shared_scale)
     for term in sorted(np.flatnonzero(member & ~shared), key=lambda term: term_key(names[term])):
         coordinates[term] = len(kinds)
         kinds.append("inverse-chi-square" if g == "anova" else "half-cauchy")
-        scales.append(GROUP_SCALE if is_group[term] else FIXED_SCALE)
+        scales.append(group_scale if is_group[term] else factor_scale)
     fixed = 0.0 if isinstance(g, str) else float(np.log(g / design.size))
     return ScalePriors(np.array(kinds, str), 2 * np.log(scales), coordinates, shared, fixed)
