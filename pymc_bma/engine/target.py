@@ -76,6 +76,8 @@ class Target:
         Points that hold the user's initial values, if there are any.
     may_hide_modes
         Whether the likelihood may be a sum of bumps. A narrow bump gives no sign from outside.
+    trusted_depth
+        Further below the peak than this, the log likelihood is too rough for its wiggles to count.
     cost, overhead
         Counted work for `terms`, per point and per call, in rough nanoseconds.
     charge
@@ -97,6 +99,7 @@ class Target:
     locations: Locations | None = None
     initial: np.ndarray | None = None
     may_hide_modes: bool = False
+    trusted_depth: float = np.inf
     cost: float = 1e3
     overhead: float = 5e4
     threadsafe: bool = True

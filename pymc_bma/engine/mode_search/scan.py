@@ -41,9 +41,9 @@ def quantiles(draws: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
     return np.interp(log_odds, ranks, draws) + beyond * np.where(beyond < 0, below, above)
 
 
-def _turns(log_likelihood: np.ndarray) -> np.ndarray:
-    """Which points are higher or lower than both neighbours, by more than rounding."""
-    rises = np.diff(log_likelihood)
+def _turns(log_likelihood: np.ndarray, floor: float) -> np.ndarray:
+    """Which points above the floor are higher or lower than both neighbours, beyond rounding."""
+    rises = np.diff(np.maximum(log_likelihood, floor))
     real = np.abs(rises) > Scan.LEAST_WIGGLE + Scan.ROUNDING * np.abs(log_likelihood[1:])
     signs = np.where(real & np.isfinite(rises), np.sign(rises), 0)
     return np.concatenate([[False], signs[1:] * signs[:-1] < 0, [False]])
@@ -64,16 +64,18 @@ def scan(
     draws = np.sort(prior_draws[:, columns], axis=0).T
     values = np.array([quantiles(own, log_odds) for own in draws])
     coarse = _along(target, point, columns.repeat(len(log_odds)), values.ravel())
+    top = target.at(point[None])
+    floor = top.log_likelihood[0] - target.trusted_depth
     grids = [
-        _refined(target, point, column, own, log_odds, seen, rng, budget)
+        _refined(target, point, column, own, log_odds, seen, floor, rng, budget)
         for column, own, seen in zip(columns, draws, coarse.log_likelihood.reshape(values.shape))
-        if _turns(seen).sum() >= Scan.CROWDED_TURNS
+        if _turns(seen, floor).sum() >= Scan.CROWDED_TURNS
     ]
     heights = coarse.log_density().reshape(values.shape)
     # The grid points on either side of the peak belong to it, unless they are higher.
     place = (values < point[columns, None]).sum(axis=1, keepdims=True)
     is_beside = np.abs(np.arange(len(log_odds)) - place + 0.5) < 1
-    is_higher = heights > target.at(point[None]).log_density() + Scan.LEAST_WIGGLE
+    is_higher = heights > top.log_density() + Scan.LEAST_WIGGLE
     tops = np.flatnonzero(_are_maxima(heights) & (is_higher | ~is_beside))
     tops = tops[np.argsort(-heights.flat[tops], kind="stable")[: Scan.OTHER_MAXIMA]]
     return coarse.x[tops], [grid for grid in grids if grid.peaks >= Scan.RUGGED_PEAKS]
@@ -92,11 +94,12 @@ def _refined(
     draws: np.ndarray,
     log_odds: np.ndarray,
     seen: np.ndarray,
+    floor: float,
     rng: np.random.Generator,
     budget: Budget,
 ) -> Grid:
     while True:
-        turns, values = _turns(seen), quantiles(draws, log_odds)
+        turns, values = _turns(seen, floor), quantiles(draws, log_odds)
         crowded = np.convolve(turns, np.ones(Scan.WINDOW), "same")[1:] >= Scan.CROWDED_TURNS
         widths = np.diff(log_odds)
         # A stretch can look smooth by chance, so none may be much coarser than its neighbours.
