@@ -35,6 +35,14 @@ def logistic(rng, rows):
     )
 
 
+def counts(rng, rows):
+    x = rng.normal(size=(rows, 30))
+    y = rng.poisson(np.exp(0.3 * x[:, :3].sum(axis=1)))
+    return lambda n: pm.Poisson(
+        "y", pm.math.exp(x[:n] @ pm.Normal("b", 0, 0.3, shape=30)), observed=y[:n]
+    )
+
+
 def vague(rng, rows):
     y = rng.normal(100, 10, rows)
     return lambda n: pm.Normal(
@@ -121,7 +129,7 @@ def panel(rng, rows):
 
 
 CASES = [
-    *(line, logistic, vague, outliers, autoregression, change_point, mixture),
+    *(line, logistic, counts, vague, outliers, autoregression, change_point, mixture),
     *(groups, latent_walk, panel, volatility),
 ]
 

@@ -31,13 +31,12 @@ from pymc_bma.prepare.target import target
 TOLERANCE = 0.05
 """Nats: about one point of a percentage in a model probability."""
 
-_DRAWN, _MOVED = (256, 1024, 4096), (1024, 4096)
-"""Particles at that tolerance, as in `Rows`. Half of it takes four times as many. The drawn ones
-are for an integrated density, for a few parameters, and for many. The moved ones are for a costly
-density and a cheap one."""
+_DRAWN, _MOVED = (256, 1024), (1024, 4096)
+"""Particles at that tolerance, as in `Rows`. Half of it takes four times as many. The fewer drawn
+ones are for an integrated density, and the fewer moved ones for a costly density."""
 
-_DRAWN_PER_ENTRY = 3
-"""Of the covariance matrix that is fitted to them, if it had eight more rows and columns."""
+_DRAWN_PER_DIMENSION = 80
+"""Of an integrated density, within those limits."""
 
 _WORK_OF_A_MOVE = 5e7
 """As many are moved as can be evaluated with this work, in rough nanoseconds."""
@@ -274,5 +273,5 @@ def _particles(whole: Target, first_rows: FirstRows | None, tolerance: float) ->
         return ISLANDS * int(count * max(1, TOLERANCE / tolerance) ** 2 / ISLANDS)
 
     dim, cost = (len(first_rows.kept), first_rows.cost) if first_rows else (whole.dim, whole.work)
-    drawn = scaled(np.clip(_DRAWN_PER_ENTRY * (dim + 8) ** 2, _DRAWN[not first_rows], _DRAWN[-1]))
+    drawn = scaled(np.clip(_DRAWN_PER_DIMENSION * dim, *_DRAWN) if first_rows else _DRAWN[1])
     return drawn, scaled(np.clip(_WORK_OF_A_MOVE / cost, *_MOVED))

@@ -121,7 +121,8 @@ def holdout_weights(
         try:
             estimators.append(_estimator(fit, model, own, coords, new_groups))
         except ValueError as error:
-            raise ValueError(f"Model {model!r}: {error}") from error
+            kind = EvidenceError if isinstance(error, EvidenceError) else ValueError
+            raise kind(f"Model {model!r}: {error}") from error
     rng = np.random.default_rng(random_seed)
     log_density, mcse = np.transpose([estimate(settings, rng) for estimate in estimators])
     weights = np.exp(log_posterior(result.names, log_density, result.log_prior))
@@ -142,8 +143,8 @@ def _estimator(
         logs = regression.held_out_log_likelihood(group_of(fit, "posterior"), data, new_groups)
         if (only := _mean_likelihood(logs, _LARGEST_SHARE * len(logs))).mcse > _USABLE_ERROR:
             raise EvidenceError(
-                f"Model {model!r}: the held-out rows move its posterior too far for its draws to "
-                "follow. Hold out fewer rows, fit with more draws, or write the models in Bambi."
+                "the held-out rows move its posterior too far for its draws to follow. "
+                "Hold out fewer rows, fit with more draws, or write the models in Bambi."
             )
         return lambda *_: only
     source = model_source(fit, model)

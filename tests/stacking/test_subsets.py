@@ -42,6 +42,31 @@ def test_the_one_observable_of_a_selection_has_its_probabilities():
     assert len(bma.observable_summary(result, **QUIET)) == 8
 
 
+def test_held_out_rows_weigh_the_models_of_a_selection():
+    rng, g = np.random.default_rng(2), 30.0
+    x = rng.normal(size=(90, 2))
+    table = pd.DataFrame(x, columns=list("ab")).assign(y=rng.normal(x[:, 0]))
+    result = bma.fit_subsets("y ~ .", table[:80], g=g, progressbar=False, **QUIET)
+    weights = bma.holdout_weights(result, table[80:], **QUIET)
+
+    def log_evidence(rows):
+        """Of the model with both terms, under the prior that the fitted rows define."""
+        centred, y = (x - x[:80].mean(axis=0))[:rows], table["y"].values[:rows]
+        gram = centred[:80].T @ centred[:80]
+        cov = np.eye(rows) + 1e7 + g * centred @ np.linalg.solve(gram, centred.T)
+        half, squares = (rows - 1) / 2, y @ np.linalg.solve(cov, y)
+        return gammaln(half) - half * np.log(np.pi * squares) - np.linalg.slogdet(cov)[1] / 2
+
+    both = weights.sel(model="a + b")
+    assert (
+        abs(both["log_density"] - log_evidence(90) + log_evidence(80))
+        < 4 * both["log_density_mcse"]
+    )
+    assert result.with_weights(weights).weight_kind == "held-out"
+    with pytest.raises(bma.EvidenceError, match="too far"):
+        bma.holdout_weights(result, table.assign(y=table["y"] + 3), **QUIET)
+
+
 @pytest.mark.filterwarnings("error:.*Pareto k")
 def test_points_of_high_leverage_are_scored_in_closed_form():
     rng, g = np.random.default_rng(1), 30.0

@@ -21,11 +21,12 @@ from pymc_bma.engine.sequential.renewing import ISLANDS, Renewer, Sample
 from pymc_bma.engine.smc.resampling import next_temperature_step
 from pymc_bma.engine.target import Target
 
-_ESS_FRACTION = 0.5
-"""A stage ends when the effective number of particles falls by this factor: the usual choice."""
+_ESS_FRACTION = {4: 0.5, 30: 0.25}
+"""A stage ends when the effective number of particles falls by this factor, by dimension. The first
+is the usual choice. Stages grow in number with the dimension, so there they are longer."""
 
-_LEAST_ESS = 0.1
-"""If fewer of the particles count, emulating them has overshot the end of the stage."""
+_LEAST_ESS = 0.04
+"""If fewer of the particles count, they are too few to fit a proposal to."""
 
 _ERRORS = 4.0
 """Standard errors. Each stage is tested, so chance must seldom fail one."""
@@ -149,7 +150,7 @@ def _stage(rows: Rows, first: int, stop: int, old: Sample, renew: Renewer) -> tu
 def _weighted(rows: Rows, first: int, stop: int, sample: Sample, rng: np.random.Generator) -> Path:
     """As many of the next rows as the weights allow."""
     sample = sample.resampled(rows.drawn, rng) if rows.followed else sample
-    log_weights, least = sample.within_islands[:, None], _ESS_FRACTION * sample.ess_fraction
+    log_weights, least = sample.within_islands[:, None], _ess_fraction(sample) * sample.ess_fraction
     blocks, parts = _emulated if rows.followed else _evaluated, []
     for logs, deviation in blocks(rows, first, stop, sample):
         logs = logs + log_weights
@@ -203,9 +204,13 @@ def _tempered(target: Target, sample: Sample, renew: Renewer) -> Sample:
         logs = logs.resampled(len(sample.x), renew.rng).log_density
         if not (possible := np.isfinite(logs)).any():
             break
-        rise = next_temperature_step(logs[possible], 1 - beta, _ESS_FRACTION)
+        rise = next_temperature_step(logs[possible], 1 - beta, _ess_fraction(sample))
         beta = 1.0 if rise == 1 - beta else beta + rise
         sample = renew(target, beta, sample.at(particles.log_density(beta)))
         if beta == 1:
             return sample
     return sample.at(np.full(len(sample.x), -np.inf))
+
+
+def _ess_fraction(sample: Sample) -> float:
+    return float(np.interp(sample.x.shape[1], [*_ESS_FRACTION], [*_ESS_FRACTION.values()]))

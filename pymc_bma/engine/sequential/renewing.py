@@ -17,6 +17,7 @@ import numpy as np
 from pymc_bma.engine.bridge.proposal import fit_proposal
 from pymc_bma.engine.importance.pool import Blend, Sampler
 from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
+from pymc_bma.engine.moments import covariance_root
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.choice import choose_bijector
 from pymc_bma.engine.reparam.folding import Fold, fit_fold, plain_fold
@@ -28,19 +29,25 @@ from pymc_bma.engine.target import Target
 ISLANDS = 16
 """Enough to know the error to within a fifth of itself."""
 
-MOST_DIMENSIONS = 50
-"""In more, a few thousand points cannot fit a proposal that is close enough."""
+MOST_DIMENSIONS = 100
+"""In more, a thousand points cannot fit a proposal that is close enough."""
 
-_CLOSE = 0.3
+_CLOSE = 0.25
 """With this variance of the log weights, one component is not worth improving on."""
 
-_USUAL_VARIANCE, _MOST_VARIANCE = 0.5, 3.0
+_USUAL_VARIANCE, _MOST_VARIANCE = 0.45, 2.5
 """Of the new weights. Above the first, more are drawn next time. Above the second, they fail."""
+
+_DIMENSIONS_PER_SLACK = 6
+"""Each dimension adds to the weights' variance, so these limits grow by their size for so many."""
+
+_GRADIENTS = 256
+"""In many dimensions, the gradients at so many points shape a fit better than all the positions."""
 
 _TRIES = 2
 """The second proposal is fitted to the draws of the first, too."""
 
-_UNREACHED, _MOST_UNREACHED = 30, 0.01
+_UNREACHED, _MOST_UNREACHED = 25, 0.01
 """A point is out of a proposal's reach if a draw there would have so many times the mean
 weight. No more than this share of the posterior may be."""
 
@@ -124,6 +131,7 @@ class Renewer:
     rng: np.random.Generator
     step: float | None = None
     variance: float = 0.0
+    _near_ahead: Mixture | None = None
 
     def __call__(self, target: Target, beta: float, old: Sample) -> Sample:
         """`old` is weighted for the target at this inverse temperature, and so is the result."""
@@ -136,7 +144,10 @@ class Renewer:
         return self._moved(target, beta, old)
 
     def _drawn(self, target: Target, beta: float, old: Sample) -> tuple[Sample, bool]:
-        count = np.clip(self.drawn * self.variance / _USUAL_VARIANCE, self.drawn, self.moved)
+        slack = 1 + target.dim / _DIMENSIONS_PER_SLACK
+        count = np.clip(
+            self.drawn * self.variance / (_USUAL_VARIANCE * slack), self.drawn, self.moved
+        )
         rng, count = self.rng, max(self.drawn, int(count) // ISLANDS * ISLANDS)
         x, _, heights = old.resampled(count, rng)
         fold = fit_fold(target, x, rng)
@@ -144,28 +155,39 @@ class Renewer:
         # A fold multiplies the density by the number of copies that it stands for.
         log_copies = folded.at(x[:1]).log_density(beta) - heights[0] if fold.keys else 0.0
         heights = heights + log_copies
-        proposal = self._proposal(folded, fold, x, heights)
+        proposal = self._proposal(folded, beta, fold, x, heights)
         new = folded.at(proposal.draw(rng, count))
         log_density = new.log_density(beta)
         logs = log_density - proposal.log_density(new.x)
         logs[~np.isfinite(logs)] = -np.inf
         total = log_sum_exp(logs)
-        is_reached = heights - proposal.log_density(x) < total + np.log(_UNREACHED / count)
+        is_reached = heights - proposal.log_density(x) < total + np.log(_UNREACHED * slack / count)
         self.variance = float(np.nan_to_num(count * np.exp(logs - total), nan=0.0).var()) or np.inf
         sample = Sample(fold.unfold(new.x, rng), logs, log_density - log_copies)
-        return sample, self.variance <= _MOST_VARIANCE and is_reached.mean() >= 1 - _MOST_UNREACHED
+        return (
+            sample,
+            self.variance <= _MOST_VARIANCE * slack and is_reached.mean() >= 1 - _MOST_UNREACHED,
+        )
 
-    def _proposal(self, target: Target, fold: Fold, x: np.ndarray, heights: np.ndarray) -> Blend:
+    def _proposal(
+        self, target: Target, beta: float, fold: Fold, x: np.ndarray, heights: np.ndarray
+    ) -> Blend:
         rng, stride = self.rng, max(1, len(x) // (self.drawn + self.drawn // 2))
         x, heights, half = x[::stride], heights[::stride], len(x) // stride // 2
-        wide = fit_mixture(x, target.discrete, 1, rng)
+        singles = _singles(target, beta, x, rng)
+        variances = np.nan_to_num(
+            [np.var(heights - one.log_density(x)) for one in singles], nan=np.inf
+        )
+        wide = singles[variances.argmin()]
         close: Sampler = wide
-        if not np.var(heights - wide.log_density(x)) < _CLOSE:
+        if variances.min() > _CLOSE * (1 + target.dim / _DIMENSIONS_PER_SLACK):
             plain = replace(target, gradient=None)
             close = fit_proposal(plain, x[:half], x[half:], heights[half:], rng).proposal
             wide = fit_mixture(x, target.discrete, _COMPONENTS, rng)
-        ahead = fit_mixture(fold.fold(self.ahead), target.discrete, 1, rng)
-        parts: list[Sampler] = [close, _widened(wide, _WIDE), _widened(ahead, _AHEAD)]
+        if self._near_ahead is None or fold.keys or len(fold.periodic):
+            ahead = fit_mixture(fold.fold(self.ahead), target.discrete, 1, rng)
+            self._near_ahead = _widened(ahead, _AHEAD)
+        parts: list[Sampler] = [close, _widened(wide, _WIDE), self._near_ahead]
         return Blend(parts, np.array(_SHARES))
 
     def _moved(self, target: Target, beta: float, old: Sample) -> Sample:
@@ -179,6 +201,20 @@ class Renewer:
         particles, self.step, _ = rejuvenate(folded, particles, beta, step, effort, self.rng)
         x = bijector.inverse(particles.x)[0]
         return Sample(x, log_weights, target.at(x).log_density(beta))
+
+
+def _singles(target: Target, beta: float, x: np.ndarray, rng: np.random.Generator) -> list[Mixture]:
+    """One component from the points' positions and, if it may help, one from their gradients."""
+    plain = fit_mixture(x, target.discrete, 1, rng)
+    if target.dim < _DIMENSIONS_PER_SLACK or len(target.discrete) or not target.has_gradient:
+        return [plain]
+    x = x[:: max(1, len(x) // _GRADIENTS)]
+    gradients = moves.gradient_at(target, x, beta)[1]
+    root = covariance_root(x, gradients)
+    root = np.diag(root) if root.ndim == 1 else root
+    # One Newton step from the points' mean, which is exact for a Gaussian.
+    means = x.mean(axis=0)[None] + root @ (root.T @ gradients.mean(axis=0))
+    return [plain, replace(plain, means=means, roots=root[None]).with_tails_of(x)]
 
 
 def _widened(mixture: Mixture, factors: Sequence[float]) -> Mixture:
