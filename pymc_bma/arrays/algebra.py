@@ -227,7 +227,7 @@ def _power(x: Expr, exponent: Expr) -> Expr | None:
 
 
 def _log(x: Expr) -> Expr | None:
-    if _is_sum_of_exponentials(x):
+    if _is_sum_of_exponentials(x) and not _is_shifted(x.args[0]):
         if x.op == "map":
             return apply(np.logaddexp, *map(log, x.args))
         return reshape(log_sum_exp(log(x.args[0]), x.param[1]), x.shape)
@@ -272,6 +272,14 @@ def _is_exponential(x: Expr) -> bool:
 def _is_sum_of_exponentials(x: Expr) -> bool:
     is_sum = x.applies(np.add) or (x.op == "reduce" and x.param[0] is np.add)
     return is_sum and all(map(_is_exponential, x.args))
+
+
+def _is_shifted(x: Expr) -> bool:
+    """Whether these are the exponentials inside a `log_sum_exp`, which need no second shift."""
+    if not (x.applies(np.exp) and x.args[0].applies(np.subtract)):
+        return False
+    top = x.args[0].args[1]
+    return (top.args[0] if top.op == "reshape" else top).applies(fn.finite_or_zero)
 
 
 def _log1p(x: Expr) -> Expr | None:

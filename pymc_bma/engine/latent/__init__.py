@@ -5,6 +5,7 @@ Everything is read from the graph of the log density, and not from how the model
 
 - `sums`: integers that fall into small independent blocks are summed over.
 - `gaussian`: variables in which the log density is quadratic are integrated exactly.
+- `conjugate`: so are beta, Dirichlet and gamma variables under a conjugate likelihood.
 - `quadrature`: others are integrated block by block, if they fall into small independent ones.
 - `tree`: or state by state, if they are scalars that form chains or trees.
 - `field`: or else by importance sampling from a Gaussian approximation.

@@ -48,6 +48,17 @@ class Choice:
 
         return self._grown(accepts)
 
+    def for_conjugate(self) -> Chosen:
+        """Large bounded variables that are no other's parent. Conjugacy is tested later."""
+        variables = self.variables
+        return frozenset(
+            i
+            for i in range(len(variables))
+            if variables[i].is_large and variables[i].may_integrate
+            if not (variables[i].is_linear or variables[i].is_discrete)
+            if variables.with_descendants(frozenset([i])) == {i} and variables.priors[i] in self.terms
+        )
+
     def for_quadrature(self) -> Chosen:
         def accepts(_: Chosen, trial: Chosen) -> bool:
             are_large = all(self.variables[i].is_large for i in trial)

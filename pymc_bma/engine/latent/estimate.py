@@ -22,6 +22,9 @@ _ROUNDS = 3
 _CHECK_WORK = 1e8
 """The comparison with the full density gets about a tenth of a second, but at least 32 draws."""
 
+_LARGEST_TERM = 1e13
+"""A log density is never this high, unless it is to cancel against another."""
+
 _MISMATCH = 3e-3
 """The mean gap between the two densities, in nats, that is too much. A draw counts for at most
 one nat, so that one in 500 may lie where rounding takes over."""
@@ -146,7 +149,10 @@ def _with_integral(explicit: Target, integral: Integral | None) -> Target:
         log_prior, log_likelihood = explicit.terms(x)
         possible, logs = np.isfinite(log_prior + log_likelihood), np.full(len(x), -np.inf)
         with np.errstate(all="ignore"):
-            logs[possible] = log_likelihood[possible] + integral(x[possible])
+            outside, inside = log_likelihood[possible], integral(x[possible])
+            # What is left when huge terms cancel is rounding error, which must not attract points.
+            is_lost = np.maximum(outside, inside) > _LARGEST_TERM
+            logs[possible] = np.where(is_lost, -np.inf, outside + inside)
         return log_prior, logs
 
     cost, overhead = explicit.cost + integral.cost, explicit.overhead + 1e5

@@ -1,7 +1,7 @@
 """What the ways of integrating over continuous latent variables have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -15,6 +15,8 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.engine.latent import graph
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+
+_PROBES = 24
 
 type Setting = dict[str, Any]
 """How an integral is to be computed, in values that JSON can hold."""
@@ -74,12 +76,26 @@ class Integral(ABC):
         return Shortfall(*np.zeros((2, len(theta))))
 
 
-class Derivatives:
-    """A sum of independent blocks, with its gradient and each block's Hessian.
+class Staged:
+    """Functions of the global parameters and of coordinates of shape (width, blocks).
 
-    The blocks' coordinates have shape (width, blocks). What depends on the global parameters alone
-    is computed once, by `given`, and passed to the other programs. All have the points last.
+    What depends on the global parameters alone is computed once, by `given`, and passed after the
+    coordinates to `value`, which computes the first output. All arrays have the points last.
     """
+
+    def __init__(self, theta: Expr, coordinates: Expr, outputs: Sequence[Expr]) -> None:
+        active = graph.dependents(outputs, [coordinates])
+        met = in_order(outputs, lambda x: x not in active)
+        fixed = [x for x in met if x not in active and not x.is_constant]
+        self.inputs, self.shape = [coordinates, *fixed], coordinates.shape
+        self.given, self.value = Program([theta], fixed), Program(self.inputs, outputs[:1])
+        self.largest = max(x.size for x in active)
+        # Arrays should fit the cache, but with under 8 points NumPy's inner loops are slow.
+        self.chunk = int(np.clip(2**17 // self.largest, 8, 256))
+
+
+class Derivatives(Staged):
+    """A sum of independent blocks. `slope` adds its gradient, and `curvature` each one's Hessian."""
 
     def __init__(self, theta: Expr, coordinates: Expr, value: Expr) -> None:
         def slope_of(x: Expr) -> Expr:
@@ -92,18 +108,17 @@ class Derivatives:
         rows = [slope_of(sh.take(slope, row)) for row in sh.positions(slope.shape)]
         hessian = sh.reshape(sh.join(rows), (len(rows), *slope.shape))
         outputs = [value, slope, hessian]
-        active = graph.dependents(outputs, [coordinates])
-        met = in_order(outputs, lambda x: x not in active)
-        fixed = [x for x in met if x not in active and not x.is_constant]
-        self.given = Program([theta], fixed)
-        self.value, self.slope, self.curvature = (
-            Program([coordinates, *fixed], outputs[:count]) for count in (1, 2, 3)
-        )
+        super().__init__(theta, coordinates, outputs)
+        self.slope, self.curvature = (Program(self.inputs, outputs[:count]) for count in (2, 3))
         self.is_straight = hessian.equals(0)
-        self.shape, self.given_count = coordinates.shape, len(fixed)
-        self.largest = max(x.size for x in active)
-        # Arrays should fit the cache, but with under 8 points NumPy's inner loops are slow.
-        self.chunk = int(np.clip(2**17 // self.largest, 8, 256))
+        self.has_kinks = any(x.applies(np.sign) for x in graph.dependents([slope], [coordinates]))
+
+
+def probes(example: np.ndarray) -> np.ndarray:
+    """Random global parameters near an example and near zero. Whole numbers stay as they are."""
+    centres = example * (np.arange(_PROBES)[:, None] % 2)
+    moved = centres + np.random.default_rng(0).normal(size=centres.shape)
+    return np.where(example == np.rint(example), example, moved)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pymc_bma.engine.latent.integral import Derivatives, Guess, chunks
+from pymc_bma.engine.latent.integral import Derivatives, Guess, chunks, probes
 
 _MOST_STEPS = 24
 """Near the posterior five are plenty. Far from it, a poor mode only understates a low density."""
 
-_PROBES = 24
 _MOST_DROP, _MOST_NARROWINGS = 3.0, 6
 """Two standard deviations out, a normal density is 2 nats down. A block that is further down on
 both sides has a flat top, whose curvature overstates its width."""
@@ -165,16 +164,12 @@ def _climb(surface: Surface, given: Arrays, x: np.ndarray, least: float) -> Peak
     return Peaks(given, *(a.take(np.argsort(live), axis=-1) for a in results))
 
 
-def is_concave(density: Derivatives, theta: np.ndarray) -> bool:
-    """Whether every block curves downwards along its axes, at random points near `theta` and 0."""
-    rng = np.random.default_rng(0)
-    centres = theta[:, None] * (np.arange(_PROBES) % 2)
-    moved = centres + rng.normal(size=centres.shape)
-    given = density.given.columns(
-        np.where((theta == np.rint(theta))[:, None], theta[:, None], moved)
-    )
-    hessian = density.curvature.columns(rng.normal(0, 2, (*density.shape, _PROBES)), *given)[2]
-    return not np.any(hessian.diagonal() > 1e-9)
+def is_concave(density: Derivatives, example: np.ndarray) -> bool:
+    """Whether every block curves smoothly downwards along its axes, at some random points."""
+    theta = probes(example)
+    x = np.random.default_rng(1).normal(0, 2, (*density.shape, len(theta)))
+    hessian = density.curvature.columns(x, *density.given.columns(theta.T.copy()))[2]
+    return not (density.has_kinks or np.any(hessian.diagonal() > 1e-9))
 
 
 def narrowed(density: Derivatives, peaks: Peaks) -> Peaks:

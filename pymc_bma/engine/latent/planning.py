@@ -6,6 +6,7 @@ Integers are summed first. One of the mechanisms for continuous variables may fo
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.arrays.sums import total
 from pymc_bma.engine.latent import graph
 from pymc_bma.engine.latent.choosing import Choice, for_sums
+from pymc_bma.engine.latent.conjugate import Conjugate
 from pymc_bma.engine.latent.field import Field
 from pymc_bma.engine.latent.gaussian import Gaussian
 from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.latent.integral import Integral
 from pymc_bma.engine.latent.nesting import by_running_sums
-from pymc_bma.engine.latent.pieces import Piece, split, summed
+from pymc_bma.engine.latent.pieces import split, summed
 from pymc_bma.engine.latent.quadrature import Quadrature
 from pymc_bma.engine.latent.reduction import Reduction
 from pymc_bma.engine.latent.sums import States, sum_out
@@ -38,7 +40,8 @@ _FEW_GLOBALS = 8
 _FUNNELS = 4
 """How much harder the full model is to sample if its effects have several scales."""
 
-type Mechanism = Callable[[Expr, Expr, Sequence[Piece]], Integral]
+type Mechanism = Callable[..., Integral]
+"""From the global parameters, the latent ones, and the pieces that depend on those."""
 
 
 class Plan(NamedTuple):
@@ -117,6 +120,7 @@ def _plans(variables: Variables, integers: Chosen) -> Iterator[Plan]:
     choice = Choice(variables, integers, terms)
     for choose, mechanism in (
         (choice.for_gaussian, Gaussian),
+        (choice.for_conjugate, Conjugate),
         (choice.for_quadrature, Quadrature),
         (choice.for_tree, Tree),
         (choice.for_field, Field),
@@ -148,6 +152,12 @@ def _plan(
     terms = list(choice.terms)
     for i in kept:
         terms.remove(variables.priors[i])
+    if mechanism is Conjugate:
+        # It needs the prior apart, and not its constant, which may be too large to be subtracted.
+        for i in chosen:
+            terms.remove(variables.priors[i])
+        prior = graph.substitute([variables.priors[i] for i in sorted(chosen)], of_theta | of_latent)
+        mechanism = partial(Conjugate, prior=split(prior, latent)[1])
     # The checks are known to hold on nearly all of the prior. Those that involve latent variables
     # are left to the comparison with the full density.
     involved = graph.dependents(variables.checks, [variables.inputs[i] for i in gone])

@@ -59,6 +59,7 @@ class Quadrature(Refinable):
         self._width = len(blocks.members)
         self._rules = rules(self._width)
         self.levels = len(self._rules)
+        self._lattices = [level for level, rule in enumerate(self._rules) if rule.spacing]
         self.level = 0 if self._is_concave else _WARY_LEVELS[self._width]
 
     @property
@@ -114,12 +115,11 @@ class Quadrature(Refinable):
     def least_level(self, theta: np.ndarray, starts: np.ndarray) -> int:
         pairs = zip(self._peaks(theta, self._all), self._peaks(theta, self._all, starts))
         rivals = sum(_has_rivals(first, second) for (*_, first), (*_, second) in pairs)
-        return self.levels - 3 if rivals else 0
+        return self._lattices[1] if rivals else 0
 
     def checking_level(self, level: int) -> int:
         # In one dimension a lattice is cheap, and it reaches much further than a Gaussian rule.
-        lattices = [k for k, rule in enumerate(self._rules) if rule.spacing and self._width == 1]
-        return max([super().checking_level(level), *lattices[1:2]])
+        return max([super().checking_level(level), *self._lattices[1:2] * (self._width == 1)])
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         # The last row takes the coordinates that only fill smaller blocks.

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 _ORDERS = (3, 5, 7, 9, 13, 19)
-_SPACINGS = (0.6, 0.3, 0.15, 0.075)
+_SPACINGS = tuple(0.6 / 2**k for k in range(7))
+"""The finest are for kinks, at which the error falls only with the square of the spacing."""
 
 _STRETCH, _REACH = 2.5, 9.0
 """A lattice's nodes are even in t, with |t| up to the reach and x = stretch sinh(t / stretch).

@@ -35,7 +35,7 @@ from pymc_bma.engine.latent.repeats import merged_rows
 _ORDERS = (3, 5, 7, 9, 13, 19, 27, 39, 55, 77)
 """The nodes of each rule."""
 
-_LEAST_DRAWING_ORDER = 13
+_LEAST_DRAWING_LEVEL = 4
 """Draws interpolate between the nodes, which are then under a standard deviation apart."""
 
 _FARTHEST_PEAK = 4.0
@@ -90,7 +90,8 @@ class States:
 
     def parts(self, given: Arrays) -> tuple[Arrays, Arrays]:
         """What is given to the normal part, and to the states' own likelihoods."""
-        return given[2 : 2 + self.normal.given_count], given[2 + self.normal.given_count :]
+        end = 1 + len(self.normal.inputs)
+        return given[2:end], given[end:]
 
     def height(self, x: np.ndarray, given: Arrays) -> np.ndarray:
         normal, own = self.parts(given)
@@ -186,12 +187,12 @@ class Tree(Refinable):
         return 0
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        states, order = self._states, max(_ORDERS[self.fine], _LEAST_DRAWING_ORDER)
+        # Errors add up over the states in the integral, but not in a draw.
+        states, order = self._states, _ORDERS[max(self.fine - 1, _LEAST_DRAWING_LEVEL)]
         draws, logs = np.empty((len(states.order), len(theta))), np.empty(len(theta))
         for chunk, peaks in self._peaks(theta):
             laplace = states.laplace(peaks)
             values, z = self._upwards(peaks, laplace, order)[1], np.zeros(laplace.sds.shape)
-            # At the farthest nodes, a polynomial may dip below zero.
             np.log(np.fmax(values, 1e-100, out=values), out=values)
             nodes, uniforms = _hermite(order)[0], rng.random((2, *z.shape))
             tree_loops.draw_downwards(

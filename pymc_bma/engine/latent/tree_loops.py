@@ -72,7 +72,8 @@ def pass_upwards(
         above = parents[t]
         for k in range(nodes):
             for p in range(points):
-                values[above, k, p] *= expected[k, p]
+                # A polynomial may dip below zero where the function is next to nothing.
+                values[above, k, p] *= max(expected[k, p], 1e-12)
 
 
 @kernel
