@@ -21,9 +21,10 @@ import numpy as np
 import pymc as pm
 
 import pymc_bma as bma
-from tests.cases import latent, mixed, multilevel
+from tests.cases import latent, layered, mixed, multilevel
 
-KNOWN = latent.KNOWN | multilevel.KNOWN | mixed.KNOWN
+OTHERS = multilevel.KNOWN | mixed.KNOWN | layered.KNOWN
+KNOWN = latent.KNOWN | OTHERS
 CASES = {case.__name__: case for case in KNOWN}
 DISCRETE = ("outliers", "occupancy")
 SIZES = {
@@ -110,10 +111,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["accuracy", "peers", "scaling", "truths"])
     parser.add_argument("names", nargs="*", help="cases; by default the eight large ones")
-    parser.add_argument("--others", action="store_true", help="the twenty other models instead")
+    parser.add_argument("--others", action="store_true", help="the other models instead")
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_intermixed_args()
-    default = multilevel.KNOWN | mixed.KNOWN if options.others else latent.KNOWN
+    default = OTHERS if options.others else latent.KNOWN
     chosen = options.names or [case.__name__ for case in default]
     if options.study == "accuracy":
         accuracy(chosen, options.seeds)

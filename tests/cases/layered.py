@@ -20,7 +20,9 @@ def walk_on(grid, sd):
 def two_layers(logs, grid, mean, outer_sd, inner_sd):
     """`logs` has the log likelihood by outer group, inner group and sum of the effects."""
     inner = np.log(np.exp(logs) @ walk_on(grid, inner_sd).T + 1e-300).sum(axis=1)
-    return special.logsumexp(inner + normal(grid, mean, outer_sd), b=grid[1] - grid[0], axis=1).sum()
+    return special.logsumexp(
+        inner + normal(grid, mean, outer_sd), b=grid[1] - grid[0], axis=1
+    ).sum()
 
 
 def pupils_who_pass(schools=100) -> Case:
@@ -216,7 +218,24 @@ def level_with_jumps(steps=200) -> Case:
 
     def density(z):
         jumps = step * stats.t.pdf(grid - grid[0], 3, 0, np.exp(z[0]))
-        first, seen = step * stats.t.pdf(grid, 3, 0, np.exp(z[0])), normal(y[:, None], grid, np.exp(z[1]))
+        first, seen = (
+            step * stats.t.pdf(grid, 3, 0, np.exp(z[0])),
+            normal(y[:, None], grid, np.exp(z[1])),
+        )
         return log_half_normal(z) + by.filtered(first, linalg.toeplitz(jumps), seen)
 
     return Case(model, lambda: over_globals(density, [-1.9, -0.7], 512))
+
+
+KNOWN = {
+    pupils_who_pass: -2530.039,
+    ticks_on_chicks: -1096.832,
+    drifting_opinions: -750.193,
+    heavy_tailed_returns: -3695.600,
+    weekly_cases: -915.668,
+    median_by_group: -874.026,
+    growth_classes: -1266.930,
+    shared_frailty: -754.250,
+    level_with_outliers: -603.541,
+    level_with_jumps: -194.511,
+}

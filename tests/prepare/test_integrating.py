@@ -217,13 +217,13 @@ def test_a_few_coefficients_are_drawn_from_their_exact_conditional():
     with pm.Model() as model:
         pm.Normal("y", design @ standard(15), pm.HalfNormal("sd"), observed=Y)
     found = reduced(model)
-    x, implied = found.reduction.complete(np.zeros((20_000, 1)), np.random.default_rng(0))
+    x, _ = found.reduction.complete(np.zeros((20_000, 1)), np.random.default_rng(0))
     precision = np.eye(15) + design.T @ design
     z = (
         x[:, found.reduction.continuous] - np.linalg.solve(precision, design.T @ Y)
     ) @ np.linalg.cholesky(precision)
     assert np.abs(z.T @ z / len(z) - np.eye(15)).max() < 0.04
-    assert found.full.at(x[:5]).log_density() == pytest.approx(implied[:5])
+    assert found.gaps(np.ones((5, 1)), RNG) == pytest.approx(0, abs=1e-6)
 
 
 def intercepts(groups=GROUPS):
@@ -254,6 +254,19 @@ def test_a_wrong_integral_is_noticed_and_the_full_model_is_sampled(monkeypatch):
     assert "did not match" in fit.stored["smc"].attrs["not_integrated_because"]
     assert not integrated_out(fit)
     assert abs(fit.log_evidence - right.log_evidence) < 4 * np.hypot(fit.mcse, right.mcse)
+
+
+def test_a_prior_potential_on_a_global_parameter_is_no_mismatch():
+    with intercepts() as model:
+        pm.Potential("shrink", -model["sd"])
+    fit = bma.sample_evidence(model, potentials={"shrink": "prior"}, draws=100, **QUIET)
+    sds = np.arange(0.02, 4, 0.04)
+    prior = special.softmax(normal(sds) - sds)
+    logs = [
+        stats.multivariate_normal(cov=s**2 * ONES @ ONES.T + np.eye(120)).logpdf(Y) for s in sds
+    ]
+    assert integrated_out(fit)
+    assert abs(fit.log_evidence - special.logsumexp(logs, b=prior)) < 4 * fit.mcse
 
 
 def test_effects_of_unknown_sign_are_not_taken_for_one_peak():

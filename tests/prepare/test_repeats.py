@@ -1,5 +1,7 @@
 """Equal rows and blocks are computed once, and many blocks in sections, with the same result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -45,9 +47,9 @@ def test_any_design_has_the_likelihood_of_a_grid(each, values, section_rows):
     reduction = accurate(found, point)
     expected = on_a_grid(x, y, group, point)
     assert log_likelihood(found, reduction, point) == pytest.approx(expected, abs=0.01)
-    draws, implied = reduction.complete(np.tile(point, (4, 1)), rng)
-    assert found.full.at(draws).log_density() == pytest.approx(implied)
-    assert len(np.unique(draws[0])) == draws.shape[1]
+    gaps = replace(found, reduction=reduction).gaps(np.tile(point, (4, 1)), rng)
+    assert gaps == pytest.approx(0, abs=1e-6)
+    assert len(np.unique(reduction.complete(point[None], rng)[0])) == reduction.size
 
 
 def test_more_subjects_and_trials_in_the_same_cells_cost_no_more():

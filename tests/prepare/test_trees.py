@@ -1,15 +1,19 @@
 """Chains and nested effects under other likelihoods, against filters and sums on a grid."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import signal, special, stats
 
+import pymc_bma as bma
 from pymc_bma.engine.latent.tree import Tree
+from tests.cases import layered
 from tests.cases import marginals as by
 from tests.cases.marginals import normal
-from tests.prepare.test_integrating import reduced
+from tests.prepare.test_integrating import QUIET, reduced
 
 GRID, STEP = np.linspace(-10, 10, 801, retstep=True)
 
@@ -112,8 +116,18 @@ def test_three_nested_levels_are_integrated_level_by_level(centred):
     reduction = accurate(found, point)
     assert isinstance(reduction.integral, Tree)
     assert log_likelihood(found, reduction, point) == pytest.approx(expected, abs=0.01)
-    x, implied = reduction.complete(np.tile(point, (8, 1)), rng)
-    assert found.full.at(x).log_density() == pytest.approx(implied)
+    gaps = replace(found, reduction=reduction).gaps(np.tile(point, (8, 1)), rng)
+    assert gaps == pytest.approx(0, abs=1e-6)
+
+
+def test_a_jagged_steering_density_far_below_the_peak_starts_no_long_scan(monkeypatch):
+    points, by_rule = [], Tree.by_rule
+    monkeypatch.setattr(
+        Tree, "by_rule", lambda *args: points.append(len(args[1])) or by_rule(*args)
+    )
+    fit = bma.sample_evidence(layered.level_with_outliers().model, draws=100, **QUIET)
+    assert abs(fit.log_evidence - layered.KNOWN[layered.level_with_outliers]) < 4 * fit.mcse < 0.05
+    assert sum(points) < 15_000
 
 
 def test_a_chain_under_a_likelihood_without_curvature_is_left_to_the_sampler():

@@ -56,7 +56,8 @@ class Choice:
             for i in range(len(variables))
             if variables[i].is_large and variables[i].may_integrate
             if not (variables[i].is_linear or variables[i].is_discrete)
-            if variables.with_descendants(frozenset([i])) == {i} and variables.priors[i] in self.terms
+            if variables.with_descendants(frozenset([i])) == {i}
+            and variables.priors[i] in self.terms
         )
 
     def for_quadrature(self) -> Chosen:

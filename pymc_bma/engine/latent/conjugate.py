@@ -180,7 +180,9 @@ class Conjugate(Integral):
         values = sum(part.given.cost + (width + 3) * part.value.cost for part in self._parts)
         return values + 50 * (width + 2) * count + 2e5 / self._chunk
 
-    def _terms(self, theta: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+    def _terms(
+        self, theta: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
         """For each chunk: the likelihood's constant, and the prior's and its coefficients."""
         for chunk in chunks(len(theta), self._chunk):
             (_, prior), (constant, data) = map(self._family.terms, self._functions(theta[chunk]))
@@ -194,7 +196,11 @@ class Conjugate(Integral):
         return logs
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        family, draws, logs = self._family, np.empty((self._members.size, len(theta))), np.empty(len(theta))
+        family, draws, logs = (
+            self._family,
+            np.empty((self._members.size, len(theta))),
+            np.empty(len(theta)),
+        )
         for chunk, constant, prior, data in self._terms(theta):
             terms = np.broadcast_to(prior + data, (*prior.shape[:-1], chunk.stop - chunk.start))
             draws[self._members, chunk] = x = family.draw(terms, rng)

@@ -11,6 +11,7 @@ from pymc_bma.engine.context import Context
 from pymc_bma.engine.latent.graph import Unsuitable
 from pymc_bma.engine.latent.integral import Integral, Setting, chunks
 from pymc_bma.engine.latent.reduction import Reduction
+from pymc_bma.engine.latent.refining import Refinable
 
 _STEERING_TOLERANCE, _STEERING_DRAWS = 0.1, 1000
 _FINER_POINTS = 16
@@ -21,6 +22,9 @@ _ROUNDS = 3
 
 _CHECK_WORK = 1e8
 """The comparison with the full density gets about a tenth of a second, but at least 32 draws."""
+
+_TRUSTED_DEPTH = 300.0
+"""Far below the posterior Newton's method may not converge, and the steering density is jagged."""
 
 _LARGEST_TERM = 1e13
 """A log density is never this high, unless it is to cancel against another."""
@@ -53,7 +57,15 @@ class Reduced:
     @property
     def target(self) -> Target:
         """The target on which the search runs."""
-        return _with_integral(self.explicit, self.reduction.integral)
+        integral = self.reduction.integral
+        is_rough = integral and not integral.is_exact and not self.reduction.has_waves
+        depth = _TRUSTED_DEPTH if is_rough else np.inf
+        return replace(_with_integral(self.explicit, integral), trusted_depth=depth)
+
+    def gaps(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The full log density at conditional draws, less the reduced and conditional ones."""
+        x, implied = self.reduction.complete(theta, rng)
+        return self.full.at(x).log_density() - self.explicit.at(theta).log_density() - implied
 
 
 def estimate_reduced(
@@ -96,14 +108,14 @@ def _integrated(
     else:
         rough = estimate_evidence(target, _STEERING_DRAWS, _STEERING_TOLERANCE, rng, context, guide)
         result, setting = _measured(reduced, rough.draws, draws, tolerance, rng, context)
-        reduction = reduction.using(setting)
+        reduced = replace(reduced, reduction=reduction.using(setting))
         result = replace(
             result,
             stages=rough.stages,
             problems=tuple(dict.fromkeys([*rough.problems, *result.problems])),
             ceiling=np.inf if rough.problems else result.ceiling,
         )
-    mcse = float(np.hypot(result.mcse, _mismatch(reduced, reduction, result.draws, rng)))
+    mcse = float(np.hypot(result.mcse, _mismatch(reduced, result.draws, rng)))
     return replace(result, mcse=mcse, setting=setting)
 
 
@@ -123,11 +135,13 @@ def _measured(
         starts = reduced.prior_given(points, rng=rng)[0][:, reduction.continuous]
         rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
         integral = reduction.integral.using(rule, points)
-        accurate = _with_integral(reduced.explicit, integral)
-        if dim:
-            result = estimate_from(accurate, posterior, draws, tolerance, rng, context)
+        accurate = replace(reduced, reduction=replace(reduction, integral=integral)).target
+        near = estimate_from(accurate, posterior, draws, tolerance, rng, context) if dim else None
+        # Markov chains can follow a funnel or a ridge, but not on a noisy density.
+        if near and not (near.problems and isinstance(integral, Refinable)):
+            result = near
         else:
-            result = estimate_evidence(accurate, draws, tolerance, rng)
+            result = estimate_evidence(accurate, draws, tolerance, rng, context, posterior)
         posterior, checked = result.draws, _some(result.draws, _FINER_POINTS, rng)
         missing, doubt = integral.shortfall(checked)
         error = np.sqrt(missing.var(ddof=1) / len(missing) + np.mean(doubt**2))
@@ -159,16 +173,12 @@ def _with_integral(explicit: Target, integral: Integral | None) -> Target:
     return replace(explicit, terms=terms, gradient=None, cost=cost, overhead=overhead)
 
 
-def _mismatch(
-    reduced: Reduced, reduction: Reduction, draws: np.ndarray, rng: np.random.Generator
-) -> float:
-    """The reduced density times the conditional one must be the full density."""
+def _mismatch(reduced: Reduced, draws: np.ndarray, rng: np.random.Generator) -> float:
     cost = reduced.full.work + reduced.explicit.cost
-    cost += reduction.integral.cost if reduction.integral else 0.0
+    cost += reduced.reduction.integral.cost if reduced.reduction.integral else 0.0
     points, gaps = _some(draws, int(np.clip(_CHECK_WORK / cost, 32, 512)), rng), []
     for chunk in chunks(len(points), 32):
-        x, implied = reduction.complete(points[chunk], rng)
-        gaps += list(reduced.full.at(x).log_density() + reduced.log_mass - implied)
+        gaps += list(reduced.gaps(points[chunk], rng))
     if (mean := float(np.fmin(np.abs(gaps), 1).mean())) > _MISMATCH:
         raise Unsuitable("the reduced density did not match the full one at posterior draws")
     return mean

@@ -95,7 +95,7 @@ class Staged:
 
 
 class Derivatives(Staged):
-    """A sum of independent blocks. `slope` adds its gradient, and `curvature` each one's Hessian."""
+    """A sum of independent blocks. `slope` adds its gradient, and `curvature` their Hessians."""
 
     def __init__(self, theta: Expr, coordinates: Expr, value: Expr) -> None:
         def slope_of(x: Expr) -> Expr:

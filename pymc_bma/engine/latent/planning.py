@@ -45,12 +45,16 @@ type Mechanism = Callable[..., Integral]
 
 
 class Plan(NamedTuple):
-    """`likelihood` holds the explicit terms other than the priors of the global parameters."""
+    """`likelihood` holds the explicit terms other than the priors of the global parameters.
+
+    A plan `is_simple` if those are few, and have no hierarchy among them.
+    """
 
     reduction: Reduction
     theta: Expr
     likelihood: Expr
     work: float
+    is_simple: bool
 
 
 def sampling_work(size: int, cost: float, *, has_integers: bool) -> float:
@@ -69,7 +73,7 @@ def _work(size: int, cost: float, integral: Integral | None, *, has_integers: bo
         return sampling_work(size, cost, has_integers=has_integers)
     # Counts of evaluations for importance sampling, as measured from 2 to 16 dimensions.
     searching = _by_chains(size) if has_integers else 3000 + 60 * size**2 if size else 1
-    return searching * (cost + integral.cost) + (2500 + 20 * size**2) * integral.final_cost
+    return searching * (cost + integral.cost) + (2500 + 60 * size**2) * integral.final_cost
 
 
 def best_plan(variables: Variables, work_without: float) -> Plan | None:
@@ -77,7 +81,7 @@ def best_plan(variables: Variables, work_without: float) -> Plan | None:
     best = None
     for integers in dict.fromkeys([for_sums(variables), frozenset[int]()]):
         for plan in _plans(variables, integers):
-            has_few = plan.theta.size <= _FEW_GLOBALS
+            has_few = plan.is_simple
             limit = work_without * (_FUNNELS if has_few and plan.theta.size > 2 else 1)
             if has_few and _scales_waves(variables, plan):
                 return plan
@@ -156,7 +160,9 @@ def _plan(
         # It needs the prior apart, and not its constant, which may be too large to be subtracted.
         for i in chosen:
             terms.remove(variables.priors[i])
-        prior = graph.substitute([variables.priors[i] for i in sorted(chosen)], of_theta | of_latent)
+        prior = graph.substitute(
+            [variables.priors[i] for i in sorted(chosen)], of_theta | of_latent
+        )
         mechanism = partial(Conjugate, prior=split(prior, latent)[1])
     # The checks are known to hold on nearly all of the prior. Those that involve latent variables
     # are left to the comparison with the full density.
@@ -181,10 +187,16 @@ def _plan(
         terms, integral = [piece.weighted for piece in without], mechanism(theta, latent, within)
         methods |= dict.fromkeys(chosen, integral.method)
     likelihood = add(summed([total(term) for term in terms]), log_jacobian)
-    priors = graph.substitute([variables.priors[i] for i in sorted(kept)], of_theta)
-    explicit = Program([theta], [summed([likelihood, *map(total, priors)])])
     restore = Program([theta, latent], [own, log_jacobian, *tables])
     held, real, whole = (variables.columns(part) for part in (kept, chosen, choice.summed))
-    reduction = Reduction(methods, held, real, whole, explicit, integral, states, restore)
-    work = _work(theta.size, explicit.cost, integral, has_integers=reals != kept)
-    return Plan(reduction, theta, likelihood, work)
+    reduction = Reduction(
+        methods, held, real, whole, integral, states, restore, bool(sines(variables.terms))
+    )
+    work = _work(
+        theta.size, Program([theta], [likelihood]).cost, integral, has_integers=reals != kept
+    )
+    # Group effects that stay beside their scale make a funnel, which needs Markov chains.
+    effects = (j for i in reals for j in variables.with_descendants(frozenset([i])) - {i} - gone)
+    has_funnel = integral is not None and any(len(variables[j].columns) > 2 for j in effects)
+    is_simple = theta.size <= _FEW_GLOBALS and not has_funnel
+    return Plan(reduction, theta, likelihood, work * (_FUNNELS if has_funnel else 1), is_simple)

@@ -64,11 +64,11 @@ class Quadrature(Refinable):
 
     @property
     def cost(self) -> float:
-        return self._cost(self.level, 2 if self.guess else 5)
+        return self._cost(self.level, 2 if self.guess else 5 if self._is_concave else 15)
 
     @property
     def final_cost(self) -> float:
-        return self._cost(2, 2)
+        return self._cost(2, 2) if self._is_concave else self._cost(self.level + 2, 5)
 
     def _cost(self, level: int, newton_steps: int) -> float:
         total = 0.0
@@ -124,7 +124,8 @@ class Quadrature(Refinable):
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         # The last row takes the coordinates that only fill smaller blocks.
         draws, logs = np.empty((self._members.max() + 2, len(theta))), np.zeros(len(theta))
-        rule = self._rules[self.fine]
+        # Errors add up over the blocks in the integral, but not in a draw.
+        rule = self._rules[min([self.fine, *(max(self.level, k) for k in self._lattices[:1])])]
         for section, chunk, peaks in self._peaks(theta, self._all):
             if rule.spacing:
                 x, height = _from_lattice(section.density, peaks, rule, rng)

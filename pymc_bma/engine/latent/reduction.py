@@ -14,7 +14,7 @@ _TABLE_ENTRIES = 2**21
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """The reduced log density is the sum of `explicit` and `integral`.
+    """The reduced log density is the sum of `integral` and of the terms that need none.
 
     Attributes
     ----------
@@ -22,21 +22,21 @@ class Reduction:
         How each latent variable is integrated out, by its number.
     kept, continuous, summed
         The coordinates of the full vector that are global, integrated, and summed over.
-    explicit
-        From the global parameters to the terms that need no integral.
     restore
-        From those and the integral's coordinates to the model's own coordinates, the log Jacobian
-        of that change, and the table that `states` draws from.
+        From the global and the integral's coordinates to the model's own, the log Jacobian of that
+        change, and the table that `states` draws from.
+    has_waves
+        Whether the density has a sine in it, so that a deep trough may hide a higher peak.
     """
 
     methods: Mapping[int, str]
     kept: np.ndarray
     continuous: np.ndarray
     summed: np.ndarray
-    explicit: Program
     integral: Integral | None
     states: States | None
     restore: Program
+    has_waves: bool
 
     @property
     def size(self) -> int:
@@ -53,8 +53,11 @@ class Reduction:
     def complete(
         self, theta: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Full vectors with conditional draws, and the full log density that is implied there."""
-        x, (logs,) = np.empty((len(theta), self.size)), self.explicit(theta)
+        """Full vectors with conditional draws, and their implied log density.
+
+        That is without the terms that need no integral.
+        """
+        x, logs = np.empty((len(theta), self.size)), np.zeros(len(theta))
         x[:, self.kept], latent = theta, x[:, :0]
         table_size = self.states.is_last.size if self.states else 0
         with np.errstate(all="ignore"):
