@@ -84,20 +84,13 @@ REFUSALS = {
     "subsets": {
         "add_models": "improper",
         "prior_width_sensitivity": "share one g-prior",
-        **dict.fromkeys(
-            [
-                "holdout_weights",
-                "sequential_probabilities",
-                "observable_summary",
-                "observable_weights",
-            ],
-            "cannot be refitted",
-        ),
+        "sequential_probabilities": "cannot be refitted",
     },
     "domains": dict.fromkeys(JOINT, "explain different observations"),
     "stacking": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),
     "precision": dict.fromkeys([*WEIGHTS, *JOINT], "vary by row"),
 }
+del REFUSALS["stacking"]["plot_predictions"]
 for kind in ("subsets", "precision"):
     REFUSALS[kind]["plot_tempering"] = "tempering"
 for kind in ("fit", "choices", "search", "subsets", "domains"):

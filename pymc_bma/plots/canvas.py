@@ -16,7 +16,7 @@ GREY, BLACK = "#808080", "#262626"
 UNIT = (-0.03, 1.03)
 """The limits of an axis of probabilities."""
 
-TITLE_WIDTH, NAME_WIDTH = 36, 50
+TITLE_WIDTH, NAME_WIDTH, AXIS_WIDTH = 36, 50, 60
 """In characters. Longer lines would overlap the next panel, or squeeze the axes."""
 
 type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
@@ -82,7 +82,7 @@ class Canvas:
     def label(self, panel: int = 0, **texts: str) -> None:
         """Set a panel's `title`, `xlabel` or `ylabel`."""
         for mark, text in texts.items():
-            shown = _wrapped(text, TITLE_WIDTH if mark == "title" else NAME_WIDTH, 4)
+            shown = _wrapped(text, TITLE_WIDTH if mark == "title" else AXIS_WIDTH, 4)
             self.draw("labels", mark, self.literal(shown), panel=panel)
 
     def title(self, text: str) -> None:

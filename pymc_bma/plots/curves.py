@@ -151,7 +151,8 @@ class FittedRows:
         continuous = fitted.dtype.kind in ("fiu" if self.from_formula else "f")
         if continuous and not (same_rows or derived or x in self.factors):
             grid = np.linspace(fitted.min(), fitted.max(), GRID_POINTS)
-        data: dict[str, Any] = {x: grid}
+        # A Gaussian process takes even one input as a matrix.
+        data: dict[str, Any] = {x: grid.reshape(-1, *next(iter(self.inputs[x].values())).shape[1:])}
         held: dict[str, Any] = {}
         for name, own in by_row.items():
             if name in derived:

@@ -15,6 +15,7 @@ from pymc_bma.averaging.slots import Seed
 from pymc_bma.core.display import share
 from pymc_bma.core.draws import as_names
 from pymc_bma.core.errors import check_counts
+from pymc_bma.mixing import HierarchicalStacking
 from pymc_bma.plots.canvas import BLACK, GREY, Canvas, Visuals
 from pymc_bma.plots.curves import FittedRows, one_column
 from pymc_bma.plots.models import heaviest
@@ -22,6 +23,7 @@ from pymc_bma.result import alone, as_mixture, as_result, leading_models
 from pymc_bma.selection import SubsetAverage
 
 MOST_LEVELS = 10  # Of `by`: as many as there are colours.
+SHORT_NAME = 8  # A longer one leaves a small panel's label no room for the rest of its line.
 MOST_HELD = 4  # Inputs whose held values are named under the axis.
 
 
@@ -49,7 +51,7 @@ def plot_predictions(
     Parameters
     ----------
     result
-        Of `fit`, `fit_subsets` or `fit_choices`.
+        Of `fit`, `fit_subsets`, `fit_choices` or `hierarchical_stacking`.
     x
         The input on the horizontal axis.
     data, coords
@@ -89,10 +91,12 @@ def plot_predictions(
     probability, rng = validate_ci_prob(ci_prob), np.random.default_rng(random_seed)
     max_models = (9 if overlay else 5) if max_models is None else max_models
     check_counts(max_models=max_models)
+    # Each row's band needs only that row's mixture, so the weights may vary by row.
+    models = result.result if isinstance(result, HierarchicalStacking) else result
     if isinstance(as_result(result), SubsetAverage):
         fitted = FittedRows.of_subsets(result)
     else:
-        fitted = FittedRows.of_fits(as_mixture(result, rng), var_name)
+        fitted = FittedRows.of_fits(as_mixture(models, rng), var_name)
     name, every_category = var_name or fitted.chance or fitted.response, False
     if fitted.counts or category is not None:
         every_category = category is None
@@ -117,6 +121,10 @@ def plot_predictions(
             along, average = band(result, data)
 
     curves, points, weights = {}, {}, result.weights
+    if isinstance(result, HierarchicalStacking):
+        weights = weights.mean([dim for dim in weights.dims if dim != "model"]).rename(
+            "mean weight"
+        )
     only_averages = every_category or by is not None
     single = overlay or only_averages
     if every_category:
@@ -135,7 +143,7 @@ def plot_predictions(
             curves[title] = band(result, {**data, **at})[1]
             points[title] = fitted.points(x, (levels == cell).all(axis=1).to_numpy())
     else:
-        leaders = leading_models(result, max_models, rng)
+        leaders = leading_models(models, max_models, rng)
         for model in heaviest(weights, max_models):
             weight = share(weights.sel(model=model).item())
             title = f"{model} ({weight})" if overlay else f"{model}\n{weights.name} {weight}"
@@ -163,7 +171,7 @@ def plot_predictions(
             axis.scatter(fitted.points(x), panel=panel, **dots)
         canvas.label(panel, xlabel=x + (_held(held) if single else ""))
         if panel % columns == 0:
-            gap = " " if single else "\n"
+            gap = " " if single or len(what) < SHORT_NAME else "\n"
             canvas.label(panel, ylabel=f"{what},{gap}mean and {100 * probability:g}% interval")
     if only_averages:
         styles = {

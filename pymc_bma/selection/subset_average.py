@@ -22,6 +22,7 @@ from pymc_bma.result import ModelAverage
 from pymc_bma.selection.regression.fits import Regression
 from pymc_bma.selection.regression.leaving import with_closed_forms
 from pymc_bma.selection.regression.storing import Models, describe, restore
+from pymc_bma.selection.regression.tables import as_rows
 from pymc_bma.selection.space.posterior import SpacePosterior
 from pymc_bma.selection.space.records import POSTERIOR, pack, unpack
 from pymc_bma.selection.space.result import SpaceAverage
@@ -226,12 +227,9 @@ class SubsetAverage(SpaceAverage):
                 "A regression has no steps to go on from. Give the new rows to `predict`."
             )
         fit, members = self._pool(rng)
-        table = request.data
-        if isinstance(table, Mapping):
-            table = pd.DataFrame(table if any(map(np.ndim, table.values())) else [table])
         try:
             tree = ModelAverage.from_evidences({_POOL: fit})._predict(
-                replace(request, data=table), rng
+                replace(request, data=as_rows(request.data)), rng
             )
         except ValueError as error:  # The pool is no model that the user has heard of.
             raise ValueError(str(error).removeprefix(f"Model {_POOL!r}: ")) from error

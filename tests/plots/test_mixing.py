@@ -40,3 +40,10 @@ def test_weights_are_drawn_in_the_order_of_the_input():
     assert_allclose(line.get_xydata(), [[0, 1], [1, 0.5], [3, 0.25]])
     with pytest.raises(ValueError, match="missing"):
         bma.plot_weights(mix, "z")
+
+
+def test_the_curve_of_hierarchical_stacking_follows_each_arm():
+    mix = bma.hierarchical_stacking(fit(arms(X, Y)), linear="x", **QUIET)
+    (ax,) = bma.plot_predictions(mix, "x", overlay=True, random_seed=0).get_viz("figure").axes
+    average, *models = (line.get_ydata()[[0, -1]] for line in ax.lines[:3])
+    assert_allclose(average, np.max(models, axis=0), atol=0.15 * np.ptp(models))

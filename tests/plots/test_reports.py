@@ -84,3 +84,26 @@ def test_probabilities_are_plotted_against_the_rows_seen():
     (ax,) = axes(bma.plot_sensitivity(curves))
     assert ax.get_xlabel() == "rows seen"
     assert_allclose(ax.lines[0].get_xydata(), [[0, 0.5], [10, 0.5], [20, 0.5]])
+
+
+def test_an_input_that_is_a_matrix_of_one_column():
+    x = np.linspace(0, 3, 12)[:, None]
+    with pm.Model() as model:
+        process = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, pm.LogNormal("length")))
+        process.marginal_likelihood("y", pm.Data("X", x), np.sin(x[:, 0]), sigma=0.05)
+    result = bma.fit({"process": model}, draws=25, tolerance=0.1, progressbar=False, **QUIET)
+    at, mean = axes(bma.plot_predictions(result, "X", overlay=True))[0].lines[0].get_xydata().T
+    assert_allclose(mean, np.sin(at), atol=0.1)
+
+
+def test_categories_have_a_curve_each_and_long_names_are_wrapped():
+    name = "the length of the odontoblasts, in microns, as measured after 42 days"
+    teeth = bma.load_dataset("tooth_growth").rename(columns={"len": name})
+    result = bma.fit_subsets(f"C(dose) ~ `{name}`", teeth, family="categorical", draws=100, **QUIET)
+    (ax,) = axes(bma.plot_predictions(result, name, random_seed=0))
+    curves = np.array([line.get_ydata() for line in ax.lines[:3]])
+    assert_allclose(curves.sum(axis=0), 1, atol=0.05)
+    assert curves[:, [0, -1]].argmax(axis=0).tolist() == [0, 2]
+    assert "\n" in ax.get_xlabel() and ax.get_xlabel().split() == name.split()
+    with pytest.raises(ValueError, match="no category 3"):
+        bma.plot_predictions(result, name, category=3)

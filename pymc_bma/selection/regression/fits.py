@@ -14,7 +14,7 @@ from pymc_bma.selection.regression.coding import Encoder, Rows
 from pymc_bma.selection.regression.design import Draws, GroupTerm
 from pymc_bma.selection.regression.families import Family
 from pymc_bma.selection.regression.families.continuous import Gaussian
-from pymc_bma.selection.regression.tables import as_frame, row_weights
+from pymc_bma.selection.regression.tables import as_frame, as_rows, row_weights
 
 ROW, CATEGORY, LOG_ODDS = "obs", "category", "log_odds"
 RESERVED = (*SAMPLE_DIMS, ROW, "mu")
@@ -157,7 +157,7 @@ class Regression:
         """Of all the rows of a table together, at each draw. They must be in fitted groups."""
         if new_groups is not None:
             raise ValueError("The held-out rows of a result of fit_subsets cannot have new groups.")
-        encoder, old, data = self.formula(), self.family.design, as_frame(data)
+        encoder, old, data = self.formula(), self.family.design, as_frame(as_rows(data))
         rows, y = encoder.encode(data), encoder.responses(data)
         new: dict[str, Any] = {
             "y": y,

@@ -27,6 +27,13 @@ def as_frame(data: Any) -> pd.DataFrame:
     return data
 
 
+def as_rows(data: Any) -> Any:
+    """A mapping of columns, or of one row's values, as a frame. Anything else is left as it is."""
+    if isinstance(data, Mapping):
+        return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
+    return data
+
+
 def column_names(data: pd.DataFrame) -> list[str]:
     """The names as a formula spells them."""
     return [str(name) for name in data.columns]

@@ -137,3 +137,15 @@ def test_expansions_are_derivatives_of_a_concave_density(name):
     expected = middle, (above - below) / 2e-4, (2 * middle - above - below) / 1e-8
     assert_allclose(family.expansion(eta, shape), expected, rtol=1e-3, atol=1e-4)
     assert expected[2].min() > -1e-4
+
+
+def test_fit_takes_over_where_quadrature_fails(monkeypatch):
+    """The offset also checks that rows are pooled only with those of the same exposure."""
+    data, formula = table(10, 4), "poisson ~ x + offset(log(1 + t)) + (1 | s)"
+    options = {"family": "poisson", "always": "x", **QUIET}
+    results = [bma.fit_subsets(formula, data, **options)]
+    monkeypatch.setattr(exploring_groups, "find_evidence", lambda *_: None)
+    results.append(bma.fit_subsets(formula, data, **options))
+    assert_allclose(*(one.summary()["log_evidence"] for one in results), atol=0.05)
+    effects = (one.average(["1|s"], random_seed=0)["posterior"]["1|s"] for one in results)
+    assert_allclose(*(own.mean(("chain", "draw")) for own in effects), atol=0.06)
