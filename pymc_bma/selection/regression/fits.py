@@ -200,8 +200,13 @@ class Regression:
         """New groups' effects come from their prior if there is an `rng`, or else are zero."""
         eta = draws["Intercept"].values[..., None] + draws["beta"].values @ rows.x.T + rows.offset
         for group, (index, z) in zip(self.family.design.groups, rows.groups):
-            effects = draws[_safe(group.name)].values.reshape(*eta.shape[:-1], -1, z.shape[1])
-            if (new := index.max() + 1 - len(group.levels)) > 0:
+            new = index.max() + 1 - len(group.levels)
+            if index.min() < len(group.levels):
+                effects = draws[_safe(group.name)].values.reshape(*eta.shape[:-1], -1, z.shape[1])
+            else:  # The fitted groups' effects are not needed, and may take seconds to draw.
+                effects = np.empty((*eta.shape[:-1], 0, z.shape[1]))
+                index = index - len(group.levels)
+            if new > 0:
                 mixing = self.family.mixing
                 size = (*eta.shape[:2], len(mixing), new * group.basis.shape[1])
                 scale = draws[_safe(group.scale_name)].values[..., None, None] / group.unit
