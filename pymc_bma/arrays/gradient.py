@@ -45,6 +45,7 @@ _DERIVATIVES: dict[Any, Callable[[Expr, Expr], Expr]] = {
     special.gammaln: lambda y, x: apply(special.psi, x),
     special.ndtr: lambda y, x: _mills(constant(0.0), x),
     special.log_ndtr: _mills,
+    special.erfcx: lambda y, x: add(multiply(multiply(2.0, x), y), -2 / np.sqrt(np.pi)),
 }
 
 # Functions whose derivative is zero. `finite_or_zero` counts as one, because it is applied only to

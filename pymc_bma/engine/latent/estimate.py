@@ -169,7 +169,7 @@ def _with_integral(explicit: Target, integral: Integral | None) -> Target:
             logs[possible] = np.where(is_lost, -np.inf, outside + inside)
         return log_prior, logs
 
-    cost, overhead = explicit.cost + integral.cost, explicit.overhead + 1e5
+    cost, overhead = explicit.cost + integral.cost, explicit.overhead + integral.overhead
     return replace(explicit, terms=terms, gradient=None, cost=cost, overhead=overhead)
 
 

@@ -53,6 +53,11 @@ class Integral(ABC):
         """A guess at the same for the accurate version."""
         return self.cost
 
+    @property
+    def overhead(self) -> float:
+        """Counted work per call. The first points of a batch have no good start for Newton."""
+        return 1e5 + (0.0 if self.is_exact else 1.5 * self.cost)
+
     @abstractmethod
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         """The logarithm of the integral at each point."""
@@ -91,7 +96,7 @@ class Staged:
         self.given, self.value = Program([theta], fixed), Program(self.inputs, outputs[:1])
         self.largest = max(x.size for x in active)
         # Arrays should fit the cache, but with under 8 points NumPy's inner loops are slow.
-        self.chunk = int(np.clip(2**17 // self.largest, 8, 256))
+        self.chunk = int(np.clip(2**17 // self.largest, 12, 256))
 
 
 class Derivatives(Staged):
@@ -145,7 +150,9 @@ class Guess:
 
 
 def chunks(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+    """Of about this size. A short last one would be slow."""
+    ends = np.linspace(0, count, 1 + max(round(count / size), count > 0)).round().astype(int)
+    return (slice(start, stop) for start, stop in pairwise(ends.tolist()))
 
 
 def runs(theta: np.ndarray) -> list[slice]:
