@@ -193,18 +193,31 @@ class Sequence:
                 )
             return Anchor(found.log_evidence, np.hypot(found.mcse, mass_error), found.draws)
 
-        rows = Rows(self._target, self._terms, drawn, moved)
-        if first_rows:
-            anchors = [Population(k, anchor(k).draws) for k in cuts(start, count) if k]
+        def accurate(one: FirstRows, ends: Iterable[int]) -> FirstRows:
             with np.errstate(all="ignore"):
-                first_rows = first_rows.accurate(anchors, tolerance, rng)
+                return one.accurate(
+                    [Population(k, anchor(k).draws) for k in ends if k], tolerance, rng
+                )
+
+        first_rows = first_rows and accurate(first_rows, cuts(start, count))
+        errors = [0.0]
+
+        def rows(first: int, last: int) -> Rows:
+            if not (own := first_rows):
+                return Rows(self._target, self._terms, drawn, moved)
+            # Rows that are switched off still cost time, so those beyond the stretch are left out.
+            if last < count and (fewer := FirstRows.of(self.problem, self._selected(0, last))):
+                with suppress(Unsuitable):
+                    own = accurate(fewer, (first, last))
+            errors.append(own.error)
             followed = least_followed(len(kept))
-            rows = Rows(first_rows.target, first_rows.terms, drawn, moved, followed, 2 * tolerance)
+            return Rows(own.target, own.terms, drawn, moved, followed, 2 * tolerance)
+
         allowed = tolerance * np.interp(whole.dim, [*_ALLOWED_ERROR], [*_ALLOWED_ERROR.values()])
         stretch = carry_checked(rows, anchor, start, count, allowed, rng, context)
         rescaled = stretch._replace(
             log_evidence=stretch.log_evidence + self._log_jacobian.cumsum()[start:],
-            mcse=np.hypot(stretch.mcse, first_rows.error if first_rows else 0.0),
+            mcse=np.hypot(stretch.mcse, max(errors)),
             log_density=stretch.log_density + self._log_jacobian[start:],
         )
         return rescaled, first_rows

@@ -66,7 +66,7 @@ def cuts(start: int, stop: int) -> list[int]:
 
 
 def carry_checked(
-    rows: Rows,
+    rows: Callable[[int, int], Rows],
     anchor: Callable[[int], Anchor],
     start: int,
     stop: int,
@@ -74,13 +74,16 @@ def carry_checked(
     rng: np.random.Generator,
     context: Context,
 ) -> Stretch:
-    """The rows from `start` to `stop`. `anchor` fits the first so many rows, and remembers."""
+    """The rows from `start` to `stop`.
+
+    `rows` takes the ends of a stretch. `anchor` fits the first so many rows, and remembers.
+    """
 
     def stretches(first: int, last: int, carried: Carried | None = None) -> Iterator[Stretch]:
         before, after = anchor(first), anchor(last)
         if carried is None:
             start, ahead = Population(first, before.draws), Population(last, after.draws)
-            carried = carry(rows, start, before.log_evidence, ahead, rng, context)
+            carried = carry(rows(first, last), start, before.log_evidence, ahead, rng, context)
         stretch = _stretch(before, *carried, first, last)
         miss = abs(stretch.log_evidence[-1] - after.log_evidence)
         # The constant allows for rounding where there is no parameter, and so no error.

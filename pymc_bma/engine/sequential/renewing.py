@@ -95,6 +95,10 @@ class Sample(NamedTuple):
     def ess_fraction(self) -> float:
         return float(np.nan_to_num(effective_size(np.exp(self.within_islands)) / len(self.x)))
 
+    def spread(self) -> float:
+        """Of the islands' estimates, relative to their mean."""
+        return float(np.exp(self.islands - log_sum_exp(self.islands)).std())
+
     def joined(self, other: "Sample") -> "Sample":
         """Both samples of one density, island by island."""
         order = np.argsort(np.r_[self.labels, other.labels], kind="stable")
@@ -135,15 +139,17 @@ class Renewer:
 
     def __call__(self, target: Target, beta: float, old: Sample) -> Sample:
         """`old` is weighted for the target at this inverse temperature, and so is the result."""
-        seen = old
+        seen = best = old
         for _ in range(_TRIES if target.dim <= MOST_DIMENSIONS else 0):
-            new, suffices = self._drawn(target, beta, seen)
-            if suffices:
+            new, is_reached, is_even = self._drawn(target, beta, seen)
+            if is_reached and is_even:
                 return new
             seen = seen.joined(new)
-        return self._moved(target, beta, old)
+            best = min(best, seen, key=Sample.spread) if is_reached else best
+        return self._moved(target, beta, best)
 
-    def _drawn(self, target: Target, beta: float, old: Sample) -> tuple[Sample, bool]:
+    def _drawn(self, target: Target, beta: float, old: Sample) -> tuple[Sample, bool, bool]:
+        """New draws, whether their proposal reaches the old ones, and whether they weigh evenly."""
         slack = 1 + target.dim / _DIMENSIONS_PER_SLACK
         count = np.clip(
             self.drawn * self.variance / (_USUAL_VARIANCE * slack), self.drawn, self.moved
@@ -164,10 +170,8 @@ class Renewer:
         is_reached = heights - proposal.log_density(x) < total + np.log(_UNREACHED * slack / count)
         self.variance = float(np.nan_to_num(count * np.exp(logs - total), nan=0.0).var()) or np.inf
         sample = Sample(fold.unfold(new.x, rng), logs, log_density - log_copies)
-        return (
-            sample,
-            self.variance <= _MOST_VARIANCE * slack and is_reached.mean() >= 1 - _MOST_UNREACHED,
-        )
+        is_even = self.variance <= _MOST_VARIANCE * slack
+        return sample, is_reached.mean() >= 1 - _MOST_UNREACHED, is_even
 
     def _proposal(
         self, target: Target, beta: float, fold: Fold, x: np.ndarray, heights: np.ndarray
