@@ -10,7 +10,8 @@ first call is for a model that was never compiled, but for the pieces that earli
 it. "Again" is the median of three more calls.
 `coverage` draws a model and its parameters from the prior, simulates data, and counts how
 often the average's 90% interval holds a new value. `nuclei` takes a table of mass excesses in MeV,
-with the columns Z, N, AME2003, AME2012 and one for each mass model.
+with the columns Z, N, AME2003, AME2012 and one for each mass model. A mass model that was
+itself fitted to AME2003 has smaller residuals there than on new nuclei, so it covers too few.
 """
 
 import argparse

@@ -6,6 +6,7 @@ operations, until they reach the fitted data or the draws of an earlier step. A 
 from where the last step left it.
 """
 
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -110,9 +111,9 @@ class _Picker:
             rows, within = np.divmod(index, x.size // x.shape[0])
             return _gathered(lambda row, own: sh.take(self._row(x, row), own), rows, within)
         if isinstance(x.param, Loop) or (x.op == "accumulate" and not x.param[1]):
-            runs, starts = self._run_to(x, int(index.max()) + 1)
-            which = np.searchsorted(starts, index, "right") - 1
-            return _gathered(lambda k, own: sh.take(runs[k], own - starts[k]), which, index)
+            runs, firsts = self._run_to(x, int(index.max()) + 1)
+            which = np.array([bisect(firsts, entry) - 1 for entry in index])
+            return _gathered(lambda k, own: sh.take(runs[k], own - firsts[k]), which, index)
         raise NotStepwise
 
     def _fed(self, feed: Feed, index: np.ndarray) -> Expr:

@@ -200,8 +200,8 @@ def _tempered(target: Target, sample: Sample, renew: Renewer) -> Sample:
     beta = 0.0
     for _ in range(_MOST_TEMPERATURES):
         particles = target.at(sample.x)
-        logs = sample._replace(log_density=particles.log_likelihood)
-        logs = logs.resampled(len(sample.x), renew.rng).log_density
+        of_the_row = sample._replace(log_density=particles.log_likelihood)
+        logs = of_the_row.resampled(len(sample.x), renew.rng).log_density
         if not (possible := np.isfinite(logs)).any():
             break
         rise = next_temperature_step(logs[possible], 1 - beta, _ess_fraction(sample))
