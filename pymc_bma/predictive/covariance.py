@@ -6,7 +6,7 @@ factored from a few of its columns.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -24,6 +24,10 @@ _CHUNK_ENTRIES = 2**18
 
 _STRIP_ENTRIES = 2**15
 """A few arrays of this size fit in a core's cache."""
+
+_STRIPS, _STACK_ENTRIES = 5, 2**17
+"""A small matrix is cut into so many strips. Calls would then cost more than the arithmetic, so
+the matrices of several draws are evaluated together, with up to so many entries."""
 
 _PIVOTS = 48
 """Columns are tried so many at a time, which is enough for BLAS to run at speed."""
@@ -47,6 +51,9 @@ class Covariance:
         Those of them that it reads entry by entry, and whether each varies by row and by column.
     formula
         The other arrays in order, each with its arguments, and last the kernel itself.
+    evaluated
+        The lower triangle, if it was computed with those of other draws. It is given out once,
+        since callers overwrite it.
     """
 
     kernel: Expr
@@ -54,6 +61,7 @@ class Covariance:
     starts: dict[Expr, tuple[bool, bool]]
     formula: dict[Expr, list[Expr]]
     noise: np.ndarray
+    evaluated: list[np.ndarray] = field(default_factory=list)
 
     def block(self, rows: Any, columns: Any) -> np.ndarray:
         """Part of the kernel. Without rows and columns, its diagonal."""
@@ -63,26 +71,29 @@ class Covariance:
             if rows is None:
                 values[x] = whole.diagonal() if is_tall and is_wide else whole.ravel()
             else:
-                whole = whole[rows] if is_tall else whole
-                values[x] = whole[:, columns] if is_wide else whole
+                whole = whole[..., rows, :] if is_tall else whole
+                values[x] = whole[..., columns] if is_wide else whole
         for x, args in self.formula.items():
             if x.op == "map":
                 values[x] = x.param(*map(values.__getitem__, args))
             elif rows is None:
                 values[x] = np.einsum("ij,ji->i", *map(self.known.__getitem__, args))
             else:
-                values[x] = self.known[args[0]][rows].dot(self.known[args[1]][:, columns])
+                values[x] = self.known[args[0]][..., rows, :] @ self.known[args[1]][..., columns]
         return values[self.kernel]
 
     def lower_triangle(self) -> np.ndarray:
         """The matrix on and below its diagonal, in LAPACK's order. The rest is arbitrary."""
-        size = len(self.noise)
-        matrix, height = np.empty((size, size)), max(8, min(size // 4 + 1, _STRIP_ENTRIES // size))
+        if self.evaluated:
+            return self.evaluated.pop()
+        *stack, size = self.noise.shape
+        matrix = np.empty((*stack, size, size))
+        height = max(8, min(size // _STRIPS + 1, _STRIP_ENTRIES // size))
         for start in range(0, size, height):
             rows, columns = slice(start, start + height), slice(start, None)
-            matrix[rows, columns] = self.block(rows, columns)
-        matrix.ravel()[:: size + 1] += self.noise
-        return matrix.T
+            matrix[..., rows, columns] = self.block(rows, columns)
+        matrix.reshape(*stack, -1)[..., :: size + 1] += self.noise
+        return matrix.mT
 
     def low_rank(self, most: int) -> tuple[np.ndarray, np.ndarray] | None:
         """F and d such that the matrix is F.T @ F + diag(d), if `most` rows of F are enough.
@@ -133,13 +144,21 @@ def covariances(batch: Batch, matrix: Expr) -> Iterator[tuple[slice, Covariance]
     program, arrays = batch.program([noise, *varying])
     count = batch.count if arrays else 1
     chunk = max(1, _CHUNK_ENTRIES // sum(x.size for x in (noise, *varying)))
+    stack = max(1, _STACK_ENTRIES // size**2)
+
+    def at(results: list[np.ndarray], index: int | slice, *evaluated: np.ndarray) -> Covariance:
+        variances, *values = (result[index] for result in results)
+        known = fixed | dict(zip(varying, values))
+        return Covariance(kernel, known, starts, formula, variances, list(evaluated))
+
     for start in range(0, count, chunk):
-        rows = range(start, min(start + chunk, count))
-        results = program(*(array[start : rows.stop] for array in arrays), count=len(rows))
-        for k, (variances, *values) in zip(rows, zip(*results)):
-            draws = slice(k, k + 1) if arrays else slice(None)
-            known = fixed | dict(zip(varying, values))
-            yield draws, Covariance(kernel, known, starts, formula, variances)
+        length = min(chunk, count - start)
+        results = program(*(array[start : start + length] for array in arrays), count=length)
+        for k in range(length):
+            if stack > 1 and not k % stack:
+                triangles = at(results, slice(k, k + stack)).lower_triangle()
+            one = at(results, k, triangles[k % stack]) if stack > 1 else at(results, k)
+            yield slice(start + k, start + k + 1) if arrays else slice(None), one
 
 
 def _with_products(kernel: Expr, size: int) -> Expr:
