@@ -243,7 +243,7 @@ class Importance:
 class Adaptation:
     """Fitting the bridge's proposal."""
 
-    ROUNDS = 16
+    ROUNDS = 30
     FIRST_STATES = 500  # that the first round's training chains visit,
     STATES_PER_DIMENSION = 8  # and as many more for each dimension
     FIRST_SWEEPS = (3, 24)
@@ -257,8 +257,7 @@ class Adaptation:
     FRONTIER_HEIGHT = 0.05  # at a density above this quantile of the posterior's, is on new ground
     FRONTIER_SHARE = 0.025  # of them that costs another round,
     FRONTIER_ROUNDS = 8  # but only so often
-    TILES = 10  # components that speak of a thin ridge, along which chains are slow to spread,
-    TILED_STATES = 4000  # and so must visit this many states in the last round
+    RIDGE_STATES = 4000  # in the last round, since chains are slow to spread along a thin ridge
     PLAIN_VARIANCE = 0.3  # of the log weights, below which one component has seen all there is
     PLAIN_VARIANCE_PER_DIMENSION = 0.01
     RISE = 2.5  # standard errors by which the evidence must grow to count as rising,
@@ -356,7 +355,10 @@ class Fitting:
         20  # the most that one test point counts against a fit, beyond the root of the dimension
     )
     WARP_POINTS = 200
+    BENT = 0.6  # if parabolas leave more than this, splines are tried,
+    SPLINE_DIMENSIONS = 12  # unless they would have too many coefficients
     COMPONENTS = 64
+    TILES = 10  # so many components speak of a thin ridge
     SIMPLICITY = 0.02  # that a more complex candidate must gain
     GAIN = 0.05  # that a doubling must bring,
     BEHIND = 0.2  # or, if it is this far behind the best,
@@ -442,6 +444,8 @@ class Warping:
     INDICATORS = 40  # and an integer of few values one
     SMALL_VARIABLE = 3  # entries; a longer vector is likelier effects, unless it holds scales
     POINTS = 4000
+    KNOTS = (0.02, 0.1, 0.28, 0.5, 0.72, 0.9, 0.98)  # the quantiles at which a spline bends,
+    SHARPEST = 0.01  # over at least this many sds
     ALTERNATIONS = 4  # between the fits of the location and of the scale
     SIGNIFICANCE = (
         2.0,

@@ -86,9 +86,12 @@ def adapt_proposal(
         is_done = not rise and _is_done(records, target.dim, rounds_to_measure)
         if is_done or budget.left < budget.spent - before:
             break
-        has_just_risen = _rise(records[-2:], target.dim, tolerance)
-        is_slow = has_just_risen or record.is_too_short
-        if rounds_to_measure > Adaptation.WORTH_A_ROUND or is_slow or len(records) % 2 == 0:
+        # Chains that reach the proposal's edge gain more from a refit than from a longer round.
+        is_at_edge = record.frontier_share > Adaptation.FRONTIER_SHARE
+        is_at_edge &= state.fit.proposal.has_splines
+        is_slow = _rise(records[-2:], target.dim, tolerance) or len(records) % 2 == 0
+        is_slow = is_slow or rounds_to_measure > Adaptation.WORTH_A_ROUND
+        if record.is_too_short or (is_slow and not is_at_edge):
             sweeps *= 2
     return Adapted(state.fit.proposal, state.fit.variance, state.held_out, state.step, rise)
 
@@ -130,8 +133,7 @@ def _round(
         lifted = _towards_tails(target, test)
         frontier = _frontier_share(proposal, target.at(training.x[-1]), held_out)
 
-    is_tiled = len(fit.proposal.mixture.means) >= Adaptation.TILES
-    is_too_short = is_tiled and sweeps * chains < Adaptation.TILED_STATES
+    is_too_short = fit.proposal.follows_a_ridge and sweeps * chains < Adaptation.RIDGE_STATES
     per_sweep = sweep_work(fit.proposal, held_out)
     calls = Adaptation.FITTING_WORK + Adaptation.CALLS_PER_SWEEP * sweeps * target.overhead
     work = (len(starts) + chains) * sweeps * per_sweep + calls / target.work

@@ -70,8 +70,9 @@ def _run(
     for sweep in range(sweeps):
         particles, rate = moves.independent(target, particles, 1.0, [mixture], rng)
         rates.append(rate)
-        if sweep % _sweeps_per_local_move(rates[0]) == 0:
-            is_close = rates[0] > Chains.FAIR
+        closeness = 0.0 if adapt and proposal.follows_a_ridge else rates[0]
+        if sweep % _sweeps_per_local_move(closeness) == 0:
+            is_close = closeness > Chains.FAIR
             particles, tuned = _moved_locally(proposal, particles, roots, pool, step, is_close, rng)
             step = tuned if adapt else step
         log_weights.append(particles.log_density() - mixture.log_density(particles.x))

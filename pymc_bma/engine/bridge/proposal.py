@@ -32,6 +32,15 @@ class Proposal:
     def components(self) -> int:
         return self.mixture.components
 
+    @property
+    def has_splines(self) -> bool:
+        return self.warp is not None and len(self.warp.for_location.knots) > 1
+
+    @property
+    def follows_a_ridge(self) -> bool:
+        """Then it can fit the chains' states closely, though the ridge goes on beyond them."""
+        return self.components >= Fitting.TILES or self.has_splines
+
     def forward(self, x: np.ndarray) -> np.ndarray:
         return self.warp.forward(x) if self.warp else x
 
@@ -99,9 +108,14 @@ def fit_proposal(
     target.charge(Work.of_proposal(len(train), target.dim))
     trials = [_Trial(target, None, train, test, test_log_density)]
     singles = [_single(trials[0], rng)]
-    if singles[0].variance > Fitting.CLOSE and (warped := _warped(trials[0])):
+    if singles[0].variance > Fitting.CLOSE and (warped := _warped(trials[0], splines=False)):
         trials.append(warped)
         singles.append(_single(warped, rng))
+        is_bent = singles[1].variance > Fitting.BENT and 1 < target.dim <= Fitting.SPLINE_DIMENSIONS
+        if is_bent and (warped := _warped(trials[0], splines=True)):
+            target.charge(Work.of_proposal(len(train), target.dim))
+            if (single := _single(warped, rng)).mean < singles[1].mean - Fitting.GAIN:
+                trials[1], singles[1] = warped, single
     best = reduce(_better, singles)
     # With and without the warp, components are doubled until that repeatedly gains nothing.
     scores, misses, components = [single.mean for single in singles], [0] * len(trials), fewest
@@ -129,12 +143,12 @@ def fit_proposal(
     return best
 
 
-def _warped(trial: _Trial) -> _Trial | None:
+def _warped(trial: _Trial, *, splines: bool) -> _Trial | None:
     """None if there is nothing to warp, or the warp overflows at most of the points."""
     target = trial.target
     if len(target.discrete) == target.dim or len(trial.train) < Fitting.WARP_POINTS:
         return None
-    warp = fit_warp(trial.train, target)
+    warp = fit_warp(trial.train, target, splines=splines)
     train, test = warp.forward(trial.train), warp.forward(trial.test)
     if not (usable := np.abs(train).max(axis=1) < 1e50).mean() > 0.5:
         return None

@@ -8,6 +8,7 @@ Murray 2017). What remains goes through a sinh-arcsinh map (Jones and Pewsey 200
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -21,19 +22,65 @@ from pymc_bma.engine.target import Target
 _QUANTILES = np.array(Warping.QUANTILES)
 
 
+class Basis(NamedTuple):
+    """A constant, each conditioner, and rounded corners in each: a spline with straight ends.
+
+    `knots` and `widths` have shape (corners, conditioners). A very wide corner is a parabola.
+    """
+
+    knots: np.ndarray
+    widths: np.ndarray
+    rounded: np.ndarray  # for each conditioner, whether it is an integer
+
+    @classmethod
+    def of_one_corner(cls, width: float, rounded: np.ndarray) -> "Basis":
+        return cls(np.zeros((1, len(rounded))), np.full((1, len(rounded)), width), rounded)
+
+    @classmethod
+    def at_quantiles(cls, given: np.ndarray, rounded: np.ndarray) -> "Basis":
+        knots = np.quantile(given, Warping.KNOTS, axis=0)
+        return cls(knots, np.gradient(knots, axis=0) + Warping.SHARPEST, rounded)
+
+    def __call__(self, given: np.ndarray) -> np.ndarray:
+        if self.rounded.any():
+            given = np.where(self.rounded, np.rint(given), given)
+        squares = np.square(given[:, None] - self.knots)
+        corners = 2 * squares / (1 + np.sqrt(1 + squares / self.widths**2))
+        return np.hstack([np.ones((len(given), 1)), given, corners.reshape(len(given), -1)])
+
+    def pullback(self, given: np.ndarray) -> Pullback:
+        """What takes a gradient in the functions, but for the constant, to the conditioners."""
+        offsets, count = given[:, None] - self.knots, len(self.rounded)
+        slopes = 2 * offsets / np.sqrt(1 + np.square(offsets / self.widths))
+        return lambda g: g[:, :count] + (slopes * g[:, count:].reshape(slopes.shape)).sum(axis=1)
+
+    def functions(self, used: np.ndarray, constant: np.ndarray) -> np.ndarray:
+        """A mask over the functions, from one over the conditioners. Integers have no corners."""
+        return np.concatenate([constant, used, *[(used.T & ~self.rounded).T] * len(self.knots)])
+
+    def users(self, coefficients: np.ndarray) -> np.ndarray:
+        """Which conditioners have a coefficient that is not zero."""
+        return coefficients[1:].any(axis=1).reshape(1 + len(self.knots), -1).any(axis=0)
+
+    def only(self, used: np.ndarray, coefficients: np.ndarray) -> tuple["Basis", np.ndarray]:
+        rows = np.concatenate([[True], np.tile(used, 1 + len(self.knots))])
+        return Basis(*(part[..., used] for part in self)), coefficients[rows]
+
+
 @dataclass(frozen=True)
 class Warp:
     """`x = centre + unit * h`, with `h = location(h) + exp(log_scale(h)) * bend(u)`.
 
-    Arrays of coefficients have shape (1 + 2 * conditioners, dim): for a constant, each
-    conditioner, and a curved function of each. Integers may condition, but are never changed.
+    The location and the log scale have a row of coefficients for each function of their bases.
+    Integers may condition, but are never changed.
     """
 
     centre: np.ndarray
     unit: np.ndarray
     conditioners: np.ndarray
-    rounded: np.ndarray  # for each conditioner, whether it is an integer
+    for_location: Basis
     location: np.ndarray
+    for_scale: Basis
     log_scale: np.ndarray
     bent: np.ndarray
     bends: np.ndarray  # (4, bent): shift, stretch, skew and tail
@@ -44,13 +91,11 @@ class Warp:
         moved = (self.location[1:] != 0).any(axis=0) | (self.log_scale[1:] != 0).any(axis=0)
         return np.flatnonzero(moved[self.conditioners]).tolist()
 
-    def _features(self, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _features(h[:, self.conditioners], self.rounded)
-
     def forward(self, x: np.ndarray) -> np.ndarray:
         h = (x - self.centre) / self.unit
-        for_location, for_scale = self._features(h)
-        u = (h - for_location @ self.location) * np.exp(-for_scale @ self.log_scale)
+        given = h[:, self.conditioners]
+        u = h - self.for_location(given) @ self.location
+        u *= np.exp(-self.for_scale(given) @ self.log_scale)
         shift, stretch, skew, tail = self.bends
         u[:, self.bent] = np.sinh(np.arcsinh((u[:, self.bent] - shift) / stretch) / tail - skew)
         return u
@@ -70,24 +115,25 @@ class Warp:
         )
         for rank in self._conditioned:
             column = self.conditioners[rank]
-            for_location, for_scale = _features(given, self.rounded)
-            scale = np.exp(for_scale @ self.log_scale[:, column])
-            given[:, rank] = for_location @ self.location[:, column] + scale * r[:, column]
-        for_location, for_scale = _features(given, self.rounded)
-        log_scales = for_scale @ self.log_scale
+            scale = np.exp(self.for_scale(given) @ self.log_scale[:, column])
+            given[:, rank] = self.for_location(given) @ self.location[:, column]
+            given[:, rank] += scale * r[:, column]
+        log_scales = self.for_scale(given) @ self.log_scale
         scales = np.exp(log_scales)
         r *= scales
-        x = self.centre + self.unit * (for_location @ self.location + r)
+        x = self.centre + self.unit * (self.for_location(given) @ self.location + r)
         log_jacobian = log_scales.sum(axis=1) + np.log(speed).sum(axis=1) + np.log(self.unit).sum()
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
-            g, count = gradient * self.unit, len(self.conditioners)
-            hinge = given / np.sqrt(1 + given**2)
+            g = gradient * self.unit
+            of_location, of_scale = (
+                self.for_location.pullback(given),
+                self.for_scale.pullback(given),
+            )
 
             def onto_conditioners(g: np.ndarray, ones: float, columns: slice) -> np.ndarray:
-                a = g @ self.location[1:, columns].T
-                b = (g * r[:, columns] + ones) @ self.log_scale[1:, columns].T
-                return a[:, :count] + 2 * given * a[:, count:] + b[:, :count] + hinge * b[:, count:]
+                through_scale = (g * r[:, columns] + ones) @ self.log_scale[1:, columns].T
+                return of_location(g @ self.location[1:, columns].T) + of_scale(through_scale)
 
             extra = onto_conditioners(g, 1.0, slice(None))
             for rank in reversed(self._conditioned):
@@ -102,15 +148,8 @@ class Warp:
         return x, log_jacobian, pullback
 
 
-def _features(given: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A log scale may only grow linearly, or it would overflow in the tails."""
-    if rounded.any():
-        given = np.where(rounded, np.rint(given), given)
-    ones, squares = np.ones((len(given), 1)), given**2
-    return np.hstack([ones, given, squares]), np.hstack([ones, given, np.sqrt(1 + squares)])
-
-
-def fit_warp(x: np.ndarray, target: Target) -> Warp:
+def fit_warp(x: np.ndarray, target: Target, *, splines: bool = False) -> Warp:
+    """Locations are parabolas or, to follow a thin ridge of any shape, `splines`."""
     x = x[:: 1 + len(x) // Warping.POINTS]
     centre, unit = robust_scale(x)
     centre[target.discrete], unit[target.discrete] = 0, 1
@@ -118,62 +157,85 @@ def fit_warp(x: np.ndarray, target: Target) -> Warp:
     others = target.conditioners[~np.isin(target.conditioners, target.discrete)][
         : Warping.CONDITIONERS
     ]
+    h = (x - centre) / unit
+    if splines:
+        others = others[np.argsort([_left_unexplained(h, column) for column in others])]
     conditioners = np.concatenate([indicators, others])
     rounded = np.arange(len(conditioners)) < len(indicators)
-    h = (x - centre) / unit
 
     rank = np.full(target.dim, len(conditioners))
     rank[conditioners] = np.arange(len(conditioners))
     earlier = np.arange(len(conditioners))[:, None] < rank
-    allowed = np.vstack([np.ones(target.dim, bool), earlier, earlier & ~rounded[:, None]])
-    allowed[:, target.discrete] = False
-    for_location, for_scale = _features(h[:, conditioners], rounded)
-    location, log_scale = _regress_both(h, for_location, for_scale, allowed)
-
-    residuals = (h - for_location @ location) * np.exp(-for_scale @ log_scale)
-    bends = _fit_bends(residuals)
-    used = ((location[1:] != 0) | (log_scale[1:] != 0)).any(axis=1).reshape(2, -1).any(axis=0)
-    # A conditioner that sets scales has the tails that are hardest to fill, so they err heavy.
-    scaling = conditioners[(log_scale[1:] != 0).any(axis=1).reshape(2, -1).any(axis=0)]
-    bends[[1, 3], scaling[:, None]] *= Warping.HEAVIER
-    bent = np.setdiff1d(np.flatnonzero((bends[2] != 0) | (bends[3] != 1)), target.discrete)
-    rows = np.concatenate([[True], used, used])
-    return Warp(
-        centre,
-        unit,
-        conditioners[used],
-        rounded[used],
-        location[rows],
-        log_scale[rows],
-        bent,
-        bends[:, bent],
+    given, is_free = h[:, conditioners], ~np.isin(np.arange(target.dim), target.discrete)
+    # A log scale may only grow linearly, or it would overflow in the tails.
+    for_scale, for_location = (Basis.of_one_corner(width, rounded) for width in (1.0, np.inf))
+    for_location = Basis.at_quantiles(given, rounded) if splines else for_location
+    of_location, of_scale = (
+        _Regression(basis(given), basis.functions(earlier & is_free, is_free[None]), thresholds)
+        for basis, thresholds in (
+            # Neighbouring corners are so alike that none would stand out by itself.
+            (for_location, () if splines else Warping.SIGNIFICANCE),
+            (for_scale, Warping.SIGNIFICANCE),
+        )
     )
+    location, log_scale = _regress_both(h, of_location, of_scale)
+
+    residuals = (h - of_location.features @ location) * np.exp(-of_scale.features @ log_scale)
+    bends, sets_scales = _fit_bends(residuals), for_scale.users(log_scale)
+    if splines:
+        # A ridge may go on past the points, and a light tail along it would keep chains from there.
+        bends[2:, others[:1]] = [[0.0], [1.0]]
+    # A conditioner that sets scales has the tails that are hardest to fill, so they err heavy.
+    bends[[1, 3], conditioners[sets_scales, None]] *= Warping.HEAVIER
+    bent = np.flatnonzero(((bends[2] != 0) | (bends[3] != 1)) & is_free)
+    used = for_location.users(location) | sets_scales
+    regressions = (*for_location.only(used, location), *for_scale.only(used, log_scale))
+    return Warp(centre, unit, conditioners[used], *regressions, bent, bends[:, bent])
+
+
+def _left_unexplained(h: np.ndarray, column: int) -> float:
+    """The log volume of the other coordinates about their splines in this one.
+
+    The least comes first. Near a bound, a ridge runs along that coordinate and across all others.
+    """
+    features = Basis.at_quantiles(h[:, [column]], np.zeros(1, bool))(h[:, [column]])
+    others = np.delete(h, column, axis=1)
+    regression = _Regression(features, np.ones((features.shape[1], others.shape[1]), bool), ())
+    residuals = others - features @ _regress(regression, others, None)
+    return np.linalg.slogdet(residuals.T @ residuals)[1]
+
+
+class _Regression(NamedTuple):
+    """`allowed` says which features each column may use. `thresholds` are in standard errors."""
+
+    features: np.ndarray
+    allowed: np.ndarray
+    thresholds: tuple[float, ...]
 
 
 def _regress_both(
-    h: np.ndarray, for_location: np.ndarray, for_scale: np.ndarray, allowed: np.ndarray
+    h: np.ndarray, of_location: _Regression, of_scale: _Regression
 ) -> tuple[np.ndarray, np.ndarray]:
     """Alternate a weighted fit of the location with a robust fit of the log scale."""
-    log_scale = np.zeros(allowed.shape)
+    log_scale = np.zeros(of_scale.allowed.shape)
     for iteration in range(Warping.ALTERNATIONS):
-        log_scales = np.clip(for_scale @ log_scale, -150, 150)
+        log_scales = np.clip(of_scale.features @ log_scale, -150, 150)
         precision = np.exp(-log_scales)
-        location = _regress(for_location, h, precision**2 if iteration else None, allowed)
-        squares = np.square((h - for_location @ location) * precision)
+        location = _regress(of_location, h, precision**2 if iteration else None)
+        squares = np.square((h - of_location.features @ location) * precision)
         if iteration:
             # One scoring step. For normal residuals the term has mean -0.15 and slope 0.47.
             working = log_scales + (0.5 * np.log(squares + 0.2) + 0.15) / 0.47
         else:
             # The log of a standard normal's absolute value has mean -0.635.
             working = 0.5 * np.log(squares + 1e-30) + 0.635
-        log_scale = _regress(for_scale, working, None, allowed)
+        log_scale = _regress(of_scale, working, None)
     return location, log_scale
 
 
-def _regress(
-    features: np.ndarray, values: np.ndarray, weights: np.ndarray | None, allowed: np.ndarray
-) -> np.ndarray:
+def _regress(regression: _Regression, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Least squares for each column, keeping only the coefficients that stand out from noise."""
+    features, allowed, thresholds = regression
     count, width = features.shape
     if weights is None:
         gram, weighted = (features.T @ features)[None], values
@@ -183,7 +245,7 @@ def _regress(
         weighted = weights * values
     moments, eye = (features.T @ weighted).T, np.eye(width)
     kept = allowed.T
-    for threshold in (*Warping.SIGNIFICANCE, None):
+    for threshold in (*thresholds, None):
         masked = np.where(kept[:, :, None] & kept[:, None], gram * (1 + 1e-10 * eye), eye)
         inverse = np.linalg.inv(masked + 1e-200 * eye)
         coefficients = np.einsum("jab,jb->ja", inverse, moments * kept)

@@ -38,6 +38,7 @@ def non_centred():
 
 BIJECTORS = {
     "warp": lambda x: fit_warp(x, with_normal_prior(4, None)),
+    "splines": lambda x: fit_warp(x, with_normal_prior(4, None), splines=True),
     "rescaled": lambda x: non_centred(),
     "rotated": lambda x: Rotated(np.array([0, 2, 3]), x[1], x[2:5, :3]),
     "untransformed": lambda x: Untransformed(np.array([0]), np.array([2])),
