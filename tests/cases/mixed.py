@@ -1,5 +1,7 @@
 """Mixed models in Bambi. Predictors have mean zero, so that its centring changes nothing."""
 
+from itertools import count
+
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -191,7 +193,7 @@ def crossed_shares() -> Case:
     y = rng.binomial(4, special.expit(eta))
     table = table.assign(y=y, n=4, year=year.astype(str))
     model = bmb.Model("p(y, n) ~ x + (1 | g) + (1 | year)", table, "binomial", PRIORS)
-    design = np.c_[np.ones(1000), x.ravel(), by.dummies(site), by.dummies(year)]
+    design, calls = np.c_[np.ones(1000), x.ravel(), by.dummies(site), by.dummies(year)], count()
 
     def density(z):
         sds, mode = np.repeat([2, *np.exp(z)], [2, 40, 25]), np.zeros(67)
@@ -199,8 +201,8 @@ def crossed_shares() -> Case:
             p = special.expit(design @ mode)
             precision = design.T * (4 * p * (1 - p)) @ design + np.diag(sds**-2.0)
             mode += np.linalg.solve(precision, design.T @ (y - 4 * p) - mode / sds**2)
-        # The same draws serve while the mode is sought, and others at every distant point.
-        noise = np.random.default_rng(abs(int(7 * z[0]))).normal(size=(67, 256))
+        # The same draws serve while the mode is sought. Then each point has its own.
+        noise = np.random.default_rng(max(next(calls), 100)).normal(size=(67, 256))
         root, noise = np.linalg.cholesky(precision), np.hstack([noise, -noise])
         u = mode[:, None] + np.linalg.solve(root.T, noise)
         eta = design @ u
@@ -223,5 +225,5 @@ KNOWN = {
     heavy_tailed_noise: -740.127,
     ratings: -1174.108,
     logistic_slopes: -586.462,
-    crossed_shares: -1244.154,
+    crossed_shares: -1244.161,
 }
