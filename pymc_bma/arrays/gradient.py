@@ -1,6 +1,6 @@
 """Reverse-mode differentiation.
 
-Gradients only steer proposals. An error here would cost speed, not accuracy.
+Gradients only steer proposals and place the nodes of quadrature, whose result is checked.
 """
 
 from collections.abc import Callable
@@ -68,11 +68,13 @@ class _Difference:
 
     function: Callable[..., np.ndarray]
     index: int
+    is_positive: bool
 
     def __call__(self, *args: np.ndarray) -> np.ndarray:
         before, x, after = args[: self.index], args[self.index], args[self.index + 1 :]
-        # A relative step keeps the sign, which many functions need.
-        step = 1e-5 * np.where(x == 0, 1.0, x)
+        # A relative step keeps the sign, which many functions need. But near zero it is so short
+        # that a difference of differences would be rounding error.
+        step = 1e-5 * (np.where(x == 0, 1.0, x) if self.is_positive else 1 + np.abs(x))
         high, low = (self.function(*before, x + shift, *after) for shift in (step, -step))
         return fn.finite_or_zero((high - low) / (2 * step))
 
@@ -154,7 +156,7 @@ def _through_map(y: Expr, g: Expr, index: int) -> Expr | None:
         return _times(g, multiply(y, apply(fn.finite_or_zero, log(y.args[0]))))
     if y.param in _DERIVATIVES:
         return _times(g, _DERIVATIVES[y.param](y, x))
-    return _times(g, apply(_Difference(y.param, index), *y.args))
+    return _times(g, apply(_Difference(y.param, index, x.bounds[0] >= 0), *y.args))
 
 
 def _times(a: Expr, b: Expr) -> Expr:

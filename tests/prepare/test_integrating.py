@@ -15,6 +15,7 @@ import pymc_bma as bma
 from pymc_bma.core.lazy import is_lazy
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.latent.gaussian import Gaussian
+from pymc_bma.engine.latent.quadrature import Quadrature
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.prepare import integrating
@@ -286,3 +287,20 @@ def test_small_models_and_the_switch_leave_the_target_whole(monkeypatch):
     assert reduced(intercepts()) is not None
     monkeypatch.setattr(integrating, "ENABLED", False)
     assert reduced(intercepts()) is None
+
+
+def test_stray_points_at_which_a_rule_falls_short_are_noticed(monkeypatch):
+    def by_rule(self, theta, level):
+        is_stray = np.sin(1e4 * theta[:, 0]) > 0.99
+        return right(self, theta, level) - 9 * is_stray * 0.5**level
+
+    right = Quadrature.by_rule
+    monkeypatch.setattr(Quadrature, "by_rule", by_rule)
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("sd"), shape=60)
+        pm.Poisson("y", pt.exp(u), observed=COUNTS)
+    priors = 0.01 * np.exp(normal(GRID, 0, np.exp(LOG_SDS[:, None])))
+    logs = np.log(priors @ stats.poisson.pmf(COUNTS, np.exp(GRID[:, None]))).sum(axis=1)
+    truth = special.logsumexp(logs + [by.log_half_normal(z) for z in LOG_SDS], b=0.04)
+    fit = bma.sample_evidence(model, tolerance=0.003, draws=100, **QUIET)
+    assert abs(fit.log_evidence - truth) < 4 * fit.mcse

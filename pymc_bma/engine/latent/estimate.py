@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
+from scipy.spatial import distance
 
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence, estimate_from
@@ -14,8 +15,8 @@ from pymc_bma.engine.latent.reduction import Reduction
 from pymc_bma.engine.latent.refining import Refinable
 
 _STEERING_TOLERANCE, _STEERING_DRAWS = 0.1, 1000
-_FINER_POINTS = 16
-"""The posterior draws at which a finer rule is tried. Its gain is nearly the same at all."""
+_FINER_POINTS = 128
+"""The most points at which a finer rule is tried. Its gain is nearly the same at all."""
 
 _ROUNDS = 3
 """If that gain is too uncertain, the rules are chosen again where it was largest."""
@@ -23,7 +24,7 @@ _ROUNDS = 3
 _CHECK_WORK = 1e8
 """The comparison with the full density gets about a tenth of a second, but at least 32 draws."""
 
-_TRUSTED_DEPTH = 300.0
+_TRUSTED_DEPTH = 50.0
 """Far below the posterior Newton's method may not converge, and the steering density is jagged."""
 
 _LARGEST_TERM = 1e13
@@ -142,17 +143,28 @@ def _measured(
             result = near
         else:
             result = estimate_evidence(accurate, draws, tolerance, rng, context, posterior)
-        posterior, checked = result.draws, _some(result.draws, _FINER_POINTS, rng)
+        posterior, checked = result.draws, _beside(result.draws, reduced.explicit, rng)
         missing, doubt = integral.shortfall(checked)
         error = np.sqrt(missing.var(ddof=1) / len(missing) + np.mean(doubt**2))
         if error < tolerance:
             break
-        worst = checked[np.argsort(np.nan_to_num(-np.abs(doubt), nan=-np.inf))]
+        worst = checked[np.argsort(np.nan_to_num(-np.abs(doubt), nan=-np.inf))[: dim + 4]]
     if not error < max(5 * tolerance, 0.05):
         raise Unsuitable("a finer rule of quadrature gave another value")
     log_evidence = result.log_evidence + float(special.logsumexp(missing, b=1 / len(missing)))
     result = replace(result, log_evidence=log_evidence, mcse=float(np.hypot(result.mcse, error)))
     return result, {"rule": rule, "points": points.tolist()}
+
+
+def _beside(draws: np.ndarray, target: Target, rng: np.random.Generator) -> np.ndarray:
+    """Some draws, moved a little towards a neighbour.
+
+    The draws themselves avoid any stray points at which the integral came out too low.
+    """
+    x = _some(draws, _FINER_POINTS, rng)
+    distances = distance.cdist(*[x / (x.std(axis=0) + 1e-300)] * 2)
+    moved = x + 0.2 * (x[np.where(distances > 0, distances, np.inf).argmin(axis=1)] - x)
+    return np.where(np.isfinite(target.at(moved).log_density())[:, None], moved, x)
 
 
 def _with_integral(explicit: Target, integral: Integral | None) -> Target:

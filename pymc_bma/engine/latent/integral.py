@@ -77,7 +77,7 @@ class Integral(ABC):
         return self
 
     def shortfall(self, theta: np.ndarray) -> Shortfall:
-        """Zero if the integral is exact or unbiased."""
+        """At as many of the first points as is affordable. Zero if exact or unbiased."""
         return Shortfall(*np.zeros((2, len(theta))))
 
 

@@ -22,6 +22,9 @@ for the density to be smooth. Near the posterior, the first step is usually shor
 _TRIAL_POINTS = 4
 """The posterior draws at which fine rules are compared. Their errors vary little between draws."""
 
+_CHECK_WORK, _CHECK_EVALUATIONS, _LEAST_CHECKED = 1e8, 150, 16
+"""The last check gets a tenth of a second or a twentieth of the sampler's work, and some points."""
+
 
 class Refinable(Integral):
     """Rules are numbered by their level, from the coarsest.
@@ -102,6 +105,9 @@ class Refinable(Integral):
         return accurate
 
     def shortfall(self, theta: np.ndarray) -> Shortfall:
-        fine = self.by_rule(theta, self.fine)
-        finer = self.by_rule(theta, self.checking_level(self.fine))
+        checker = copy(self)
+        checker.level = self.checking_level(self.fine)
+        work = max(_CHECK_WORK, _CHECK_EVALUATIONS * self.cost)
+        theta = theta[: max(int(work / checker.cost), _LEAST_CHECKED)]
+        fine, finer = (self.by_rule(theta, level) for level in (self.fine, checker.level))
         return Shortfall(finer - self(theta), finer - fine)
