@@ -22,6 +22,7 @@ from tests.cases import (
     likelihoods,
     priors,
     reference,
+    ridges,
     traps,
     unseen,
 )
@@ -34,6 +35,7 @@ GROUPS = {
     "collinear": collinear.COLLINEAR,
     "unseen": unseen.UNSEEN,
     "hidden": traps.HIDDEN,
+    "ridges": ridges.RIDGES,
     "everyday": everyday.EVERYDAY | traps.TRAPS,
 }
 QUICK = ("reference", "awkward")

@@ -17,7 +17,7 @@ from pymc_bma.engine.record import Estimate
 from pymc_bma.engine.reparam.bijector import Composed, transformed
 from pymc_bma.engine.reparam.choice import choose_bijector
 from pymc_bma.engine.reparam.folding import fit_fold, plain_fold
-from pymc_bma.engine.settings import Checks, Importance, MissedMass, Tempering, Work
+from pymc_bma.engine.settings import Checks, Importance, MissedMass, Profiles, Tempering, Work
 from pymc_bma.engine.smc.tempering import Run, Stage, particle_count, temper
 from pymc_bma.engine.target import Target
 
@@ -193,16 +193,17 @@ def by_importance_near(
     request.context.report("importance sampling", 0.5)
     rng, fold = request.rng, fit_fold(target, posterior, request.rng)
     posterior, folded = fold.fold(posterior), fold.of(target)
-    peaks, limits = None, Limits(Importance.VARIANCE, np.inf)
+    peaks, limits = None, Limits(Importance.VARIANCE)
     if findings:
         peaks = peak_proposal(target, fold.fold(findings.peaks), findings.scale, fold.centres)
-        smooth = Limits(Importance.VARIANCE, Importance.CURVED)
-        limits = Limits(Importance.RUGGED_VARIANCE, np.inf) if findings.is_rugged else smooth
+        smooth = Limits(Importance.VARIANCE, Profiles.EXTENSIONS)
+        limits = Limits(Importance.RUGGED_VARIANCE) if findings.is_rugged else smooth
     pool = pool if folded is target else Pool.empty(target)
     sample = sample_by_importance(folded, pool, posterior, peaks, limits, request)
 
     some = posterior[:: 1 + len(posterior) // Checks.STRAY_POINTS]
-    heights, lowest = folded.at(some).log_density(), sample.lowest_height(rng)
+    heights = folded.at(some).log_density()
+    lowest = sample.with_heights(Checks.STRAY_POINTS, rng)[1].min()
     excess = np.where(heights > lowest, heights - sample.proposal.log_density(some), -np.inf)
     is_short = sample.shortfall(request.draws, max(request.tolerance, Work.USUAL_TOLERANCE)) > 1
     is_narrow = np.mean(excess > sample.log_weights.max() + MissedMass.BEYOND) > Checks.STRAY_SHARE

@@ -196,7 +196,12 @@ def _maximised(
     weights /= weights.sum(axis=1, keepdims=True)
     means = weights @ values
     rows = (np.ascontiguousarray(values.T) - means[..., None]) * np.sqrt(weights)[:, None]
-    roots = safe_cholesky(_shrunk(rows @ rows.mT, sizes))
+    covariances = _shrunk(rows @ rows.mT, sizes)
+    if len(sizes) > 1:
+        # Copies of one point would make a spike, whose density rounding hides from its own draws.
+        variances, whole = np.einsum("kii->ki", covariances), robust_scale(values)[1] ** 2
+        variances += np.where(variances < Mixtures.SPIKE * whole, Mixtures.BLUNTED * whole, 0)
+    roots = safe_cholesky(covariances)
     # One spare level on each side, in case the points missed a rare value.
     lowest = np.rint(x[:, tabled]).min(axis=0) - 1
     levels = np.rint(x[:, tabled]) - lowest

@@ -230,7 +230,6 @@ class Importance:
     LARGEST_WEIGHT = 0.7  # no one draw may move the estimate by more tolerances than this
     VARIANCE = 5  # if the missing draws amount to weights this uneven, Markov chains do better,
     RUGGED_VARIANCE = 100  # unless they cannot pass between the peaks
-    CURVED = 0.5  # a fit's gain over one component or the peaks, which shows a thin, bent ridge
     PATIENCE = 30  # least effective samples, for each unit of that variance, before giving up
     DENSITIES_PER_DRAW = 6  # of the proposal, since the pool weighs each draw by all of them
 
@@ -238,6 +237,25 @@ class Importance:
     def components(dim: int) -> int:
         """As many as the least effective sample can shape."""
         return 3 if dim <= 4 else 2 if dim <= 8 else 1
+
+
+class Profiles:
+    """Climbs past the ends of an importance sample."""
+
+    THIN = 6  # a coordinate's sd over its sd given the others; wide proposals cover thicker ridges
+    BENT = (
+        0.4  # the divergence from a normal distribution, which shows a ridge that is not straight
+    )
+    COLUMNS = 3  # the thinnest, which mostly share one ridge
+    END = 0.01  # of the draws, on each side
+    STEPS = (0.3, 0.5, 0.8, 1.3, 2, 3, 5, 8)  # in sds, one after another
+    FIRST_STEP = 3  # of a climb, in widths of the ridge
+    DEPTH = 8  # a ridge this low would have to be dozens of sds long to matter
+    SELDOM = 2.0  # the log weight from which a stretch of it may get no draw at all
+    DRAWS = 60  # that weigh each such stretch
+    UNEVEN = 2  # a variance of the weights that is suspect,
+    LONG = 30  # in so many least effective samples
+    EXTENSIONS = 5  # of the proposal; after that, Markov chains follow the ridge
 
 
 class Adaptation:
@@ -392,6 +410,8 @@ class Mixtures:
     EM_FREEDOM = 10.0
     OUTLIER = 8  # sds, beyond which a point counts less
     LEAST_POINTS = 4  # of a component
+    SPIKE = 1e-18  # a component with less of all the points' variance
+    BLUNTED = 1e-4  # gets this much
     AMPLE = 10  # points for each dimension
     BLOCK_ENTRIES = 2**16  # points times components that fit in the cache
 

@@ -72,10 +72,7 @@ def squashed_15():
 
 
 def ridge_3():
-    """Only the product of two parameters is seen, so the posterior follows a hyperbola.
-
-    Markov chains must trace it, so its calls have no limit.
-    """
+    """Only the product of two parameters is seen, so the posterior follows a hyperbola."""
 
     def likelihood(a, b):
         return stats.norm.logpdf(2, a * b, 0.05)[:, 0]
@@ -87,7 +84,7 @@ def ridge_3():
     def mean(t):
         return np.array([t[0] * t[1], t[2] - t[0]])
 
-    return _in_a_box(mean, [2.0, 0.0], [0, 0, -2], [5, 5, 8], 0.05, truth, np.inf)
+    return _in_a_box(mean, [2.0, 0.0], [0, 0, -2], [5, 5, 8], 0.05, truth, 60_000)
 
 
 def two_modes_3():

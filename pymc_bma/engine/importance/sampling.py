@@ -2,8 +2,9 @@
 
 The proposal blends a close fit to the pool, wide and heavy-tailed fits that keep the weights
 bounded (Hesterberg 1995) and probe beyond the known mass, and Laplace's approximation at every
-peak. It is refitted while that costs less than it saves. The estimate uses only the draws made
-since the last refit, so it is unbiased and its error is that of a mean.
+peak and at the ends of thin ridges. It is refitted while that costs less than it saves. The
+estimate uses only the draws made since the last refit, so it is unbiased and its error is that of
+a mean.
 """
 
 from dataclasses import replace
@@ -16,23 +17,23 @@ from pymc_bma.engine.bridge.proposal import fit_proposal
 from pymc_bma.engine.bridge.region import Request
 from pymc_bma.engine.budget import metered
 from pymc_bma.engine.importance.pool import Blend, Pool, Sampler, resampled
+from pymc_bma.engine.importance.ridges import ridge_ends
 from pymc_bma.engine.importance.tempering import least_size
 from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
 from pymc_bma.engine.moments import safe_cholesky
-from pymc_bma.engine.settings import Checks, Importance, Work
+from pymc_bma.engine.settings import Importance, MissedMass, Profiles, Work
 from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Particles, Target
 
 
 class Limits(NamedTuple):
-    """When to give up: above a variance of the weights, or above a curvature of the posterior.
+    """When to give up: above a variance of the weights, or after extending a ridge so often.
 
-    Curvature is how much closer a flexible fit is than one component, or the peaks, can be. Draws
-    cannot tell whether a thin, bent ridge goes on past their last component, but Markov chains can.
+    With no `extensions`, ridges are not looked for.
     """
 
     variance: float
-    curvature: float
+    extensions: int = 0
 
 
 class Sample(NamedTuple):
@@ -74,10 +75,10 @@ class Sample(NamedTuple):
         )
         return max(needed) / len(weights) if weights.any() else np.inf
 
-    def lowest_height(self, rng: np.random.Generator) -> float:
-        """The least log density among some posterior draws."""
-        rows = systematic(self.weights[: len(self.x)], Checks.STRAY_POINTS, rng)
-        return np.min(self.log_weights[rows] + self.proposal.log_density(self.x[rows]))
+    def with_heights(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior draws and their log densities."""
+        rows = systematic(self.weights[: len(self.x)], count, rng)
+        return self.x[rows], self.log_weights[rows] + self.proposal.log_density(self.x[rows])
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Repeats are adjacent, as in a Markov chain, so that ArviZ's ESS counts them.
@@ -108,6 +109,7 @@ def sample_by_importance(
     )
     sample = Sample(blend, posterior[:0], np.empty(0))
     count, spent = int(Importance.BATCH * least) + Importance.DRAWS_PER_PEAK * len(peaks.means), 0
+    known: list[Sampler] = [peaks]  # and the ends of ridges, as they are found
     finest = min(request.tolerance, Work.USUAL_TOLERANCE)
     variances: list[float] = []  # of the weights, before each refit
     while True:
@@ -116,22 +118,48 @@ def sample_by_importance(
         sample, spent = sample.extended(new.x, log_weights, request.draws), spent + count
         variance, size = sample.weights.var(), len(sample.log_weights)
         missing = (sample.shortfall(request.draws, request.tolerance) - 1) * size
+        is_enough = missing <= 0 and bool(variances)
+        # If a long sample stays uneven, the end of a ridge is a likely cause.
+        is_uneven = variance > Profiles.UNEVEN and size > Profiles.LONG * least
+        unseen = (
+            _unseen(target, sample, request)
+            if limits.extensions and (is_enough or is_uneven)
+            else None
+        )
         is_hopeless = (
             min(missing * finest**2, spent / (Importance.PATIENCE * least)) > limits.variance
         )
-        if (missing <= 0 and variances) or is_hopeless or not budget.left:
-            return sample
+        if not budget.left or (not unseen and (is_enough or is_hopeless)):
+            return sample._replace(is_on_a_ridge=bool(unseen))
         if can_refit := len(pool) < Importance.POOL:
             pool = pool.extended(sample.proposal, new)
-        if can_refit and _refit_pays([*variances, variance], missing, spent, request.draws):
-            variances.append(variance)
-            blend, curvature = _refitted(target, pool, peaks, rng)
-            if curvature > limits.curvature:
+        if unseen:
+            if len(known) > limits.extensions:
                 return sample._replace(is_on_a_ridge=True)
+            pool, known = pool.extended(*unseen), [*known, unseen[0]]
+        pays = _refit_pays([*variances, variance], missing, spent, request.draws)
+        if unseen or (can_refit and pays):
+            variances.append(variance)
+            blend = _refitted(target, pool, Blend(known, np.ones(len(known))), rng)
             sample = Sample(blend, posterior[:0], np.empty(0))
             count = max(spent // 2, Importance.FIRST_SAMPLE * least)
         else:
             count = int(max(min(Importance.MARGIN * missing, 2 * spent, Importance.POOL), least))
+
+
+def _unseen(target: Target, sample: Sample, request: Request) -> tuple[Sampler, Particles] | None:
+    """A proposal for the far ends of thin ridges and its draws, if they hold unseen mass."""
+
+    def is_unseen(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        return heights - sample.proposal.log_density(x) > sample.log_evidence + Profiles.SELDOM
+
+    draws, heights = sample.with_heights(Importance.FITTED_POINTS, request.rng)
+    ends = ridge_ends(target, draws, heights - sample.log_evidence, is_unseen, request.budget)
+    if not ends:
+        return None
+    new, log_weights = _batch(target, ends, Profiles.DRAWS * ends.components, request)
+    mass = np.exp(log_weights - sample.log_evidence) * is_unseen(new.x, new.log_density())
+    return (ends, new) if mass.mean() > MissedMass.MASS else None
 
 
 def _refit_pays(variances: list[float], missing: float, spent: int, draws: int) -> bool:
@@ -144,7 +172,7 @@ def _refit_pays(variances: list[float], missing: float, spent: int, draws: int) 
 
 
 def _batch(
-    target: Target, proposal: Blend, count: int, request: Request
+    target: Target, proposal: Sampler, count: int, request: Request
 ) -> tuple[Particles, np.ndarray]:
     x, lanes = proposal.draw(request.rng, count), target.lanes(count)
     parts = request.context.over(target.at, np.array_split(x, lanes), threaded=lanes > 1)
@@ -171,9 +199,7 @@ def _along_axes(x: np.ndarray) -> Mixture:
     return _heavy_tailed(Mixture.of(means, safe_cholesky(covariance + stretches), np.inf))
 
 
-def _refitted(
-    target: Target, pool: Pool, peaks: Mixture, rng: np.random.Generator
-) -> tuple[Blend, float]:
+def _refitted(target: Target, pool: Pool, peaks: Sampler, rng: np.random.Generator) -> Blend:
     x, heights, least = pool.particles.x, pool.particles.log_density(), least_size(target.dim)
     weights, is_test = pool.weights(heights), rng.random(len(pool)) < Importance.TEST_SHARE
     train, test = (
@@ -185,19 +211,20 @@ def _refitted(
         replace(target, gradient=None), x[train], x[test], heights[test], rng
     ).proposal
 
+    # Splines straighten a ridge, so the wider fits are made behind them too.
+    frame = close if close.has_splines else replace(close, warp=None)
+
     # A flattened posterior reaches further along every ridge and into every tail.
     flattened = pool.weights(heights / (1 + Importance.FLATTENING / np.sqrt(target.dim)))
-    wider = x[resampled(flattened, least, Importance.FITTED_POINTS, rng)]
+    wider = frame.forward(x[resampled(flattened, least, Importance.FITTED_POINTS, rng)])
     components = max(len(close.mixture.means), Importance.components(target.dim))
     wide = fit_mixture(wider, target.discrete, min(components, 1 + len(wider) // least), rng)
-    parts: list[Sampler] = [close, _heavy_tailed(wide), _along_axes(wider), peaks]
+    probes = [replace(frame, mixture=one) for one in (_heavy_tailed(wide), _along_axes(wider))]
+    parts: list[Sampler] = [close, *probes, peaks]
 
     shares = np.ones(len(parts))
     logs = Blend(parts, shares).log_parts(x[test])
     for _ in range(Importance.SHARE_STEPS):
         memberships = special.softmax(logs + np.log(shares)[:, None], axis=0)
         shares = np.maximum(np.nan_to_num(memberships).mean(axis=1), Importance.LEAST_SHARES)
-    typical = x[systematic(weights * is_test, least, rng)]
-    single = fit_mixture(x[train], target.discrete, 1, rng)
-    closest, *simple = Blend([close, single, peaks], shares).log_parts(typical)
-    return Blend(parts, shares), float(np.median(closest - np.maximum(*simple)))
+    return Blend(parts, shares)

@@ -46,7 +46,9 @@ class Basis(NamedTuple):
             given = np.where(self.rounded, np.rint(given), given)
         squares = np.square(given[:, None] - self.knots)
         corners = 2 * squares / (1 + np.sqrt(1 + squares / self.widths**2))
-        return np.hstack([np.ones((len(given), 1)), given, corners.reshape(len(given), -1)])
+        return np.hstack(
+            [np.ones((len(given), 1)), given, corners.reshape(len(given), self.knots.size)]
+        )
 
     def pullback(self, given: np.ndarray) -> Pullback:
         """What takes a gradient in the functions, but for the constant, to the conditioners."""

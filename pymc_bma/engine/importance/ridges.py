@@ -1,0 +1,82 @@
+"""Where a thin ridge goes on past the end of an importance sample.
+
+If such a ridge bends, even wide proposals run off it, so the weights give no sign of the mass
+beyond. A profile does: one coordinate is held at values ever further out, and the others climb
+back onto the ridge (Venzon and Moolgavkar 1988).
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_bma.engine.budget import Budget
+from pymc_bma.engine.mixture import Mixture
+from pymc_bma.engine.mode_search.climbing import climb
+from pymc_bma.engine.mode_search.peaks import laplace_mixture
+from pymc_bma.engine.moments import safe_cholesky
+from pymc_bma.engine.settings import Profiles
+from pymc_bma.engine.target import Target
+
+_HELD = 1e-12
+"""A climb leaves a coordinate where it is if its scale is shrunk by this factor."""
+
+
+def ridge_ends(
+    target: Target,
+    draws: np.ndarray,
+    log_posterior: np.ndarray,
+    is_unseen: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    budget: Budget,
+) -> Mixture | None:
+    """A proposal for the ridges past the `draws`, at which `log_posterior` is normalised.
+
+    `is_unseen` takes points and their heights to whether the sample seldom goes there.
+    """
+    sds, root = draws.std(axis=0), safe_cholesky(np.atleast_2d(np.cov(draws.T)))
+    # On a straight ridge a coordinate has only a small part of its range, given the others. On a
+    # bent one the entropy is far below that of a normal distribution of the same covariance.
+    widths = 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
+    bend = np.log(root.diagonal() * np.sqrt(2 * np.pi * np.e)).sum() + log_posterior.mean()
+    thinness = np.nan_to_num(sds / widths)
+    thinness[target.discrete] = 0
+    columns = np.argsort(-thinness)[: Profiles.COLUMNS]
+    if not len(
+        columns := columns[thinness[columns] > (0 if bend > Profiles.BENT else Profiles.THIN)]
+    ):
+        return None
+    lowest = target.at(draws[[log_posterior.argmax()]]).log_density()[0] - Profiles.DEPTH
+    x, heights = _profiles(target, draws, columns, widths, lowest, budget)
+    if not len(x := x[is_unseen(x, heights)]):
+        return None
+    ends = laplace_mixture(target, x, sds, len(x))[0]
+    return replace(ends, log_weights=np.full(ends.components, -np.log(ends.components)))
+
+
+def _profiles(
+    target: Target,
+    draws: np.ndarray,
+    columns: np.ndarray,
+    widths: np.ndarray,
+    lowest: float,
+    budget: Budget,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points and their heights, outwards from both ends of each column until the ridge is low."""
+    count, sds = 1 + int(Profiles.END * len(draws)), draws.std(axis=0)
+    orders = [np.argsort(sign * draws[:, column]) for column in columns for sign in (1, -1)]
+    x = np.array([draws[order[:count]].mean(axis=0) for order in orders])
+    before = np.array([draws[order[count : 5 * count]].mean(axis=0) for order in orders])
+    held = columns.repeat(2)[:, None] == np.arange(target.dim)
+    found = []
+    for step in Profiles.STEPS:
+        gone = x - before
+        starts = x + step * gone / (np.abs(gone / sds)[held][:, None] + 1e-300)
+        scales = Profiles.FIRST_STEP * widths * np.where(held, _HELD, 1)
+        ends = climb(target, starts, scales, budget)
+        going = ends.height > lowest
+        before, x, held = x[going], ends.x[going], held[going]
+        found.append((x, ends.height[going]))
+        if not going.any():
+            break
+    points, heights = map(np.concatenate, zip(*found))
+    return points, heights
