@@ -185,9 +185,13 @@ class Blocks:
         count = self.members.shape[1]
         parts = []
         for piece, blocks, x in zip(pieces, self.of_rows, values):
-            x = multiply(constant(piece.weights), x)
+            # One weight for all rows is applied to the sums, which are fewer.
+            weights = sh.compact(constant(piece.weights))
+            before, after = (1.0, weights) if weights.size == 1 else (weights, 1.0)
+            x = sh.broadcast(multiply(before, x), blocks.shape)
             in_place = np.array_equal(blocks, np.arange(count))
-            parts.append(x if in_place else sh.scatter(x, constant(blocks.clip(0)), count))
+            x = x if in_place else sh.scatter(x, constant(blocks.clip(0)), count)
+            parts.append(multiply(after, x))
         return sh.broadcast(summed(parts), (count,))
 
 
