@@ -4,6 +4,7 @@ python -m benchmarks.latent accuracy --seeds 10
 python -m benchmarks.latent accuracy --others
 python -m benchmarks.latent peers volatility crossed
 python -m benchmarks.latent scaling binary_panel
+python -m benchmarks.latent slopes
 python -m benchmarks.latent truths --others ratings
 
 Times are CPU seconds on one core, from the call until every variable has been read. Each timed
@@ -15,10 +16,14 @@ import resource
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 
+import bambi as bmb
 import numpy as np
+import pandas as pd
 import pymc as pm
+from scipy import special
 
 import pymc_bma as bma
 from tests.cases import latent, layered, mixed, multilevel
@@ -102,6 +107,19 @@ def scaling(names):
         print(f"{name:16} {sizes}, {memory:.2f} GiB, ratio {large / small:.1f}", flush=True)
 
 
+def slopes(_, subjects=1500):
+    """A logistic 2 x 2 experiment in Bambi. A covariate by subject makes no two of them equal."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(product(range(subjects), (0, 1), (0, 1), (0, 1)), columns=[*"sabk"])
+    own = rng.normal(0, [1, 0.6, 1], (subjects, 3))[table.s].T
+    chance = special.expit(0.2 + own[0] + (0.5 + own[1]) * table.a + 0.3 * table.b)
+    table = table.assign(y=rng.binomial(1, chance), s=table.s.astype(str), age=own[2])
+    for formula in ("y ~ a * b + (1 + a | s)", "y ~ a * b + age + (1 + a | s)"):
+        start = time.process_time()
+        fit = ours(bmb.Model(formula, table, family="bernoulli"))
+        print(f"{formula:32} {time.process_time() - start:.1f} s, mcse {fit.mcse:.3f}", flush=True)
+
+
 def truths(names):
     for name in names:
         print(f"{name:24} {CASES[name]().truth():.3f}, stored {KNOWN[CASES[name]]:.3f}", flush=True)
@@ -109,7 +127,7 @@ def truths(names):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["accuracy", "peers", "scaling", "truths"])
+    parser.add_argument("study", choices=["accuracy", "peers", "scaling", "slopes", "truths"])
     parser.add_argument("names", nargs="*", help="cases; by default the eight large ones")
     parser.add_argument("--others", action="store_true", help="the other models instead")
     parser.add_argument("--seeds", type=int, default=2)
@@ -119,4 +137,6 @@ if __name__ == "__main__":
     if options.study == "accuracy":
         accuracy(chosen, options.seeds)
     else:
-        {"peers": peers, "scaling": scaling, "truths": truths}[options.study](chosen)
+        {"peers": peers, "scaling": scaling, "slopes": slopes, "truths": truths}[options.study](
+            chosen
+        )
