@@ -4,7 +4,7 @@ python benchmarks/predictions.py speed [--kinds groups forecast] [--rows 100 200
 python benchmarks/predictions.py coverage [--kinds process] [--repeats 100]
 python benchmarks/predictions.py nuclei TABLE.csv
 
-`speed` gives the CPU seconds of a prediction, and of the same by hand with
+`speed` gives the seconds from call to result of a prediction, and of the same by hand with
 `pm.sample_posterior_predictive` from the same draws. It starts with an empty compile cache, so a
 first call is for a model that was never compiled, but for the pieces that earlier lines share with
 it. "Again" is the median of three more calls.
@@ -148,8 +148,8 @@ TIMED = KINDS | {kind.__name__: kind for kind in (rough, feedback)}
 
 def timed(function, *args, **kwargs):
     gc.collect()  # A full collection takes 0.2 s, whoever left the garbage.
-    start = time.process_time()
-    return function(*args, **kwargs), time.process_time() - start
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
 
 
 def first_and_again(function, *args, **kwargs):
@@ -174,7 +174,7 @@ def speed(kinds, sizes):
             by_hand(model)
             options = {"model": model, "var_names": ["new"], "progressbar": False}
             theirs = first_and_again(pm.sample_posterior_predictive, posterior, **options)
-            cells = " | ".join(f"{a:.2f} | {b:.2f} | {b / a:.1f}" for a, b in zip(ours, theirs))
+            cells = " | ".join(f"{a:.3f} | {b:.3f} | {b / a:.1f}" for a, b in zip(ours, theirs))
             print(f"| {kind} | {rows} | {4 * draws} | {cells} |", flush=True)
 
 

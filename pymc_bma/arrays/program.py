@@ -114,10 +114,14 @@ class Program:
         self.per_point = any(routine.per_point for routine in routines)
 
     def __call__(
-        self, *arrays: np.ndarray, count: int | None = None, rng: np.random.Generator | None = None
+        self,
+        *arrays: np.ndarray,
+        count: int | None = None,
+        rng: np.random.Generator | None = None,
+        out: list[np.ndarray] | None = None,
     ) -> list[np.ndarray]:
         count = len(arrays[0]) if count is None else count
-        results = [np.empty((count, *shape), dtype) for _, shape, dtype in self._outputs]
+        results = out or [np.empty((count, *shape), dtype) for _, shape, dtype in self._outputs]
         with np.errstate(all="ignore"):
             for start in range(0, count, self._block):
                 rows = slice(start, min(start + self._block, count))

@@ -15,21 +15,36 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_bma.arrays.expr import Expr, constant, in_order, placeholder
 from pymc_bma.arrays.program import Program
+from pymc_bma.engine.context import Context
+from pymc_bma.engine.settings import Work
 from pymc_bma.lowering.graph import Lowering
 from pymc_bma.predictive.generator import BulkGenerator
 
 _LONG_LOOP = 32
 """Up to this many steps, writing a scan out costs less memory than a loop, and no more time."""
 
+MOST_LANES = 16
+"""The tasks among which the draws are shared. The number of cores has no say in how many there
+are, so that a seed gives the same numbers on any machine."""
+
+_WORK_PER_OVERHEAD = 50
+"""A task with less work than so many times that of its calls would mostly wait for the GIL."""
+
 
 class Batch:
     """Values of variables at `count` draws. Arrays have the draws first.
 
-    An array with a first axis of length one holds at every draw.
+    An array with a first axis of length one holds at every draw. The `context` may have threads.
     """
 
-    def __init__(self, given: Mapping[Variable, Any], count: int, rng: Any = None) -> None:
-        self.lowering, self.count = Lowering(given), count
+    def __init__(
+        self,
+        given: Mapping[Variable, Any],
+        count: int,
+        rng: Any = None,
+        context: Context | None = None,
+    ) -> None:
+        self.lowering, self.count, self.context = Lowering(given), count, context
         self.rng: Any = rng and BulkGenerator(rng.bit_generator)
         self.arrays: dict[Expr, np.ndarray] = {}
         self._known_starts: dict[Apply, dict[int, np.ndarray]] = {}
@@ -55,7 +70,22 @@ class Batch:
     def evaluate(self, outputs: Sequence[Expr]) -> list[np.ndarray]:
         """Expressions at all the draws."""
         program, arrays = self.program(outputs)
-        return program(*arrays, count=self.count, rng=self.rng)
+        least = max(Work.THREAD_TASK, _WORK_PER_OVERHEAD * program.overhead)
+        tasks = min(self.count * program.cost / least, self.count, MOST_LANES)
+        if not self.context or program.per_point or tasks < 2:
+            return program(*arrays, count=self.count, rng=self.rng)
+        results = [np.empty((self.count, *x.shape), x.dtype) for x in outputs]
+        # A power of two shares out evenly over the usual numbers of cores.
+        ends = np.linspace(0, self.count, 2 ** int(np.log2(tasks)) + 1).astype(int)
+        seeds = self.rng.integers(2**63, size=len(ends) - 1)
+
+        def lane(k: int) -> None:
+            rows, rng = slice(ends[k], ends[k + 1]), BulkGenerator(np.random.PCG64(seeds[k]))
+            out = [result[rows] for result in results]
+            program(*(array[rows] for array in arrays), count=len(out[0]), rng=rng, out=out)
+
+        self.context.over(lane, list(range(len(seeds))), threaded=True)
+        return results
 
     def program(self, outputs: Sequence[Expr]) -> tuple[Program, list[np.ndarray]]:
         """What computes the expressions, and its arguments at all the draws."""

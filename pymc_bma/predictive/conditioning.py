@@ -49,10 +49,9 @@ def draw(
     grown: GrownGraph,
     wanted: Sequence[Variable],
     posterior: Callable[[Variable, slice], np.ndarray],
-    count: int,
-    rng: np.random.Generator,
+    new_batch: Callable[[], Batch],
 ) -> list[np.ndarray]:
-    """The wanted variables at the new rows, for each of `count` posterior draws."""
+    """The wanted variables at the new rows, for each posterior draw."""
     graph = growth.graph
     feeding = [lag.response for lag in growth.lags.values()]
     needed = growth.needed([*wanted, *feeding])
@@ -64,11 +63,14 @@ def draw(
     steps, first = max(growth.rows.values()) if growth.lags else 1, 0
     if growth.lags:
         with suppress(NotStepwise):
-            stage = _Stage(growth, grown, Batch(grown.shared, count, rng))
-            held, first = held | stage.fed_back(held, steps), steps - 1
+            behind, new = _Stage(growth, grown, new_batch()).fed_back(held, steps)
+            if all(v in new for v in wanted):
+                return [new[v] for v in wanted]
+            whole = {rv: np.hstack([held[rv].repeat(len(x), axis=0), x]) for rv, x in new.items()}
+            held, first = held | behind | whole, steps - 1
     # Where a step cannot be computed alone, all the rows are computed again for each.
     for step in range(first, steps):
-        stage = _Stage(growth, grown, Batch(grown.shared, count, rng))
+        stage = _Stage(growth, grown, new_batch())
         for array, lag in growth.lags.items():
             stage.batch.bind(grown[array], lag.continued(held[lag.response], steps))
         for rv in order:
@@ -143,8 +145,8 @@ class _Stage:
 
     def fed_back(
         self, held: Mapping[Variable, np.ndarray], steps: int
-    ) -> dict[Variable, np.ndarray]:
-        """The responses that feed back, and the parameters behind them, at all the steps."""
+    ) -> tuple[dict[Variable, np.ndarray], dict[Variable, np.ndarray]]:
+        """The parameters behind the feedback at all the steps, and its responses at the new."""
         growth, graph, lower = self.growth, self.growth.graph, self.batch.lowering
         feeding = [rv for rv in held if any(lag.response is rv for lag in growth.lags.values())]
         behind, found = growth.needed(feeding), {}
@@ -178,9 +180,7 @@ class _Stage:
             lower(self.grown[v]): Feed(responses[rv], *rest) for v, (rv, *rest) in arrays.items()
         }
         drawn = self.batch.evaluate(new_steps(list(responses.values()), feeds, steps))
-        for rv, new in zip(feeding, drawn):
-            found[rv] = np.concatenate([held[rv].repeat(len(new), axis=0), new], axis=1)
-        return found
+        return found, dict(zip(feeding, drawn))
 
     def _is_typical(self, rv: Variable) -> bool:
         """Only effects sit at their location. Responses, series and processes are drawn."""

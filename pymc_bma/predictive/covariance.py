@@ -6,8 +6,9 @@ factored from a few of its columns.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.algebra import add, cast, multiply
 from pymc_bma.arrays.expr import Expr, constant, in_order, replaced
 from pymc_bma.arrays.picking import entries
-from pymc_bma.predictive.batch import Batch
+from pymc_bma.predictive.batch import MOST_LANES, Batch
 
 _CHUNK_ENTRIES = 2**18
 """A kernel's inputs are computed for as many draws at a time as have about this many entries."""
@@ -51,9 +52,8 @@ class Covariance:
         Those of them that it reads entry by entry, and whether each varies by row and by column.
     formula
         The other arrays in order, each with its arguments, and last the kernel itself.
-    evaluated
-        The lower triangle, if it was computed with those of other draws. It is given out once,
-        since callers overwrite it.
+    factor
+        Cholesky's lower factor, if it was computed with those of other draws.
     """
 
     kernel: Expr
@@ -61,7 +61,7 @@ class Covariance:
     starts: dict[Expr, tuple[bool, bool]]
     formula: dict[Expr, list[Expr]]
     noise: np.ndarray
-    evaluated: list[np.ndarray] = field(default_factory=list)
+    factor: np.ndarray | None = None
 
     def block(self, rows: Any, columns: Any) -> np.ndarray:
         """Part of the kernel. Without rows and columns, its diagonal."""
@@ -84,8 +84,6 @@ class Covariance:
 
     def lower_triangle(self) -> np.ndarray:
         """The matrix on and below its diagonal, in LAPACK's order. The rest is arbitrary."""
-        if self.evaluated:
-            return self.evaluated.pop()
         *stack, size = self.noise.shape
         matrix = np.empty((*stack, size, size))
         height = max(8, min(size // _STRIPS + 1, _STRIP_ENTRIES // size))
@@ -124,6 +122,11 @@ class Covariance:
 
 def covariances(batch: Batch, matrix: Expr) -> Iterator[tuple[slice, Covariance]]:
     """Some of the draws with the matrix that they share: one draw, or all if it is constant."""
+    return chain.from_iterable(covariance_lanes(batch, matrix))
+
+
+def covariance_lanes(batch: Batch, matrix: Expr) -> list[Iterator[tuple[slice, Covariance]]]:
+    """The same in parts, which may be run on threads if there are several."""
     size, terms = matrix.shape[-1], _terms(sh.reshape(matrix, matrix.shape[-2:]))
     on_diagonal = [term for term in terms if _is_diagonal(term, size)]
     places = np.arange(size) * (size + 1)
@@ -146,19 +149,33 @@ def covariances(batch: Batch, matrix: Expr) -> Iterator[tuple[slice, Covariance]
     chunk = max(1, _CHUNK_ENTRIES // sum(x.size for x in (noise, *varying)))
     stack = max(1, _STACK_ENTRIES // size**2)
 
-    def at(results: list[np.ndarray], index: int | slice, *evaluated: np.ndarray) -> Covariance:
+    def at(results: list[np.ndarray], index: int | slice, factor: Any = None) -> Covariance:
         variances, *values = (result[index] for result in results)
         known = fixed | dict(zip(varying, values))
-        return Covariance(kernel, known, starts, formula, variances, list(evaluated))
+        return Covariance(kernel, known, starts, formula, variances, factor)
 
-    for start in range(0, count, chunk):
-        length = min(chunk, count - start)
-        results = program(*(array[start : start + length] for array in arrays), count=length)
-        for k in range(length):
-            if stack > 1 and not k % stack:
-                triangles = at(results, slice(k, k + stack)).lower_triangle()
-            one = at(results, k, triangles[k % stack]) if stack > 1 else at(results, k)
-            yield slice(start + k, start + k + 1) if arrays else slice(None), one
+    def lane(first: int, stop: int) -> Iterator[tuple[slice, Covariance]]:
+        for start in range(first, stop, chunk):
+            length = min(chunk, stop - start)
+            results = program(*(array[start : start + length] for array in arrays), count=length)
+            for k in range(length):
+                if not k % stack:
+                    factors = _factors(at(results, slice(k, k + stack))) if stack > 1 else None
+                one = at(results, k, None if factors is None else factors[k % stack])
+                yield slice(start + k, start + k + 1) if arrays else slice(None), one
+
+    # Large matrices are factored by SciPy, which holds the GIL, and each takes much memory.
+    is_threaded = stack > 1 and not program.per_point
+    length = max(stack, -(-count // MOST_LANES)) if is_threaded else max(count, 1)
+    return [lane(first, min(first + length, count)) for first in range(0, count, length)]
+
+
+def _factors(stacked: Covariance) -> np.ndarray | None:
+    """None if one of the matrices is singular."""
+    try:
+        return np.linalg.cholesky(stacked.lower_triangle())
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _with_products(kernel: Expr, size: int) -> Expr:

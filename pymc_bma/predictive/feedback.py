@@ -72,8 +72,6 @@ class _Picker:
 
     def pick(self, x: Expr, index: np.ndarray) -> Expr:
         """`x.ravel()[index]`."""
-        if x not in self._active:
-            return sh.take(x, index)
         if (key := (x, index.tobytes())) not in self._picked:
             if self._depth > _DEEPEST:
                 raise NotStepwise
@@ -83,6 +81,8 @@ class _Picker:
         return sh.reshape(self._picked[key], index.shape)
 
     def _computed(self, x: Expr, index: np.ndarray) -> Expr:
+        if x not in self._active:
+            return sh.take(x, index)
         if x in self._feeds:
             return self._fed(self._feeds[x], index)
         if x.op in sh.MOVES:
@@ -172,7 +172,7 @@ def _gathered(
     part: Callable[[int, np.ndarray], Expr], which: np.ndarray, index: np.ndarray
 ) -> Expr:
     """A vector with each entry from one of several parts. `part` takes a number and an index."""
-    if which.min() == which.max():
+    if len(which) == 1 or which.min() == which.max():
         return part(int(which[0]), index)
     parts = [part(int(k), index[which == k]) for k in np.unique(which)]
     return sh.take(sh.join(parts), which.argsort(kind="stable").argsort())

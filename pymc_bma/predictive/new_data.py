@@ -6,16 +6,19 @@ rewrite the graph for that (`growth`), and draw what is new given what was fitte
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pytensor.graph import Variable
 
 from pymc_bma.arrays.expr import constant
 from pymc_bma.arrays.program import example_of
+from pymc_bma.execution.threads import workers
 from pymc_bma.model import structure
 from pymc_bma.model.declarations import Declarations
 from pymc_bma.model.snapshot import Snapshot
 from pymc_bma.predictive import checks, conditioning
+from pymc_bma.predictive.batch import Batch
 from pymc_bma.predictive.graph import FittedGraph, by_value
 from pymc_bma.predictive.growth import Growth
 from pymc_bma.predictive.inputs import Query
@@ -70,7 +73,9 @@ def predict(
     checks.check_potentials(growth, wanted, declared)
     inputs = {variable.name: values for variable, values in growth.inputs.items()}
     try:
-        arrays = conditioning.draw(growth, grown, wanted, posterior, count, rng)
+        with workers(None) as context:
+            new_batch = partial(Batch, grown.shared, count, rng, context)
+            arrays = conditioning.draw(growth, grown, wanted, posterior, new_batch)
     except (ValueError, IndexError) as error:
         raise ValueError(f"At these values of {list(inputs)}: {error}") from error
     infinite = [name for name, values in inputs.items() if np.isinf(values).any()]

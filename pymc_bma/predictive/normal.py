@@ -4,14 +4,18 @@ The formulas are those of Rasmussen and Williams (2006), "Gaussian Processes for
 Learning", sections 2.2 and 5.4.2.
 """
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 from scipy import linalg, special
 from scipy.linalg import blas, lapack
 
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays.expr import Expr
+from pymc_bma.engine.context import Context
 from pymc_bma.predictive.batch import Batch
-from pymc_bma.predictive.covariance import Covariance, covariances
+from pymc_bma.predictive.covariance import Covariance, covariance_lanes, covariances
 from pymc_bma.predictive.panels import conditioned_by_panels
 
 _MANY_PANELS = 800
@@ -44,11 +48,10 @@ def conditional_draws(
     residuals = np.broadcast_to(first - means[..., :n], (*shape[:-1], n))
     drawn = spread * batch.rng.standard_normal(shape)
     stack, size = covariance.shape[:-2], covariance.shape[-1]
-    for place in np.ndindex(stack):
-        matrix = sh.take(covariance, sh.positions(covariance.shape)[place]) if stack else covariance
-        own = [slice(None) if length == 1 else k for k, length in zip(place, stack)]
+
+    def fill(own: list[int | slice], lane: Iterator[tuple[slice, Covariance]]) -> None:
         failures = 0 if size >= _LARGE else _MOST_FAILURES
-        for draws, one in covariances(batch, matrix):
+        for draws, one in lane:
             at = (draws, ..., *own, slice(None))
             old, noise = (x[at].reshape(-1, x.shape[-1]).T for x in (residuals, drawn))
             if failures < _MOST_FAILURES and (parts := one.low_rank(int(_MOST_RANK * size))):
@@ -57,11 +60,22 @@ def conditional_draws(
             else:
                 new, failures = _conditioned(one, old, noise), failures + 1
             drawn[at] = new.T.reshape(drawn[at].shape)
+
+    for place in np.ndindex(stack):
+        matrix = sh.take(covariance, sh.positions(covariance.shape)[place]) if stack else covariance
+        own = [slice(None) if length == 1 else k for k, length in zip(place, stack)]
+        lanes = covariance_lanes(batch, matrix)
+        # Factors of low rank take numbers from the generator, which threads must not share.
+        is_threaded = len(lanes) > 1 and size < _LARGE
+        (batch.context or Context()).over(partial(fill, own), lanes, threaded=is_threaded)
     return drawn + means[..., n:]
 
 
 def _conditioned(covariance: Covariance, old: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Cholesky's factor turns noise into values row by row, so the old rows give theirs away."""
+    if (factor := covariance.factor) is not None:
+        white = lapack.dtrtrs(factor[: len(old)].T, old, trans=True)[0]
+        return factor[len(old) :] @ np.concatenate([white, noise])
     is_large = len(covariance.noise) >= _MANY_PANELS
     if is_large and (new := conditioned_by_panels(covariance, old, noise)) is not None:
         return new
@@ -111,7 +125,8 @@ def left_out(
     are_points = len(groups) == len(labels)
     logs, levels = np.empty((2, batch.count, len(groups)))
     for draws, one in covariances(batch, covariance):
-        factor = linalg.cholesky(one.lower_triangle(), lower=True, check_finite=False)
+        if (factor := one.factor) is None:
+            factor = linalg.cholesky(one.lower_triangle(), lower=True, check_finite=False)
         # The precision matrix is root.T @ root.
         root = lapack.dtrtri(factor, lower=True)[0]
         scores = residuals[draws] @ root.T @ root
