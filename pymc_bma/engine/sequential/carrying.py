@@ -17,6 +17,7 @@ import numpy as np
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.mixture import log_sum_exp
 from pymc_bma.engine.sequential.emulating import Emulator
+from pymc_bma.engine.sequential.jumps import surplus
 from pymc_bma.engine.sequential.renewing import ISLANDS, Renewer, Sample
 from pymc_bma.engine.smc.resampling import next_temperature_step
 from pymc_bma.engine.target import Target
@@ -107,6 +108,14 @@ class Path(NamedTuple):
         return Path(*(own + share * (last - own[..., -1:]) for own, last in zip(self, end)))
 
 
+class Carried(NamedTuple):
+    """The path, each stage's particles, and whether the likelihood jumps between many values."""
+
+    path: Path
+    populations: list[Population]
+    has_jumps: bool
+
+
 def carry(
     rows: Rows,
     start: Population,
@@ -114,11 +123,15 @@ def carry(
     ahead: Population,
     rng: np.random.Generator,
     context: Context,
-) -> tuple[Path, list[Population]]:
-    """From `start`, with this evidence, to the rows of `ahead`. Also each stage's particles."""
-    renew, first = Renewer(rows.drawn, rows.moved, ahead.x, rng), start.rows
-    heights = rows.target(0, first).at(start.x).log_density()
-    sample = Sample(start.x, np.full(len(start.x), log_evidence), heights)
+) -> Carried:
+    """From `start`, with this evidence, to the rows of `ahead`."""
+    first, target = start.rows, rows.target(0, start.rows)
+    factor = 1 if rows.followed else surplus(rows.target(0, ahead.rows), start.x, rows.drawn)
+    renew = Renewer(rows.drawn, rows.moved, ahead.x, rng, factor)
+    sample = Sample(start.x, np.full(len(start.x), log_evidence), target.at(start.x).log_density())
+    if factor > 1:
+        # A full fit leaves too few draws.
+        sample = renew(target, 1.0, sample)
     stages, populations = [], []
     while first < ahead.rows and np.isfinite(sample.log_weights).any():
         context.stop_if_cancelled()
@@ -127,33 +140,39 @@ def carry(
         stages.append(stage)
         first += len(stage.log_evidence)
     stages.append(Path.of(np.full((ISLANDS, ahead.rows - first), -np.inf)))
-    return Path(*map(np.hstack, zip(*stages))), populations
+    return Carried(Path(*map(np.hstack, zip(*stages))), populations, factor > 1)
 
 
 def _stage(rows: Rows, first: int, stop: int, old: Sample, renew: Renewer) -> tuple[Path, Sample]:
     """The evidence after each of the next rows, and the particles after the last of them."""
-    path = _weighted(rows, first, stop, old, renew.rng)
+    path, gains = _weighted(rows, first, stop, old, renew.rng)
     if not old.x.shape[1] and len(path.log_evidence) == stop - first:
         return path, old
     while (count := len(path.log_evidence)) > 1:
         target = rows.target(0, first + count)
-        weighted = old.at(target.at(old.x).log_density())
+        heights = target.at(old.x).log_density() if gains is None else old.log_density + gains
+        weighted = old.at(heights)
         if weighted.ess_fraction >= _LEAST_ESS:
             new = renew(target, 1.0, weighted)
             if path.arrives_at(end := Path.of(new.islands)):
                 return path.tied_to(end), new
-        path = path.first(count // 2)
+        path, gains = path.first(count // 2), None
     new = _tempered(rows.target(first, first + 1), old, renew)
     return Path.of(new.islands), new
 
 
-def _weighted(rows: Rows, first: int, stop: int, sample: Sample, rng: np.random.Generator) -> Path:
-    """As many of the next rows as the weights allow."""
+def _weighted(
+    rows: Rows, first: int, stop: int, sample: Sample, rng: np.random.Generator
+) -> tuple[Path, np.ndarray | None]:
+    """As many of the next rows as the weights allow.
+
+    The second result is each particle's log likelihood of those rows, unless it was emulated.
+    """
     sample = sample.resampled(rows.drawn, rng) if rows.followed else sample
     log_weights, least = sample.within_islands[:, None], _ess_fraction(sample) * sample.ess_fraction
-    blocks, parts = _emulated if rows.followed else _evaluated, []
-    for logs, deviation in blocks(rows, first, stop, sample):
-        logs = logs + log_weights
+    blocks, parts, gains = _emulated if rows.followed else _evaluated, [], None
+    for likelihoods, deviation in blocks(rows, first, stop, sample):
+        logs = likelihoods + log_weights
         top = logs.max(axis=0)
         weights = np.exp(logs - top)
         sums = weights.reshape(ISLANDS, -1, len(top)).mean(axis=1)
@@ -161,9 +180,11 @@ def _weighted(rows: Rows, first: int, stop: int, sample: Sample, rng: np.random.
         path = Path.of(sample.islands[:, None] + np.log(sums) + top)
         taken = int(np.argmin(np.append(ess >= least, False)))
         parts.append(path._replace(deviation=path.deviation + deviation).first(taken))
+        if taken and not rows.followed:
+            gains = likelihoods[:, taken - 1]
         if taken < len(top):
             break
-    return Path(*map(np.hstack, zip(*parts)))
+    return Path(*map(np.hstack, zip(*parts))), gains
 
 
 def _evaluated(rows: Rows, row: int, stop: int, sample: Sample) -> Blocks:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.sequential.carrying import Path, Population, Rows, carry
+from pymc_bma.engine.sequential.carrying import Carried, Path, Population, Rows, carry
 from pymc_bma.engine.sequential.renewing import ISLANDS
 
 _CUTS = (1 / 16, 1 / 2)
@@ -24,8 +24,6 @@ _LEAST_CUT = 10
 
 _ERRORS = 3.0
 """Two estimates disagree if they are this many standard errors apart."""
-
-type Carried = tuple[Path, list[Population]]
 
 
 class Anchor(NamedTuple):
@@ -84,15 +82,16 @@ def carry_checked(
         if carried is None:
             start, ahead = Population(first, before.draws), Population(last, after.draws)
             carried = carry(rows(first, last), start, before.log_evidence, ahead, rng, context)
-        stretch = _stretch(before, *carried, first, last)
+        stretch = _stretch(before, carried.path, carried.populations, first, last)
         miss = abs(stretch.log_evidence[-1] - after.log_evidence)
         # The constant allows for rounding where there is no parameter, and so no error.
         agrees = miss <= _ERRORS * np.hypot(stretch.mcse[-1], after.mcse) + 1e-6
         variance = stretch.mcse**2 - before.mcse**2
         if agrees and variance.max() <= most_error**2:
             # Sixteen islands give each row's error only roughly, and must not understate it.
-            typical = np.sqrt(np.mean(stretch.mcse**2))
-            yield stretch._replace(mcse=np.maximum(stretch.mcse, typical))
+            # With jumps, a row that lacks its rare large weights is low and seems precise, too.
+            least = stretch.mcse.max() if carried.has_jumps else np.sqrt(np.mean(stretch.mcse**2))
+            yield stretch._replace(mcse=np.maximum(stretch.mcse, least))
         elif last == first + 1:
             yield _ratio(before, after, first)
         else:

@@ -125,6 +125,8 @@ class Renewer:
     ahead
         Draws from the posterior of more rows. Some new particles are drawn near them, so that a
         mode which wins later is occupied before it does.
+    surplus
+        So many times as many are drawn, and their weights may be that much less even.
     step, variance
         The last Hamiltonian step size, and the variance of the last new weights.
     """
@@ -133,6 +135,7 @@ class Renewer:
     moved: int
     ahead: np.ndarray
     rng: np.random.Generator
+    surplus: int = 1
     step: float | None = None
     variance: float = 0.0
     _near_ahead: Mixture | None = None
@@ -150,12 +153,13 @@ class Renewer:
 
     def _drawn(self, target: Target, beta: float, old: Sample) -> tuple[Sample, bool, bool]:
         """New draws, whether their proposal reaches the old ones, and whether they weigh evenly."""
-        slack = 1 + target.dim / _DIMENSIONS_PER_SLACK
+        slack = (1 + target.dim / _DIMENSIONS_PER_SLACK) * self.surplus
         count = np.clip(
             self.drawn * self.variance / (_USUAL_VARIANCE * slack), self.drawn, self.moved
         )
         rng, count = self.rng, max(self.drawn, int(count) // ISLANDS * ISLANDS)
         x, _, heights = old.resampled(count, rng)
+        count = max(count, self.drawn * self.surplus)
         fold = fit_fold(target, x, rng)
         x, folded = fold.fold(x), fold.of(target)
         # A fold multiplies the density by the number of copies that it stands for.
