@@ -88,8 +88,9 @@ class _Picker:
         if x.op in sh.MOVES:
             return self.pick(x.args[0], self._sources(x)[index])
         if x.op == "map":
-            args = (self.pick(arg, self._sources(x, k)[index]) for k, arg in enumerate(x.args))
-            return sh.broadcast(apply(x.param, *args), index.shape)
+            args = [self.pick(arg, self._sources(x, k)[index]) for k, arg in enumerate(x.args)]
+            # The formula is simplified already. Trying again at each step would take longest.
+            return node("map", args, x.param, index.shape, x.dtype, x.bounds)
         if x.op == "join":
             starts = np.cumsum([0, *(part.size for part in x.args)])
             which = starts.searchsorted(index, "right") - 1
