@@ -75,6 +75,27 @@ def test_a_mode_that_wins_only_late_is_found():
     assert_within_errors(bma.sequential_probabilities(fit([model]), **QUIET), exact)
 
 
+@pytest.mark.parametrize(
+    "switch",
+    [lambda n: pm.DiscreteUniform("switch", 1, n), lambda n: pm.Uniform("switch", 0, n)],
+    ids=["integer", "real"],
+)
+def test_a_change_point_just_before_the_last_rows_is_seen(switch):
+    y = np.random.default_rng(0).poisson(np.repeat([3, 1.5], [400, 600]))
+    with pm.Model() as model:
+        rates = pm.Exponential("rates", 0.5, shape=2)
+        pm.Poisson("y", pm.math.switch(np.arange(1000) >= switch(1000), *rates[::-1]), observed=y)
+
+    def segment(total, rows):
+        return np.log(0.5) + special.gammaln(total + 1) - (total + 1) * np.log(rows + 0.5)
+
+    n, totals = np.arange(1, 1001), np.r_[0, y.cumsum()]
+    k = np.minimum.outer(n, n)
+    logs = segment(totals[k], k) + segment(totals[n] - totals[k], n - k)
+    exact = special.logsumexp(logs, 0) - np.log(1000) - special.gammaln(y + 1).cumsum()
+    assert_within_errors(bma.sequential_probabilities(fit([model]), **QUIET), exact)
+
+
 def scan_ar(rho, size):
     def step(last, rng, rho):
         next_rng, drawn = pm.Normal.dist(rho * last, 1, rng=rng, return_next_rng=True)

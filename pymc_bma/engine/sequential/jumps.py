@@ -38,7 +38,7 @@ def _flat_columns(target: Target, x: np.ndarray) -> np.ndarray:
     ways = (columns[:, None] == np.arange(target.dim))[:, None] * (others - points)
     moved = points + np.multiply.outer([0, _NUDGE], ways)
     logs = target.at(moved.reshape(-1, target.dim)).log_likelihood.reshape(moved.shape[:-1])
-    return columns[np.isclose(*logs, rtol=_ROUNDING, atol=0).all(axis=1)]
+    return columns[np.isclose(logs[0], logs[1], rtol=_ROUNDING, atol=0).all(axis=1)]
 
 
 def _steps(target: Target, x: np.ndarray, column: int) -> float:

@@ -28,7 +28,8 @@ def carried(y, seed, hidden=lambda rows: 0.0):
 
     def target(start, stop):
         def both(x):
-            return terms(0, start, x).sum(1) - x[:, 0] ** 2 / 2, terms(start, stop, x).sum(1)
+            prior = -(x[:, 0] ** 2) / 2 - np.log(2 * np.pi) / 2
+            return prior + terms(0, start, x).sum(1), terms(start, stop, x).sum(1)
 
         return Target(1, lambda rng, count: rng.normal(size=(count, 1)), both)
 
@@ -37,7 +38,8 @@ def carried(y, seed, hidden=lambda rows: 0.0):
         draws = rng.normal(y[:rows].sum() / (rows + 1), (rows + 1) ** -0.5, (1024, 1))
         return Anchor(evidences[rows] + hidden(rows), 0.0, draws)
 
-    return carry_checked(Rows(target, terms), anchor, 0, len(y), 0.05, rng, Context())
+    rows = Rows(target, terms, drawn=1024, moved=4096)
+    return carry_checked(lambda *_: rows, anchor, 0, len(y), 0.05, rng, Context())
 
 
 def test_the_errors_are_honest():
