@@ -11,6 +11,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -22,14 +23,14 @@ from pymc_bma.engine.bridge import adaptation, proposal
 from pymc_bma.engine.reparam import choice, folding
 from pymc_bma.prepare import integrating
 
-STUDY = ("reference", "awkward", "variants", "hard", "collinear", "unseen")
+STUDY = ("reference", "awkward", "variants", "hard", "collinear", "unseen", "ridges")
 CASES = {name: build for group in STUDY for name, build in GROUPS[group].items()}
 
 # Each part's module and function, and what stands in for it.
 PARTS = {
     **{find.__name__: (choice, find.__name__, lambda *_: None) for find in choice.FINDERS},
     "relabelling": (folding, "_is_symmetry", lambda *_: False),
-    "warp": (proposal, "_warped", lambda *_: None),
+    "warp": (proposal, "_warped", lambda *_, **__: None),
     "tails": (adaptation, "_towards_tails", lambda target, x: target),
     "frontier": (adaptation, "_to_the_frontier", lambda trace, rng: trace.x[-1].copy()),
 }
@@ -39,13 +40,13 @@ def give_up(*_):
     raise TimeoutError
 
 
-def run(name, integrated, without, limit):
-    """The error, whether it is reliable, the CPU seconds, and the parts that did something."""
+def run(name, seed, integrated, without, limit):
+    """The log evidence, whether it is reliable, the CPU seconds, and the parts that did something."""
     warnings.simplefilter("ignore")
     case, used = CASES[name](), set()
 
-    def watched(part, function, *args):
-        result = function(*args)
+    def watched(part, function, *args, **options):
+        result = function(*args, **options)
         used.update(
             [part] if result is not None and result is not False and result is not args[-1] else []
         )
@@ -66,7 +67,7 @@ def run(name, integrated, without, limit):
         start, options = time.process_time(), getattr(case, "options", {})
         try:
             fit = bma.sample_evidence(
-                case.model, random_seed=1, cores=1, progressbar=False, **options
+                case.model, random_seed=seed, cores=1, progressbar=False, **options
             )
         except (bma.EvidenceError, TimeoutError):
             return np.nan, False, limit, used, True
@@ -74,36 +75,49 @@ def run(name, integrated, without, limit):
     return fit.log_evidence, fit.reliable, time.process_time() - start, used, was_integrated
 
 
+def truth_of(name):
+    return CASES[name]().truth()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=list(PARTS))
+    parser.add_argument("--groups", nargs="+", default=STUDY)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--limit", type=float, default=10, help="CPU seconds for one fit")
     parser.add_argument("--processes", type=int)
-    args, rows = parser.parse_args(), []
+    args = parser.parse_args()
+    names = [name for group in args.groups for name in GROUPS[group]]
     with ProcessPoolExecutor(args.processes) as pool:
+        truths = dict(zip(names, pool.map(truth_of, names)))
 
-        def runs(names, integrated, without):
+        def runs(tasks, integrated, without):
+            """A row for each pair of a case and a seed."""
             one = partial(run, integrated=integrated, without=without, limit=args.limit)
-            return dict(zip(names, pool.map(one, names)))
+            columns = ["value", "reliable", "seconds", "used", "was_integrated"]
+            table = pd.DataFrame(pool.map(one, *zip(*tasks)) if tasks else [], tasks, columns)
+            return table.assign(error=table["value"] - [truths[name] for name, _ in tasks])
 
-        whole = {True: runs(list(CASES), True, None)}
+        whole = {True: runs(list(product(names, range(args.seeds))), True, None)}
         # A case that is not integrated anyway need not be run both ways.
-        whole[False] = runs([name for name, one in whole[True].items() if one[4]], False, None)
-        for part in args.parts:
-            for integrated, results in whole.items():
-                names = [name for name, one in results.items() if one[1] and part in one[3]]
-                for name, (value, reliable, seconds, *_) in runs(names, integrated, part).items():
-                    failed = not (reliable and abs(value - results[name][0]) < 0.05)
-                    rows.append((part, integrated, name, results[name][2], seconds, failed))
-            table = pd.DataFrame(
-                rows, columns=["part", "integrated", "case", "with", "without", "failed"]
-            )
-            sums = table.groupby(["part", "integrated"]).agg(
-                cases=("case", "size"),
-                **{key: (key, "sum") for key in ("with", "without", "failed")},
-            )
-            print(sums[sums.index.get_level_values("part") == part].round(1), flush=True)
-            print("failed:", *table.query("failed and part == @part")["case"], flush=True)
+        whole[False] = runs(list(whole[True].query("was_integrated").index), False, None)
+        for part, (integrated, table) in product(args.parts, whole.items()):
+            on = table[[part in used for used in table["used"]]]
+            if len(on):
+                off = runs(list(on.index), integrated, part)
+                print(f"\n{part}, {integrated = }, {len(on)} runs")
+                print(pd.DataFrame([summary(on), summary(off)], ["on", "off"]).round(4), flush=True)
+
+
+def summary(table):
+    right = table["reliable"] & (table["error"].abs() < 0.05)
+    errors = table["error"][table["reliable"]]
+    return {
+        "seconds": table["seconds"].sum(),
+        "failed": (~right).sum(),
+        "bias": errors.mean(),
+        "rmse": np.sqrt(np.mean(errors**2)),
+    }
 
 
 if __name__ == "__main__":
