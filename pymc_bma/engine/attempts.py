@@ -1,12 +1,12 @@
 """One attempt at the evidence, by bridge sampling or by importance sampling, with its checks."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.region import Region, Request, measure_region
+from pymc_bma.engine.budget import Budget
 from pymc_bma.engine.importance.pool import Pool
 from pymc_bma.engine.importance.sampling import Limits, sample_by_importance
 from pymc_bma.engine.mode_search.hierarchy import beyond_the_prior
@@ -76,10 +76,14 @@ def by_bridge(
         own = choose_bijector(target, x, rng)
         return measure_region(target, own, np.split(own.forward(x), len(runs)), x[:0], request)
 
-    rough = request._replace(draws=MissedMass.DRAWS, tolerance=MissedMass.TOLERANCE)
+    def measure_roughly(x: np.ndarray, is_brief: bool) -> Region:
+        rough = request._replace(draws=MissedMass.DRAWS, tolerance=MissedMass.TOLERANCE)
+        brief = Budget(min(request.budget.left, MissedMass.BRIEF * request.budget.spent))
+        return measure_from(x, rough._replace(budget=brief) if is_brief else rough)
+
     region = measure_region(target, bijector, groups, known, request)
     clouds = [known, beyond]
-    missed = missed_mass(region, findings.peaks, clouds, partial(measure_from, request=rough), rng)
+    missed = missed_mass(region, findings.peaks, clouds, measure_roughly, rng)
     for _ in range(MissedMass.PASSES):
         if missed and request.budget.left > Work.LAST_SHARE * request.budget.total:
             region = measure_from(_with_missed(region.draws(rng), missed, rng), request)

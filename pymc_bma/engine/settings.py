@@ -187,7 +187,8 @@ class MissedMass:
     ESS = 20  # with fewer, importance sampling may fall short
     LAPLACE_DIMENSIONS = 200  # above this a Hessian costs much, and says little about the mass
     VALLEY = 3.0  # a dip that chains seldom cross
-    TOLERANCE = 0.3  # for a mode that is measured apart
+    TOLERANCE = 0.3  # for a mode that is measured apart,
+    BRIEF = 4  # at first on this many times the work so far, of which a step may take a quarter
     PASSES = 3  # of measuring again with what was missed
     LEAST_SHARE = 0.1  # of the chains, for the lighter of the old and the new mass,
     OVERWHELMING = 8  # unless the new log mass is this much the larger

@@ -29,12 +29,13 @@ def missed_mass(
     region: Region,
     peaks: np.ndarray,
     clouds: list[np.ndarray],
-    measure_from: Callable[[np.ndarray], Region] | None,
+    measure_from: Callable[[np.ndarray, bool], Region] | None,
     rng: np.random.Generator,
 ) -> Missed | None:
     """`clouds` are sets of points that may each be a sample of some mode.
 
     `measure_from`, if given, roughly measures the mass that chains find from some starting points.
+    Its second argument says whether to be brief.
     """
     suspects = [_at_peaks(region, peaks, rng), *(_in_cloud(region, x, rng) for x in clouds)]
     # The chains' own visits beyond the proposal were counted already.
@@ -88,13 +89,18 @@ def _in_cloud(region: Region, cloud: np.ndarray, rng: np.random.Generator) -> _S
 def _measured_apart(
     region: Region,
     draws: np.ndarray,
-    measure_from: Callable[[np.ndarray], Region],
+    measure_from: Callable[[np.ndarray, bool], Region],
     rng: np.random.Generator,
 ) -> tuple[float, np.ndarray]:
     """The chains may find their way back, so only their share beyond the proposal counts."""
-    own = measure_from(region.restored(draws, rng))
-    draws = region.mapped(own.draws(rng))
-    beyond = region.excess(draws) > MissedMass.BEYOND
+    starts = region.restored(draws, rng)
+    # Chains drain from a light mode slowly, and nothing is learned by waiting until they all have.
+    for is_brief in (True, False):
+        own = measure_from(starts, is_brief)
+        draws = region.mapped(own.draws(rng))
+        beyond = region.excess(draws) > MissedMass.BEYOND
+        if not own.rise or beyond.mean() < 0.5:
+            break
     return own.log_evidence + np.log(beyond.mean()) - region.log_evidence, draws[beyond]
 
 
