@@ -241,7 +241,7 @@ class Importance:
 
 
 class Profiles:
-    """Climbs past the ends of an importance sample."""
+    """Climbs past the ends of a posterior sample."""
 
     THIN = 6  # a coordinate's sd over its sd given the others; wide proposals cover thicker ridges
     BENT = (

@@ -17,7 +17,7 @@ from pymc_bma.engine.bridge.proposal import fit_proposal
 from pymc_bma.engine.bridge.region import Request
 from pymc_bma.engine.budget import metered
 from pymc_bma.engine.importance.pool import Blend, Pool, Sampler, resampled
-from pymc_bma.engine.importance.ridges import ridge_ends
+from pymc_bma.engine.mode_search.ridges import ridge_ends
 from pymc_bma.engine.importance.tempering import least_size
 from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
 from pymc_bma.engine.moments import safe_cholesky

@@ -1,4 +1,4 @@
-"""Where a thin ridge goes on past the end of an importance sample.
+"""Where a thin ridge goes on past the end of a posterior sample.
 
 If such a ridge bends, even wide proposals run off it, so the weights give no sign of the mass
 beyond. A profile does: one coordinate is held at values ever further out, and the others climb
