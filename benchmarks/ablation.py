@@ -41,7 +41,7 @@ def give_up(*_):
 
 
 def run(name, seed, integrated, without, limit):
-    """The log evidence, whether it is reliable, the CPU seconds, and the parts that did something."""
+    """The log evidence, whether it is reliable, the CPU seconds, and the parts that were used."""
     warnings.simplefilter("ignore")
     case, used = CASES[name](), set()
 

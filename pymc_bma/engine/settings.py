@@ -45,6 +45,11 @@ class Work:
         return components * (15 + 2 * dim + 0.05 * dim**2)
 
     @staticmethod
+    def of_warp(corners: int, conditioners: int) -> float:
+        """A warp at one point. Its functions are computed again for each conditioner."""
+        return 4 * corners * conditioners * (conditioners + 2)
+
+    @staticmethod
     def of_fitting(points: int, components: int, dim: int) -> float:
         """Fitting a mixture: a few steps of EM, each with some factorisations."""
         steps = 6 if components > 1 else 1
@@ -243,6 +248,7 @@ class Importance:
 class Profiles:
     """Climbs past the ends of a posterior sample."""
 
+    DIMENSIONS = 25  # in more, chains find their way faster than climbs and Hessians do
     THIN = 6  # a coordinate's sd over its sd given the others; wide proposals cover thicker ridges
     BENT = (
         0.4  # the divergence from a normal distribution, which shows a ridge that is not straight

@@ -80,7 +80,7 @@ def _run(
             restored, log_jacobian = proposal.inverse(particles.x)
             states.append(restored)
             log_density.append(particles.log_density() - log_jacobian)
-        target.charge(len(x) * Chains.DENSITIES_PER_SWEEP * Work.of_mixture(len(roots), target.dim))
+        target.charge(len(x) * Chains.DENSITIES_PER_SWEEP * proposal.work)
         context.stop_if_cancelled()
     arrays = np.array(log_weights), np.array(states), np.array(log_density)
     return Trace(*arrays, step, float(np.mean(rates)))

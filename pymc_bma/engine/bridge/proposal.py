@@ -33,6 +33,12 @@ class Proposal:
         return self.mixture.components
 
     @property
+    def work(self) -> float:
+        """Of its density at one point."""
+        warp = Work.of_warp(*self.warp.for_location.knots.shape) if self.warp else 0.0
+        return Work.of_mixture(self.components, self.target.dim) + warp
+
+    @property
     def has_splines(self) -> bool:
         return self.warp is not None and len(self.warp.for_location.knots) > 1
 

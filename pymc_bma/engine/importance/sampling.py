@@ -17,9 +17,9 @@ from pymc_bma.engine.bridge.proposal import fit_proposal
 from pymc_bma.engine.bridge.region import Request
 from pymc_bma.engine.budget import metered
 from pymc_bma.engine.importance.pool import Blend, Pool, Sampler, resampled
-from pymc_bma.engine.mode_search.ridges import ridge_ends
 from pymc_bma.engine.importance.tempering import least_size
 from pymc_bma.engine.mixture import Mixture, fit_mixture, log_sum_exp
+from pymc_bma.engine.mode_search.ridges import ridge_ends
 from pymc_bma.engine.moments import safe_cholesky
 from pymc_bma.engine.settings import Importance, MissedMass, Profiles, Work
 from pymc_bma.engine.smc.resampling import systematic
@@ -154,7 +154,7 @@ def _unseen(target: Target, sample: Sample, request: Request) -> tuple[Sampler, 
         return heights - sample.proposal.log_density(x) > sample.log_evidence + Profiles.SELDOM
 
     draws, heights = sample.with_heights(Importance.FITTED_POINTS, request.rng)
-    ends = ridge_ends(target, draws, heights - sample.log_evidence, is_unseen, request.budget)
+    ends = ridge_ends(target, draws, heights - sample.log_evidence, is_unseen)
     if not ends:
         return None
     new, log_weights = _batch(target, ends, Profiles.DRAWS * ends.components, request)

@@ -13,8 +13,9 @@ import numpy as np
 from pymc_bma.engine.bridge.region import Region
 from pymc_bma.engine.mixture import Mixture, fit_mixture
 from pymc_bma.engine.mode_search.peaks import laplace_mixture, widths_at
+from pymc_bma.engine.mode_search.ridges import ridge_ends
 from pymc_bma.engine.moments import robust_scale
-from pymc_bma.engine.settings import MissedMass
+from pymc_bma.engine.settings import MissedMass, Profiles
 from pymc_bma.engine.smc.resampling import effective_size, systematic
 
 
@@ -38,6 +39,7 @@ def missed_mass(
     Its second argument says whether to be brief.
     """
     suspects = [_at_peaks(region, peaks, rng), *(_in_cloud(region, x, rng) for x in clouds)]
+    suspects.append(_along_ridges(region, rng))
     # The chains' own visits beyond the proposal were counted already.
     least = np.log(MissedMass.MASS + 2 * np.mean(region.excess_at_draws > MissedMass.BEYOND))
     found = []
@@ -71,6 +73,18 @@ def _at_peaks(region: Region, peaks: np.ndarray, rng: np.random.Generator) -> _S
     even = np.full(len(mixture.means), -np.log(len(mixture.means)))
     shortfall = MissedMass.shortfall(target.dim, len(target.discrete))
     return _weighed(region, replace(mixture, log_weights=even), shortfall, rng)
+
+
+def _along_ridges(region: Region, rng: np.random.Generator) -> _Suspect | None:
+    if region.target.dim > Profiles.DIMENSIONS:
+        return None
+    draws, heights = region.measurement.draws, region.measurement.log_density
+
+    def is_unseen(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        return region.excess(x, heights) > MissedMass.BEYOND
+
+    ends = ridge_ends(region.target, draws, heights - region.log_evidence, is_unseen)
+    return ends and _weighed(region, ends, 0.0, rng)
 
 
 def _in_cloud(region: Region, cloud: np.ndarray, rng: np.random.Generator) -> _Suspect | None:

@@ -27,7 +27,6 @@ def ridge_ends(
     draws: np.ndarray,
     log_posterior: np.ndarray,
     is_unseen: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    budget: Budget,
 ) -> Mixture | None:
     """A proposal for the ridges past the `draws`, at which `log_posterior` is normalised.
 
@@ -46,7 +45,7 @@ def ridge_ends(
     ):
         return None
     lowest = target.at(draws[[log_posterior.argmax()]]).log_density()[0] - Profiles.DEPTH
-    x, heights = _profiles(target, draws, columns, widths, lowest, budget)
+    x, heights = _profiles(target, draws, columns, widths, lowest)
     if not len(x := x[is_unseen(x, heights)]):
         return None
     ends = laplace_mixture(target, x, sds, len(x))[0]
@@ -59,7 +58,6 @@ def _profiles(
     columns: np.ndarray,
     widths: np.ndarray,
     lowest: float,
-    budget: Budget,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points and their heights, outwards from both ends of each column until the ridge is low."""
     count, sds = 1 + int(Profiles.END * len(draws)), draws.std(axis=0)
@@ -72,7 +70,8 @@ def _profiles(
         gone = x - before
         starts = x + step * gone / (np.abs(gone / sds)[held][:, None] + 1e-300)
         scales = Profiles.FIRST_STEP * widths * np.where(held, _HELD, 1)
-        ends = climb(target, starts, scales, budget)
+        # With no budget of their own, the climbs stop after the usual number of steps.
+        ends = climb(target, starts, scales, Budget(0))
         going = ends.height > lowest
         before, x, held = x[going], ends.x[going], held[going]
         found.append((x, ends.height[going]))
