@@ -32,7 +32,6 @@ PARTS = {
     "relabelling": (folding, "_is_symmetry", lambda *_: False),
     "warp": (proposal, "_warped", lambda *_, **__: None),
     "tails": (adaptation, "_towards_tails", lambda target, x: target),
-    "frontier": (adaptation, "_to_the_frontier", lambda trace, rng: trace.x[-1].copy()),
 }
 
 

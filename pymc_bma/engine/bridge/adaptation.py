@@ -20,7 +20,6 @@ from pymc_bma.engine.context import Context
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.settings import Adaptation, Warping
 from pymc_bma.engine.smc import moves
-from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.engine.target import Particles, Target, reweighted
 
 
@@ -119,7 +118,7 @@ def _round(
     weights = fit.proposal.log_weights(test, heights).reshape(-1, chains)
 
     # A held-out chain is stuck wherever no training chain has been, so two are sent there.
-    starts = _to_the_frontier(training, rng) if state.lifted else training.x[-1].copy()
+    starts = training.x[-1].copy()
     middle, spread = robust_scale(weights[-1, :, None])
     stuck = held_out.x[-1][weights[-1] > middle + Adaptation.STUCK + 3 * spread][: len(starts) // 8]
     starts[rng.choice(len(starts), 2 * len(stuck), replace=False)] = np.tile(stuck, (2, 1))
@@ -211,17 +210,6 @@ def _frontier_share(proposal: Proposal, training: Particles, held_out: Trace) ->
     )
     is_high = heights > np.quantile(held_out.log_density, Adaptation.FRONTIER_HEIGHT)
     return float(np.mean(is_beyond & is_high))
-
-
-def _to_the_frontier(trace: Trace, rng: np.random.Generator) -> np.ndarray:
-    """The chains' last states, with half moved to where the proposal fell short.
-
-    Copying the foremost chains advances the frontier steadily, rather than by diffusion.
-    """
-    x, weights = trace.x[-1].copy(), trace.log_weights[-1]
-    shortfall = np.exp(np.minimum(weights - np.median(weights), Adaptation.STUCK))
-    x[::2] = x[systematic(np.nan_to_num(shortfall), len(x[::2]), rng)]
-    return x
 
 
 def _towards_tails(target: Target, x: np.ndarray) -> Target:
