@@ -258,7 +258,8 @@ class Profiles:
     STEPS = (0.3, 0.5, 0.8, 1.3, 2, 3, 5, 8)  # in sds, one after another
     FIRST_STEP = 3  # of a climb, in widths of the ridge
     DEPTH = 8  # a ridge this low would have to be dozens of sds long to matter
-    SELDOM = 2.0  # the log weight from which a stretch of it may get no draw at all
+    FEW_DRAWS = 3  # expected on a stretch of it, which then often gets none
+    SELDOM = 7  # a stretch whose weights are lower counts as seen, even by a short sample
     DRAWS = 60  # that weigh each such stretch
     UNEVEN = 2  # a variance of the weights that is suspect,
     LONG = 30  # in so many least effective samples

@@ -121,21 +121,17 @@ def sample_by_importance(
         is_enough = missing <= 0 and bool(variances)
         # If a long sample stays uneven, the end of a ridge is a likely cause.
         is_uneven = variance > Profiles.UNEVEN and size > Profiles.LONG * least
-        unseen = (
-            _unseen(target, sample, request)
-            if limits.extensions and (is_enough or is_uneven)
-            else None
-        )
-        is_hopeless = (
-            min(missing * finest**2, spent / (Importance.PATIENCE * least)) > limits.variance
-        )
-        if not budget.left or (not unseen and (is_enough or is_hopeless)):
-            return sample._replace(is_on_a_ridge=bool(unseen))
+        looks_further = limits.extensions and (is_enough or is_uneven)
+        unseen = _unseen(target, sample, request) if looks_further else None
+        if unseen and (len(known) > limits.extensions or not budget.left):
+            return sample._replace(is_on_a_ridge=True)
+        tried = spent / (Importance.PATIENCE * least)
+        is_hopeless = min(missing * finest**2, tried) > limits.variance or not budget.left
+        if not unseen and (is_enough or is_hopeless):
+            return sample
         if can_refit := len(pool) < Importance.POOL:
             pool = pool.extended(sample.proposal, new)
         if unseen:
-            if len(known) > limits.extensions:
-                return sample._replace(is_on_a_ridge=True)
             pool, known = pool.extended(*unseen), [*known, unseen[0]]
         pays = _refit_pays([*variances, variance], missing, spent, request.draws)
         if unseen or (can_refit and pays):
@@ -150,8 +146,11 @@ def sample_by_importance(
 def _unseen(target: Target, sample: Sample, request: Request) -> tuple[Sampler, Particles] | None:
     """A proposal for the far ends of thin ridges and its draws, if they hold unseen mass."""
 
+    # At this weight, a stretch with the least mass that matters expects only a few draws.
+    seldom = max(len(sample.log_weights) * MissedMass.MASS / Profiles.FEW_DRAWS, Profiles.SELDOM)
+
     def is_unseen(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        return heights - sample.proposal.log_density(x) > sample.log_evidence + Profiles.SELDOM
+        return heights - sample.proposal.log_density(x) > sample.log_evidence + np.log(seldom)
 
     draws, heights = sample.with_heights(Importance.FITTED_POINTS, request.rng)
     ends = ridge_ends(target, draws, heights - sample.log_evidence, is_unseen)

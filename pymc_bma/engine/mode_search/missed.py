@@ -76,9 +76,10 @@ def _at_peaks(region: Region, peaks: np.ndarray, rng: np.random.Generator) -> _S
 
 
 def _along_ridges(region: Region, rng: np.random.Generator) -> _Suspect | None:
-    if region.target.dim > Profiles.DIMENSIONS:
-        return None
     draws, heights = region.measurement.draws, region.measurement.log_density
+    # A covariance needs more draws than dimensions.
+    if region.target.dim > min(Profiles.DIMENSIONS, len(draws) - 1):
+        return None
 
     def is_unseen(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
         return region.excess(x, heights) > MissedMass.BEYOND
