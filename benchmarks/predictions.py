@@ -205,7 +205,9 @@ def nuclei(path):
             gp = pm.gp.Marginal(mean_func=lambda _, theory=theory: theory, cov_func=kernel)
             inputs = pm.Data("ZN", old[["Z", "N"]].to_numpy(float))
             gp.marginal_likelihood("mass", inputs, old["AME2003"], pm.HalfNormal("sd", 0.5))
-    result, fitting = timed(bma.fit, models, draws=100, tolerance=0.1, random_seed=1, **QUIET)
+    result, fitting = timed(
+        bma.fit, models, draws=100, tolerance=0.1, random_seed=1, progressbar=False
+    )
     data, truth = {name: new[name] for name in names} | {"ZN": new[["Z", "N"]]}, new["AME2012"]
     print(f"{len(old)} nuclei fitted in {fitting:.0f} s, and {len(new)} predicted.\n")
     print(
