@@ -85,7 +85,7 @@ def _along_ridges(region: Region, rng: np.random.Generator) -> _Suspect | None:
         return region.excess(x, heights) > MissedMass.BEYOND
 
     ends = ridge_ends(region.target, draws, heights - region.log_evidence, is_unseen)
-    return ends and _weighed(region, ends, 0.0, rng)
+    return _weighed(region, ends, 0.0, rng) if ends else None
 
 
 def _in_cloud(region: Region, cloud: np.ndarray, rng: np.random.Generator) -> _Suspect | None:
