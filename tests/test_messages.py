@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 
 import pymc_bma as bma
+from pymc_bma.core.display import with_error
 
 QUICK = {"draws": 25, "tolerance": 0.1, "progressbar": False, "random_seed": 1, "cores": 1}
 Y = np.linspace(-1, 1, 12)
@@ -33,6 +34,13 @@ def test_no_probability_is_rounded_to_certainty_and_the_order_is_that_of_the_sum
     assert [row[-1].split()[0] for row in certain] == ["0.000", "1.000", "0.000"]
 
 
+def test_no_error_is_rounded_to_zero():
+    table = [{"a": 0, "b": -1}, {"a": 0, "b": 2}] + [{"a": 0, "b": -50}] * 30
+    text = str(bma.population_probabilities(table, random_seed=1))
+    assert "0.000" not in text and "1.000" not in text
+    assert with_error(0.5, 0.0003) == "0.500 ± 3e-04" and with_error(0.5, 0) == "0.500 ± 0.000"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
@@ -49,7 +57,7 @@ def test_calls_that_may_refit_show_progress(call, capsys):
     call(result, cores=1, progressbar=False)
     assert not capsys.readouterr().err
     call(result, cores=1)
-    assert "2/2" in capsys.readouterr().err
+    assert re.search("Done .*2/2", capsys.readouterr().err)
 
 
 @pytest.mark.slow

@@ -82,8 +82,9 @@ class PopulationProbabilities(display.Shown):
         summary = self.summary().sort_values("frequency", ascending=False, kind="stable")
         table = summary.filter(regex="(?<!_mcse)$").map(display.share)
         for name in _FIGURES:
-            table[name] = list(map(display.with_error, summary[name], summary[f"{name}_mcse"]))
-        risk = display.with_error(self.omnibus_risk, self.omnibus_risk_mcse)
+            errors = summary[f"{name}_mcse"]
+            table[name] = list(map(display.share_with_error, summary[name], errors))
+        risk = display.share_with_error(self.omnibus_risk, self.omnibus_risk_mcse)
         title = f"PopulationProbabilities of {len(table)} models in {len(self.weights)} units"
         note = f"The probability that all frequencies are equal (omnibus risk) is {risk}."
         return [(title, table.rename(index=str).rename_axis(None), [note])]

@@ -28,7 +28,12 @@ class Shown(ABC):
 
 def with_error(value: float, error: float, digits: int = 3) -> str:
     """An estimate and its Monte Carlo error."""
-    return f"{value:.{digits}f} ± {error:.{digits}f}"
+    return f"{value:.{digits}f} ± {_spread(error, digits)}"
+
+
+def _spread(error: float, digits: int = 3) -> str:
+    """An error, which is never rounded to zero."""
+    return f"{error:.0e}" if 0 < error < 0.5 * 10.0**-digits else f"{error:.{digits}f}"
 
 
 def share(value: float, *, exact: bool = True) -> str:
@@ -43,6 +48,12 @@ def share(value: float, *, exact: bool = True) -> str:
     return "<0.001" if value == 0 else f"{value:.1e}" if value < 0.0005 else f"{value:.3f}"
 
 
+def share_with_error(value: float, error: float, *, exact: bool = False) -> str:
+    """A `share` and its Monte Carlo error, which a bound such as ">0.999" goes without."""
+    text = share(value, exact=exact)
+    return text if text[0] in "<>" else f"{text} ± {_spread(error)}"
+
+
 def shares(weights: xr.DataArray) -> dict[str, str]:
     """Each model's weight as text. Evidence makes none of several models certain."""
     exact = weights.name != "probability" or weights.size == 1
@@ -51,12 +62,10 @@ def shares(weights: xr.DataArray) -> dict[str, str]:
 
 def probabilities(table: pd.DataFrame) -> list[str]:
     """The column `probability` with its errors. Only a certain `prior` makes it certain."""
-    texts = []
-    for prior, value, error in table[["prior", "probability", "probability_mcse"]].to_numpy():
-        text = share(value, exact=prior == 0 or prior > 1 - 1e-12)
-        spread = f"{error:.1e}" if 0 < value < 0.0005 else f"{error:.3f}"
-        texts.append(text if text[0] in "<>" else f"{text} ± {spread}")
-    return texts
+    return [
+        share_with_error(value, error, exact=prior == 0 or prior > 1 - 1e-12)
+        for prior, value, error in table[["prior", "probability", "probability_mcse"]].to_numpy()
+    ]
 
 
 def heaviest_rows(table: pd.DataFrame, column: str, most: int) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_bma.core.advice import with_advice
+from pymc_bma.core.display import with_error
 from pymc_bma.core.lazy import SAMPLE_DIMS, at_positions, is_lazy, lazy_dataset
 from pymc_bma.core.pickling import Picklable
 from pymc_bma.core.request import Request
@@ -229,4 +230,4 @@ class Evidence(Picklable):
         verdict = "" if self.reliable else f", unreliable: {with_advice(self.problems)}"
         if self.resampled_because:
             verdict += f", not with the draws given: {self.resampled_because}"
-        return f"Evidence(log_evidence={self.log_evidence:.3f} ± {self.mcse:.3f}{verdict})"
+        return f"Evidence(log_evidence={with_error(self.log_evidence, self.mcse)}{verdict})"

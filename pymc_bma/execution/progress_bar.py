@@ -30,6 +30,7 @@ def progress(total: int | None, *, shown: bool) -> Iterator[Report]:
                 redraw()
 
         yield report
+        bar.update(task, description="Done")
 
 
 @contextmanager

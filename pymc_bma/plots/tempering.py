@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from arviz_plots import PlotCollection
 
+from pymc_bma.core.display import with_error
 from pymc_bma.core.evidence import Evidence
 from pymc_bma.mixing import PrecisionMixing
 from pymc_bma.plots.canvas import GREY, Canvas, Visuals
@@ -78,7 +79,7 @@ def plot_tempering(
     canvas.draw("ref_line", "hline", 0, panel=3, color=GREY, linestyle="C1")
     canvas.draw("ticklabels", "xticks", runs, list(map(str, runs)), panel=3)
     canvas.label(3, xlabel="tempering run", ylabel="log evidence minus the final one")
-    verdict = f"log evidence {fit.log_evidence:.3f} ± {fit.mcse:.3f}"
+    verdict = f"log evidence {with_error(fit.log_evidence, fit.mcse)}"
     verdict += "" if fit.reliable else " (unreliable)"
     canvas.title(verdict if model is None else f"{model}: {verdict}")
     return canvas.collection
