@@ -104,6 +104,8 @@ def plot_coefficient(
     if isinstance(absent[var_name], str):
         labels = f"models with {var_name}", f"{absent[var_name]} in the others"
         canvas.legend({label: {"color": color} for label, color in zip(labels, canvas.colors(2))})
+    elif not entries.present[:, shown].all():
+        canvas.note(f"Spike: the {what} of exclusion. A density peaks at that of inclusion.")
     return canvas.collection
 
 

@@ -235,6 +235,13 @@ def draw_dimension(
     return canvas
 
 
+def band_words(probability: float, *, is_response: bool) -> str:
+    """What a band is, for the note under a figure."""
+    if is_response:
+        return f"{100 * probability:g}% predictive interval, observation noise included"
+    return f"{100 * probability:g}% credible interval, without observation noise"
+
+
 def mean_band(draws: xr.DataArray, probability: float) -> xr.DataArray:
     """The mean and the equal-tailed interval of draws."""
     values = draws.transpose("chain", "draw", ...).values.astype(float)

@@ -272,11 +272,18 @@ class FittedRows:
             return Points(at, self.observed[rows], sides)
         levels, pool = np.unique(at, return_inverse=True)
         hits, trials = (self.weights * self.observed)[rows], (self.weights * self.trials)[rows]
-        if len(levels) > MOST_PROPORTIONS and at.dtype.kind in "fiu" and self.trials.max() == 1:
+        if self.is_binned(x, rows):
             pool = pd.factorize(pd.qcut(at, BINS, duplicates="drop"))[0]
             levels = np.bincount(pool, trials * at) / np.bincount(pool, trials)
         with np.errstate(invalid="ignore"):
             return Points(levels, np.bincount(pool, hits) / np.bincount(pool, trials))
+
+    def is_binned(self, x: str, rows: Any = slice(None)) -> bool:
+        """Whether the rows are single trials, at too many values of `x` to pool equal ones."""
+        at = next(iter(self.inputs.get(x, {}).values()), np.zeros(0)).ravel()
+        if self.trials is None or self.trials.max() != 1 or at.size != self.observed.size:
+            return False
+        return at.dtype.kind in "fiu" and len(np.unique(at[rows])) > MOST_PROPORTIONS
 
     def _follows(self, name: str, x: np.ndarray) -> bool:
         """Whether an input is a smooth function of x, such as its square or a Fourier basis.

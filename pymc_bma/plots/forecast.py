@@ -16,6 +16,7 @@ from pymc_bma.plots.curves import (
     BAND,
     Axis,
     axis_name,
+    band_words,
     cells,
     label_panels,
     mean_band,
@@ -79,7 +80,8 @@ def plot_forecast(
     """
     probability, rng = validate_ci_prob(ci_prob), np.random.default_rng(random_seed)
     check_counts(max_models=max_models, history=1 if history is None else history)
-    options: dict[str, Any] = {"coords": coords, "random_seed": rng}
+    # With one seed for all the curves, a model that has all the weight lies on the average.
+    options: dict[str, Any] = {"coords": coords, "random_seed": int(rng.integers(2**63))}
     tree = as_result(result).forecast(steps, data, var_names=var_name, **options)
     name = var_name or str(next(iter(tree["predictions"].data_vars)))
     average = mean_band(tree["predictions"].dataset[name], probability)
@@ -109,7 +111,9 @@ def plot_forecast(
     unnamed = str(time).startswith(f"{name}_dim_")
     label_panels(canvas, list(panels), "step" if unnamed else axis_name(average, time), name)
     canvas.legend(styles)
-    canvas.note(f"Means, and the average's {100 * probability:g}% interval.")
+    canvas.note(
+        f"Means, and the average's {band_words(probability, is_response=seen is not None)}."
+    )
     return canvas.collection
 
 

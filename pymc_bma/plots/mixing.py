@@ -12,12 +12,13 @@ from scipy import stats
 from pymc_bma.mixing import HierarchicalStacking, PrecisionMixing
 from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
 from pymc_bma.plots.models import heaviest
-from pymc_bma.stacking.check import LEVEL, AveragingCheck
+from pymc_bma.stacking.check import LEVEL, AveragingCheck, check_averaging
+from pymc_bma.stacking.observables import observable_summary
 from pymc_bma.stacking.rows import columns_of
 
 
 def plot_check(
-    check: AveragingCheck,
+    check: Any,
     *,
     max_models: int = 8,
     backend: str | None = None,
@@ -29,7 +30,7 @@ def plot_check(
     Parameters
     ----------
     check
-        Its result.
+        Its result, or a result of fitting, which is then checked.
     max_models
         How many of the best models to show.
     backend, visuals, figure_kwargs
@@ -51,7 +52,7 @@ def plot_check(
     >>> _ = bma.plot_check(bma.check_averaging(result))
     """
     if not isinstance(check, AveragingCheck):
-        raise TypeError(f"Expected the result of check_averaging, not {type(check).__name__}.")
+        check = check_averaging(check)
     keys = ("line", "ci_band", "observed_scatter", "point_estimate", "error_bar", "ref_line")
     canvas = Canvas(keys, visuals, backend, figure_kwargs, size=(10, 6.5), panels=4, columns=2)
     untested = {"calibration": not check.pit, "drift": check.drift is None}
@@ -88,11 +89,15 @@ def plot_check(
     canvas.draw("point_estimate", "scatter", centres, heights, panel=3, color=color)
     canvas.backend.xlim(UNIT, canvas.targets[3])
     canvas.label(3, xlabel="probability, and 90% of resampled data sets")
+    canvas.note(
+        "A calibrated average stays in the shaded band. The bar of stacking reaches two standard "
+        "errors to each side."
+    )
     return canvas.collection
 
 
 def plot_observables(
-    summary: pd.DataFrame,
+    summary: Any,
     *,
     backend: str | None = None,
     visuals: Visuals = None,
@@ -103,7 +108,7 @@ def plot_observables(
     Parameters
     ----------
     summary
-        The table from `observable_summary`.
+        The table from `observable_summary`, or a result, for which it is computed.
     backend, visuals, figure_kwargs
         As for all plots. The visuals are point_estimate, error_bar and ref_line.
 
@@ -121,15 +126,17 @@ def plot_observables(
     >>> result = bma.fit(models, progressbar=False)
     >>> _ = bma.plot_observables(bma.observable_summary(result))
     """
-    if not isinstance(summary, pd.DataFrame) or "observable" not in summary.index.names:
-        raise TypeError("Expected the table from observable_summary.")
+    if not isinstance(summary, pd.DataFrame):
+        summary = observable_summary(summary)
+    if "observable" not in summary.index.names:
+        raise TypeError("Expected a result, or the whole table from `observable_summary(result)`.")
     tables = list(summary.groupby("observable", sort=False))
     canvas = Canvas(
         ("point_estimate", "error_bar", "ref_line"),
         visuals,
         backend,
         figure_kwargs,
-        size=(10, 1.2 * len(tables) + 0.35 * len(summary)),
+        size=(10, 0.3 + 1.2 * len(tables) + 0.35 * len(summary)),
         panels=2 * len(tables),
         columns=2,
     )
@@ -144,6 +151,7 @@ def plot_observables(
             canvas.draw("ref_line", "vline", 0, panel=panel, color=GREY, linestyle="C1")
             canvas.intervals(centre.values, error.values, heights, panel)
             canvas.label(panel, title=name, xlabel=f"{what}, less the best")
+    canvas.note("Bars reach two standard errors: Monte Carlo on the left, sampling on the right.")
     return canvas.collection
 
 
@@ -190,8 +198,9 @@ def plot_weights(
     """
     if not isinstance(mix, HierarchicalStacking | PrecisionMixing):
         raise TypeError(
-            "plot_weights shows how weights vary with an input, as those of hierarchical_stacking "
-            f"and precision_mixing do. For a {type(mix).__name__}, use plot_probabilities."
+            "plot_weights shows how weights vary with an input, as in "
+            f"`plot_weights(hierarchical_stacking(result, smooth={x!r}), {x!r})`. "
+            f"For a {type(mix).__name__}, use plot_probabilities."
         )
     probability = validate_ci_prob(ci_prob)
     frame = columns_of(mix.inputs if data is None else data, dict.fromkeys([x, *mix.inputs]))
@@ -221,4 +230,7 @@ def plot_weights(
     canvas.backend.ylim(UNIT, canvas.targets[0])
     canvas.label(xlabel=x, ylabel=f"{weights.attrs['weight_kind']} weight")
     canvas.legend(styles)
+    if isinstance(mix, HierarchicalStacking):
+        intervals = f" and {100 * probability:g}% credible intervals"
+        canvas.note(f"Means{intervals * bool(curve or (settled and not numeric))} of the weights.")
     return canvas.collection

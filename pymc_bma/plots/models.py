@@ -1,6 +1,6 @@
 """Plots with one row or line for each model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from arviz_plots import PlotCollection
 
 from pymc_bma.analysis.comparison import bayes_factors, model_prior_sensitivity
 from pymc_bma.analysis.population import PopulationProbabilities
+from pymc_bma.analysis.sensitivity import prior_width_sensitivity
 from pymc_bma.core import display
 from pymc_bma.core.errors import check_counts
 from pymc_bma.plots.canvas import GREY, UNIT, Canvas, Visuals
@@ -34,7 +35,9 @@ def _rows_size(names: Collection[str]) -> tuple[float, float]:
 
 
 def _count(result: Any) -> float:
-    return result.space.count if isinstance(result, SpaceAverage) else result.weights.size
+    if isinstance(result, SpaceAverage):
+        return result.space.count
+    return (result if isinstance(result, xr.DataArray) else result.weights).size
 
 
 def _shown(count: int, total: float) -> str:
@@ -51,13 +54,14 @@ def plot_probabilities(
 ) -> PlotCollection:
     """Prior and posterior model probabilities, with two Monte Carlo errors on each side.
 
-    Weights of any other kind are shown alone. For `population_probabilities`, it shows each model's
-    frequency with its interval, and its protected exceedance.
+    Weights of any other kind are shown alone. For `population_probabilities`, one panel has each
+    model's frequency with its interval, and another its protected exceedance.
 
     Parameters
     ----------
     result
-        Any that has one weight for each model, or that of `population_probabilities`.
+        Any that has one weight for each model, or that of `population_probabilities`; or the
+        weights themselves, as from `stacking_weights`.
     max_models
         How many of the best models to show.
     backend, visuals, figure_kwargs
@@ -76,9 +80,12 @@ def plot_probabilities(
     """
     if isinstance(result, PopulationProbabilities):
         return _plot_population(result, max_models, visuals, backend, figure_kwargs)
-    weights = as_weighted(result).weights
+    if isinstance(result, xr.DataArray) and result.dims == ("model",):
+        weights, whole = result, result.to_dataframe("weight")
+    else:
+        weights, whole = as_weighted(result).weights, result.summary()
     names = heaviest(weights, max_models)
-    table = result.summary().loc[names]
+    table = whole.loc[names]
     keys = ("point_estimate", "error_bar", "prior")
     canvas = Canvas(keys, visuals, backend, figure_kwargs, size=_rows_size(names))
     heights = canvas.rows(names)
@@ -92,7 +99,7 @@ def plot_probabilities(
         error = np.asarray(table.get("weight_mcse", np.zeros(len(names))))
         canvas.intervals(table["weight"].values, error, heights)
         canvas.backend.xlim(UNIT, canvas.targets[0])
-        what = f"{weights.attrs['weight_kind']} weight"
+        what = f"{weights.attrs.get('weight_kind', 'model')} weight"
     canvas.label(xlabel=what + _shown(len(names), _count(result)))
     return canvas.collection
 
@@ -103,20 +110,28 @@ def _plot_population(
     whole = population.summary()
     table = whole.loc[heaviest(whole["frequency"].to_xarray(), max_models)]
     names, bounds = list(map(str, table.index)), table.filter(like="eti")
-    canvas = Canvas(("point_estimate", "error_bar", "exceedance"), *style, size=_rows_size(names))
+    width, height = _rows_size(names)
+    grid: dict[str, Any] = {"size": (width + 1, height + 0.9), "panels": 2, "columns": 2}
+    canvas = Canvas(("point_estimate", "error_bar", "exceedance"), *style, **grid)
     heights, color = canvas.rows(names), canvas.colors(1)[0]
     for interval, y in zip(bounds.values, heights):
         canvas.draw("error_bar", "line", interval, [y, y], color=color)
     canvas.draw("point_estimate", "scatter", table["frequency"].values, heights, color=color)
-    cross: dict[str, Any] = {"color": GREY, "marker": "x"}
-    canvas.draw("exceedance", "scatter", table["protected_exceedance"].values, heights, **cross)
-    frequency = f"frequency, {bounds.columns[0][3:-3]}% interval"
-    canvas.legend(
-        {frequency: {"color": color, "marker": "o"}, "protected exceedance": cross | {"width": 0}}
+    interval = f"frequency: mean and {bounds.columns[0][3:-3]}% interval"
+    canvas.label(title="Share of units that follow it", xlabel=interval)
+
+    canvas.rows([""] * len(names), 1)
+    for value, y in zip(table["protected_exceedance"], heights):
+        bar = np.array([[0, value], [y - 0.25] * 2, [y + 0.25] * 2])
+        canvas.draw("exceedance", "fill_between_y", *bar, panel=1, color=color, alpha=1)
+    canvas.label(1, title="Probability that it is most common", xlabel="protected exceedance")
+    for target in canvas.targets:
+        canvas.backend.xlim(UNIT, target)
+    canvas.note(
+        f"{len(population.weights)} units{_shown(len(table), len(whole))}. The right panel allows "
+        "that all models may be equally common, which has the probability "
+        f"{display.share(population.omnibus_risk, exact=False)} (the omnibus risk)."
     )
-    canvas.backend.xlim(UNIT, canvas.targets[0])
-    risk = f"omnibus risk {display.share(population.omnibus_risk)}"
-    canvas.label(xlabel=f"share or probability; {risk}{_shown(len(table), len(whole))}")
     return canvas.collection
 
 
@@ -168,6 +183,7 @@ def plot_bayes_factors(
 
 def plot_sensitivity(
     probabilities: Any,
+    var_names: str | Iterable[str] | None = None,
     *,
     max_models: int = 8,
     backend: str | None = None,
@@ -182,6 +198,8 @@ def plot_sensitivity(
         An array over `model` and one more dimension, as from `prior_width_sensitivity` or
         `sequential_probabilities`. A dimension called `scale` is drawn on a log axis. A result
         stands for its `model_prior_sensitivity`.
+    var_names
+        With a result, these parameters' `prior_width_sensitivity` is drawn instead, which refits.
     max_models
         How many of the best models to show.
     backend, visuals, figure_kwargs
@@ -197,7 +215,9 @@ def plot_sensitivity(
     >>> result = bma.fit_subsets("y ~ Po1 + Ineq + Ed", bma.load_dataset("uscrime"))
     >>> _ = bma.plot_sensitivity(result)
     """
-    if not isinstance(probabilities, xr.DataArray):
+    if var_names is not None:
+        probabilities = prior_width_sensitivity(probabilities, var_names)
+    elif not isinstance(probabilities, xr.DataArray):
         probabilities = model_prior_sensitivity(probabilities)
     if probabilities.ndim != 2 or "model" not in probabilities.dims:
         raise ValueError(f"Expected the dimension 'model' and one more, not {probabilities.dims}.")

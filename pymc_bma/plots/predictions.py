@@ -26,6 +26,7 @@ from pymc_bma.plots.curves import (
     MOST_CURVES,
     Axis,
     as_text,
+    band_words,
     draw_dimension,
     label_panels,
     mean_band,
@@ -58,7 +59,7 @@ def plot_predictions(
 ) -> PlotCollection:
     """The averaged prediction against one input, and those of the heaviest models.
 
-    A note under the figure says what the other inputs do. Binomial data are shown as proportions,
+    A note says what the band is and what the other inputs do. Binomial data are proportions,
     and censored values as triangles that point to the true ones.
 
     Parameters
@@ -107,7 +108,8 @@ def plot_predictions(
     check_counts(max_models=max_models)
     options, colours = (visuals, backend, figure_kwargs), as_names(by) or []
     data = None if data is None else as_data(data)
-    summary = f"Means and {100 * probability:g}% intervals"
+    # With one seed for all the curves, a model that has all the weight lies on the average.
+    seed = int(rng.integers(2**63))
     # Each row's band needs only that row's mixture, so the weights may vary by row.
     models = result.result if isinstance(result, HierarchicalStacking) else result
     if isinstance(as_result(result), SubsetAverage):
@@ -118,7 +120,7 @@ def plot_predictions(
         fitted = FittedRows.of_fits(mixture, var_name).with_columns([x, *colours])
         name = var_name or fitted.chance or fitted.response
         if (dim := _dimension(mixture, name, x)) is not None:
-            predict = {"data": data, "coords": coords, "var_names": name, "random_seed": rng}
+            predict = {"data": data, "coords": coords, "var_names": name, "random_seed": seed}
             where = ""
             if data is None:
                 inputs, where = _held_or_fitted(mixture, fitted, x, name)
@@ -127,7 +129,7 @@ def plot_predictions(
             canvas = _by_dimension(
                 result, others, fitted, x, dim, colours, probability, predict, options
             )
-            canvas.note(f"{summary}{where}.{_censored(fitted)}")
+            canvas.note(f"{_summary(probability, name, fitted)}{where}.{_censored(fitted)}")
             return canvas.collection
 
     every_category = False
@@ -138,7 +140,7 @@ def plot_predictions(
         fitted = fitted.of_category(next(iter(fitted.counts)) if every_category else category)
         name = "mu" if name == fitted.response else name
     levels = None if by is None else _levels(fitted, colours, x)
-    band = partial(_band, name, x, probability, fitted=fitted, coords=coords, random_seed=rng)
+    band = partial(_band, name, x, probability, fitted=fitted, coords=coords, random_seed=seed)
     held: dict[str, str] = {}
     if data is not None:
         data = fitted.apart(data) if fitted.split else data
@@ -204,18 +206,28 @@ def plot_predictions(
 
     what = f"proportion of {name}" if binomial and name == fitted.response else name
     if fitted.counts:
-        what = "probability" if every_category else f"probability of {category}"
+        what = f"probability of {f'each {fitted.response}' if every_category else category}"
     elif name == fitted.chance and fitted.from_formula:
         what = f"probability of {fitted.response}"
     label_panels(canvas, titles, x, whole_name(what))
+    summary = _summary(probability, name, fitted)
     if others_are := [text for input_, text in held.items() if input_ not in colours]:
-        summary += f", with {', '.join(others_are)}"
+        summary += f". Other inputs: {', '.join(others_are)}"
     if band.keywords.get("same_rows"):
         summary += ". Arrays that are not pm.Data cannot be held, so these are the fitted rows"
     if rows > len(along):
         summary += f", averaged over the rows at each value of {x}"
+    if not single:
+        summary += ". Dashes are the average"
+    if with_data and binomial:
+        summary += ". Points are observed shares" + ", in bins" * fitted.is_binned(x)
     canvas.note(f"{summary}.{_censored(fitted) if with_data else ''}")
     return canvas.collection
+
+
+def _summary(probability: float, name: str, fitted: FittedRows) -> str:
+    is_response = whole_name(name) == whole_name(fitted.response)
+    return f"Mean and {band_words(probability, is_response=is_response)}"
 
 
 def _censored(fitted: FittedRows) -> str:
@@ -248,7 +260,7 @@ def _held_or_fitted(
         with suppress(ValueError):  # A model holds a plain array along that dimension.
             result.predict(data, var_names=name, random_seed=0)
             texts = [*held.values(), *(f"{key} as fitted" for key in inputs if key not in beside)]
-            return data, f", with {', '.join(texts)}" * bool(texts)
+            return data, f". Other inputs: {', '.join(texts)}" * bool(texts)
     return {}, ", at the fitted inputs" * bool(inputs)
 
 

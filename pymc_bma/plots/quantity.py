@@ -10,11 +10,13 @@ import xarray as xr
 from arviz_base.validate import validate_ci_prob
 from arviz_plots import PlotCollection
 
-from pymc_bma.analysis.quantities import AveragedQuantity
+from pymc_bma.analysis.quantities import AveragedQuantity, Quantity, average_quantity
+from pymc_bma.averaging.parameters import Absent
 from pymc_bma.core.display import share
 from pymc_bma.core.draws import as_names
 from pymc_bma.core.errors import check_counts
 from pymc_bma.core.labels import layout_of
+from pymc_bma.interface import Result
 from pymc_bma.plots.canvas import BLACK, GREY, Canvas, Visuals
 from pymc_bma.plots.curves import BAND, MOST_PANELS, as_text, axis_name, draw_dimension, positions
 
@@ -23,8 +25,10 @@ MOST_NAMED_ROWS = 100  # Of a caterpillar. More names would not fit on a page.
 
 
 def plot_quantity(
-    quantity: AveragedQuantity,
+    quantity: Any,
+    var_name: Quantity | Mapping[str, Quantity] | None = None,
     *,
+    absent: Absent | float | str | None = None,
     kind: Literal["auto", "forest", "curve", "caterpillar"] = "auto",
     x: str | None = None,
     by: str | Iterable[str] | None = None,
@@ -42,7 +46,9 @@ def plot_quantity(
     Parameters
     ----------
     quantity
-        From `average_quantity`.
+        From `average_quantity`, or a result of `fit`, `fit_subsets` or `fit_choices`.
+    var_name, absent
+        With a result: the variable or function to average, as `average_quantity` takes them.
     kind
         A "curve" runs along one dimension, with a panel for each value of the others. A "forest"
         has a panel for each entry and a row for each model. A "caterpillar" has a row for each
@@ -73,10 +79,15 @@ def plot_quantity(
     --------
     >>> import pymc_bma as bma
     >>> result = bma.fit_subsets("y ~ Po1 + Ineq", bma.load_dataset("uscrime"))
-    >>> _ = bma.plot_quantity(bma.average_quantity(result, "sigma", name="noise"))
+    >>> _ = bma.plot_quantity(result, "sigma")
     """
-    if not isinstance(quantity, AveragedQuantity):
-        raise TypeError(f"Expected the result of average_quantity, not {type(quantity).__name__}.")
+    if isinstance(quantity, Result) and var_name is not None:
+        quantity = average_quantity(quantity, var_name, absent=absent, random_seed=0)
+    elif not isinstance(quantity, AveragedQuantity) or var_name is not None or absent is not None:
+        raise TypeError(
+            'Give a result and a variable, as in `plot_quantity(result, "sigma")`, or else only '
+            'a quantity, as in `plot_quantity(average_quantity(result, "sigma"))`.'
+        )
     if kind not in ("auto", "forest", "curve", "caterpillar"):
         raise ValueError(f"kind must be 'auto', 'forest', 'curve' or 'caterpillar', not {kind!r}.")
     if max_models is not None:
@@ -104,7 +115,9 @@ def plot_quantity(
         along = along if x or along in dims else max(dims, key=average.sizes.__getitem__)
         canvas = draw_dimension(average, models, observed, along, colours, name, options)
     if kind != "forest":
-        canvas.note(f"Medians, and the average's {interval}.")
+        credible = interval.replace(" ", " credible ", 1)
+        noise = ", without observation noise" * (kind == "curve")
+        canvas.note(f"Medians, and the average's {credible}{noise}.")
     if reference is not None:
         for panel in range(min(len(canvas.targets), average[0].size)):
             mark = "hline" if kind == "curve" else "vline"
@@ -177,7 +190,7 @@ def _caterpillar(
     canvas.draw("error_bar", "line", bars, np.repeat(heights, 3), color=GREY, width=1.2)
     styles: dict[str, dict[str, Any]] = {"average": {"color": BLACK, "marker": "o"}}
     for (title, own), color in zip(models.items(), canvas.colors(len(models))) if named else ():
-        styles[title] = {"color": color}
+        styles[title] = {"color": color, "marker": "|", "width": 0}
         medians = own.values[0].ravel()[order]
         canvas.draw("models", "scatter", medians, heights, color=color, marker="|", size=50)
     canvas.draw("point_estimate", "scatter", centre, heights, color=BLACK, size=12)

@@ -50,7 +50,10 @@ def plot_recovery(
     >>> _ = bma.plot_recovery(bma.model_recovery(models, simulations=10, progressbar=False))
     """
     if not isinstance(recovery, ModelRecovery):
-        raise TypeError(f"Expected the result of model_recovery, not {type(recovery).__name__}.")
+        raise TypeError(
+            "Expected a recovery study, as in `plot_recovery(model_recovery(models))`, not "
+            f"{type(recovery).__name__}."
+        )
     recovery.summary(threshold)  # It refuses a bad threshold.
     names, panels = recovery.names, 2 + (recovery.simulated_from == "prior")
     keys = ("cell", "share", "simulation", "ref_line", "point_estimate", "error_bar")
@@ -61,6 +64,8 @@ def plot_recovery(
     _bayes_factors(canvas, recovery, threshold)
     if panels == 3:
         _calibration(canvas, recovery)
+    bars = " Bars are 95% confidence intervals." * (panels == 3)
+    canvas.note(f"Each Bayes factor is of one data set, and is decisive beyond the dashes.{bars}")
     return canvas.collection
 
 

@@ -109,7 +109,10 @@ def test_a_units_weights_go_into_its_result_and_the_plot_shows_the_frequencies()
     assert shrunk.weight_kind == "population"
     assert found.weights.sel(unit="ann").values == pytest.approx(exact["weights"][0], abs=0.005)
     assert "omnibus risk" in repr(found)
-    dots = bma.plot_probabilities(found).viz["plot"].item().collections[0].get_offsets()
+    left, right = bma.plot_probabilities(found).get_viz("figure").axes
+    dots = left.collections[0].get_offsets()
+    lengths = [bar.get_paths()[0].vertices[:, 0].max() for bar in right.collections]
+    assert lengths == found.summary()["protected_exceedance"].tolist()
     assert dots[:, 0].tolist() == pytest.approx(exact["frequency"], abs=0.005)
 
 

@@ -149,6 +149,40 @@ def regression(mean, y, coords=None, **inputs):
     return bma.fit({"one": model}, **QUICK)
 
 
+def test_a_band_says_whether_it_has_noise_and_a_lone_model_lies_on_the_average():
+    result = regression(lambda x: x, np.arange(4.0), x=np.arange(4.0))
+    plot = bma.plot_predictions(result, "x", overlay=True, ci_prob=0.9)
+    assert "90% predictive interval, observation noise included" in note(plot)
+    average, model = axes(plot)[0].lines
+    assert_allclose(model.get_ydata(), average.get_ydata())
+    assert "without observation noise" in note(bma.plot_predictions(result, "x", var_name="mu"))
+
+
+def test_a_result_and_a_name_stand_for_the_quantity():
+    result = normal_fits(low=0, high=3)
+    short, long = (result, "theta"), (bma.average_quantity(result, "theta"),)
+    drawn = [[x.get_xydata() for x in axes(bma.plot_quantity(*a))[0].lines] for a in (short, long)]
+    assert_allclose(*drawn)
+    for wrong in ([result], [*long, "theta"], [result.weights, "theta"]):
+        with pytest.raises(TypeError, match=r'plot_quantity\(result, "sigma"\)'):
+            bma.plot_quantity(*wrong)
+
+
+@pytest.mark.slow
+def test_other_plots_compute_what_they_draw_from_a_result():
+    x, models = np.linspace(-1, 1, 20), {"flat": pm.Model(), "line": pm.Model()}
+    for slope, model in enumerate(models.values()):
+        with model:
+            pm.Normal("y", pm.Normal("a") + slope * pm.Data("x", x), observed=np.sin(9 * x))
+    result = bma.fit(models, **QUICK)
+    assert axes(bma.plot_check(result))[0].get_title().startswith("calibration")
+    assert axes(bma.plot_observables(result))[0].get_title() == "y"
+    assert "prior width of a" in axes(bma.plot_sensitivity(result, "a"))[0].get_xlabel()
+    weights = bma.stacking_weights(result, progressbar=False)
+    (ax,) = axes(bma.plot_probabilities(weights))
+    assert_allclose(ax.collections[0].get_offsets()[:, 0], sorted(weights.values, reverse=True))
+
+
 def test_a_periodic_curve_is_resolved():
     t = np.r_[0, 59, RNG.uniform(0, 59, 20)]  # An even grid of 60 would meet one phase only.
     result = regression(lambda t: np.sin(2 * np.pi * t), np.sin(2 * np.pi * t), t=t)
