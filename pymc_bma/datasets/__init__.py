@@ -10,9 +10,10 @@
 | `sleep` | extra sleep of 10 patients | Cushny and Peebles (1905); Student (1908) | datasets |
 | `tooth_growth` | odontoblast length in 60 guinea pigs | Crampton (1947) | datasets |
 | `co2` | CO2 uptake of 12 grass plants | Potvin, Lechowicz and Tardif (1990) | datasets |
-| `leukaemia` | remission of 42 patients | Freireich and others (1963); Gehan (1965) | |
+| `leukaemia` | remission of 42 patients | Freireich and others (1963); Gehan (1965) | MASS |
 | `lip_cancer` | cases in 56 Scottish districts | Clayton and Kaldor (1987) | |
 
+`leukaemia` is MASS's `gehan`, with its columns renamed and without the pairs.
 `galaxies` has 26690 where the source has 26960. `fls_growth` follows Sala-i-Martin (1997), and
 its first column names the country. NIDDK is the National Institute of Diabetes and Digestive and
 Kidney Diseases. In `lip_cancer`, `outdoor` is the percentage of workers in agriculture, fishing and
