@@ -11,6 +11,7 @@ import xarray as xr
 
 from pymc_bma.averaging import recipe
 from pymc_bma.averaging.inputs import read_request
+from pymc_bma.averaging.label_switching import switching_variables, warn_of_switching
 from pymc_bma.averaging.parameters import Absent, check_absent
 from pymc_bma.averaging.slots import Seed, describe_weights
 from pymc_bma.core import display
@@ -117,11 +118,16 @@ class Result(display.Shown, Picklable):
         >>> result.average()["posterior_predictive"]["y"].shape
         (4, 1000, 2)
         """
-        names, values = as_names(var_names), check_absent(absent)
-        if self.saved_average is None or random_seed is not None:
-            return recipe.drawn(self._average, names, values, random_seed)
+        tree = self._saved_or_new(as_names(var_names), check_absent(absent), random_seed)
+        if "posterior" in tree.children:
+            warn_of_switching(switching_variables(tree["posterior"].to_dataset()))
+        return tree
+
+    def _saved_or_new(self, names: Sequence[str] | None, absent: Absent, seed: Seed) -> xr.DataTree:
+        if self.saved_average is None or seed is not None:
+            return recipe.drawn(self._average, names, absent, seed)
         tree = self.saved_average.copy(deep=True)
-        return tree if names is None and not values else self._with_variables(tree, names, values)
+        return tree if names is None and not absent else self._with_variables(tree, names, absent)
 
     def _with_variables(
         self, saved: xr.DataTree, var_names: Sequence[str] | None, absent: Absent
@@ -276,7 +282,7 @@ class Result(display.Shown, Picklable):
 
     def _default_average(self, random_seed: Seed) -> xr.DataTree | None:
         """The average that `save` keeps unasked."""
-        return self.average(random_seed=random_seed)
+        return self._saved_or_new(None, {}, random_seed)
 
 
 def _has_weights(average: xr.DataTree, weights: xr.DataArray) -> bool:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from pymc_bma.averaging import recipe
 from pymc_bma.averaging.average import EVIDENCE, average_fits
+from pymc_bma.averaging.label_switching import LEAST_WEIGHT, switching_notes
 from pymc_bma.averaging.matching import Matching, match_observations
 from pymc_bma.averaging.meanings import unmerged_notes
 from pymc_bma.averaging.parameters import Absent, mix_posterior
@@ -348,6 +349,8 @@ class ModelAverage(Result, SameData):
             if priors := self.evidences[name].priors:
                 notes.append(f"Priors of {name!r}: {'; '.join(map(' ~ '.join, priors.items()))}.")
         notes += unmerged_notes(self.evidences)
+        heavy = np.array(self.names, object)[self.weights.values >= LEAST_WEIGHT]
+        notes += switching_notes({m: group_of(self.evidences[m], "posterior") for m in heavy})
         count = f"{len(self.names)} model{'s' * (len(self.names) > 1)}"
         title = f"ModelAverage of {count}, with {self.weight_kind} weights"
         return [("\n".join([*unequal_prior_notes(self.evidences), title]), table, notes)]

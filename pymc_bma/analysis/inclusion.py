@@ -18,6 +18,7 @@ from pymc_bma.analysis.odds import (
 )
 from pymc_bma.analysis.terms import is_group_term
 from pymc_bma.averaging.interactions import spelling_key
+from pymc_bma.averaging.label_switching import LEAST_WEIGHT, switching_entries, warn_of_switching
 from pymc_bma.averaging.moments import entry_names, mixture_moments, part_moments
 from pymc_bma.averaging.parameters import Absent, Alignment, align_all, check_absent
 from pymc_bma.core.draws import as_names, group_of
@@ -173,6 +174,8 @@ def gather_entries(
         moments.append(part_moments(values))
         step = int(np.clip(1 / max(4 * share, 1e-9), 1, max(len(values) // LEAST_DRAWS, 1)))
         kept.append(values[::step].copy())
+    heavy = (values for values, share in zip(kept, shares) if share >= LEAST_WEIGHT)
+    warn_of_switching(switching_entries(alignment.name, alignment.layout, heavy))
     counts = np.array(list(map(len, kept)))
     parts = np.repeat(np.arange(len(kept)), counts)
     log_weights, inclusion = (

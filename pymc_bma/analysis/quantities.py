@@ -13,6 +13,7 @@ from arviz_base.validate import validate_ci_prob
 
 from pymc_bma.analysis.entries import quantiles
 from pymc_bma.averaging.average import draw_slots
+from pymc_bma.averaging.label_switching import LEAST_WEIGHT, switching_entries, warn_of_switching
 from pymc_bma.averaging.moments import MixtureMoments, entry_names, mixture_moments, part_moments
 from pymc_bma.averaging.parameters import Absent, align_all, check_absent
 from pymc_bma.averaging.slots import Seed, build_tree, describe_weights
@@ -224,6 +225,8 @@ def average_quantity(
 
     own = quantity if isinstance(quantity, str) else getattr(quantity, "__name__", "<lambda>")
     label = own if name == "quantity" and own != "<lambda>" else name
+    heavy = (values for weight, values in parts.values() if weight >= LEAST_WEIGHT)
+    warn_of_switching(switching_entries(label, posterior_layout, heavy))
     models = cache(of_models) if pooled else parts.copy
     return AveragedQuantity(name, tree, moments, parts, models, label)
 
