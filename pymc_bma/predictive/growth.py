@@ -40,7 +40,7 @@ from pymc_bma.predictive import patterns
 from pymc_bma.predictive.axes import Dimension, indices_of, size_of
 from pymc_bma.predictive.graph import SERIES, FittedGraph, applies, by_value
 from pymc_bma.predictive.lags import Lags
-from pymc_bma.predictive.regimes import Regimes
+from pymc_bma.predictive.regimes import BOUNDED, Regimes
 from pymc_bma.predictive.statistics import Statistics
 
 
@@ -255,7 +255,8 @@ def grow(growth: Growth, wanted: Sequence[Variable]) -> GrownGraph:
         ):
             blank = [_resized(growth, v) for v in step.outputs]
             copies |= zip(step.outputs, regimes.copy(step, inputs, blank))
-            if is_refitted and is_resized and not random.isdisjoint(outputs):
+            is_bounded = isinstance(step.op, BOUNDED)
+            if is_refitted and is_resized and (is_bounded or not random.isdisjoint(outputs)):
                 copies[outputs[0]] = _rebuilt(copies[outputs[0]], growth.shape(outputs[0]))
     return GrownGraph(copies, shared, past)
 
@@ -399,6 +400,6 @@ def _resized(growth: Growth, variable: Variable) -> Variable:
 def _rebuilt(rv: Variable, shape: tuple[int, ...]) -> Variable:
     """PyMC derives these densities from an inner graph, which still has the fitted lengths."""
     op = rv.owner.op
-    if not isinstance(op, RandomWalkRV | CustomSymbolicDistRV):
+    if not isinstance(op, RandomWalkRV | CustomSymbolicDistRV | BOUNDED):
         return rv
     return change_dist_size(rv, shape[: len(shape) - op.ndim_supp])

@@ -7,9 +7,12 @@ it is computed twice, once for each value, until it meets the rows. There the tw
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Apply, Variable
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
@@ -18,6 +21,8 @@ from pytensor.xtensor.type import XTensorType, as_xtensor
 from pymc_bma.lowering.compat import Subtensor
 from pymc_bma.predictive.axes import Axis, Dimension, indices_of
 from pymc_bma.predictive.graph import FittedGraph, is_draw, value_inputs, written_out
+
+BOUNDED = CensoredRV | TruncatedRV
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,14 +130,17 @@ class Regimes:
     def _parameters(self, step: Apply, rv: Variable, inputs: list[Variable]) -> list[Variable]:
         """A distribution's inputs, with each setting's value at each row."""
         op, mask = step.op, self._is_new(rv)
-        if isinstance(op, RandomVariable):
-            batch = mask.shape[: rv.ndim - op.ndim_supp]
-            if np.prod(batch) == mask.size:
-                rng, size, *parameters = inputs
-                for k, (v, core) in enumerate(zip(parameters, op.ndims_params)):
-                    if v in self.past:
-                        parameters[k] = _where(mask.reshape(batch + (1,) * core), v, self.past[v])
-                return [rng, size, *parameters]
+        # A bounded distribution's copy is valid only once it is rebuilt, as it is for a refit.
+        if isinstance(op, RandomVariable) or (isinstance(op, BOUNDED) and self.is_refitted):
+            batch, cores = mask.shape[: rv.ndim - op.ndim_supp], _core_ndims(op)
+            if np.prod(batch) == mask.size and cores is not None:
+                first = len(inputs) - len(cores)
+                return inputs[:first] + [
+                    _where(mask.reshape(batch + (1,) * core), v, self.past[v])
+                    if v in self.past
+                    else v
+                    for v, core in zip(inputs[first:], cores)
+                ]
         if self.is_refitted:
             raise ValueError(
                 f"A changed setting is a parameter of {rv.name or op.name!r}, which has one value "
@@ -166,6 +174,16 @@ class Regimes:
         starts = [self.past.get(v, v) for v in inputs[1:first]]
         fixed = [v for inner, v in settings.items() if inner not in sequences]
         return Apply(scan, [inputs[0], *sequences.values(), *starts, *fixed], outputs).outputs
+
+
+def _core_ndims(op: Any) -> Sequence[int] | None:
+    """For each parameter, which are a distribution's last inputs, its own number of axes."""
+    if isinstance(op, CensoredRV):
+        return 0, 0
+    if isinstance(op, TruncatedRV):
+        base = op.base_rv_op
+        return (*base.ndims_params, 0, 0) if isinstance(base, RandomVariable) else None
+    return op.ndims_params
 
 
 def _where(is_new: np.ndarray, new: Variable, old: Variable) -> Variable:

@@ -84,3 +84,17 @@ def test_new_groups_are_integrated_out():
     assert_within_errors(weights, logs[1] - logs[0])
     with pytest.raises(ValueError, match="new_groups"):
         bma.holdout_weights(result, new)
+
+
+@pytest.mark.slow
+def test_censored_rows_are_held_out_under_a_changed_noise():
+    with pm.Model() as model:
+        noisy = pm.Normal.dist(pm.Normal("mu"), pm.Data("sd", 1.0))
+        pm.Censored("y", noisy, None, 2.0, observed=[0.3, 2.0, 1.1])
+    options = {"cores": 1, "progressbar": False, "random_seed": 1}
+    result = bma.fit({"one": model}, **options)
+    found = bma.holdout_weights(result, {"y": [2.0, -1.0], "sd": 3.0}, **options)
+    mu = np.linspace(-8, 8, 4001)
+    posterior = stats.norm.pdf([[0], [0.3], [1.1]], mu).prod(axis=0) * stats.norm.sf(2, mu)
+    exact = np.average(stats.norm.sf(2, mu, 3) * stats.norm.pdf(-1, mu, 3), weights=posterior)
+    assert found["log_density"].item() == pytest.approx(np.log(exact), abs=0.04)
