@@ -123,6 +123,16 @@ class FittedGraph:
         """A variable at the point."""
         return self.batch.values(variable)[0]
 
+    def picked_rows(self, dimension: Dimension) -> np.ndarray | None:
+        """The rows that are observed, if one plain mask or index leaves out the others."""
+        gaps = {v: axis for v, axis in self.gaps.items() if self.axes.dimension(axis) == dimension}
+        if not gaps or not all(isinstance(index, Constant) for index in gaps):
+            return None
+        rows = {index: np.arange(self.axes.length(axis)) for index, axis in gaps.items()}
+        picks = [own[self.value(index)] for index, own in rows.items()]
+        is_one = all(np.array_equal(own, picks[0]) for own in picks)
+        return picks[0] if is_one and len(picks[0]) < max(map(len, rows.values())) else None
+
     def behind(
         self, variables: Iterable[Variable], stop: Callable[[Variable], bool]
     ) -> set[Variable]:

@@ -196,7 +196,15 @@ def _ties(graph: FittedGraph, rv: Variable, dimension: Dimension) -> bool:
     """Whether a random variable makes new rows along this dimension depend on the fitted ones."""
     if rv in graph.model.free:
         return graph.runs_over(rv, [dimension])
-    return dimension in graph.joint_dimensions(rv)
+    if dimension in graph.joint_dimensions(rv):
+        return True
+    # The mask in `mu[seen]` belongs to the fitted rows, so new ones follow them, all observed. A
+    # recurrence would then go on, where it must start afresh.
+    return (
+        graph.picked_rows(dimension) is not None
+        and dimension not in graph.axes.ordered
+        and not by_value([rv]).isdisjoint(graph.gaps)
+    )
 
 
 def _groups_lacking(

@@ -501,3 +501,64 @@ def test_one_step_needs_no_array_of_draws_by_history(kind):
     finally:
         tracemalloc.stop()
     assert peak < 8 * steps * draws / 2
+
+
+# Each likelihood, and its log density at 0.5 and 5 for a location and a scale.
+BOUNDED = {
+    "censored": (
+        lambda mu, sd, top: pm.Censored("y", pm.Normal.dist(mu, sd), None, top, observed=Y),
+        lambda mu, sd: stats.norm.logpdf(0.5, mu[0], sd) + stats.norm.logsf(5, mu[1], sd),
+    ),
+    "truncated": (
+        lambda mu, sd, top: pm.Truncated("y", pm.Logistic.dist(mu, sd), None, top, observed=Y),
+        lambda mu, sd: sum(
+            stats.logistic.logpdf([0.5, 5], mu, sd) - stats.logistic.logcdf(5, mu, sd)
+        ),
+    ),
+    "truncated normal": (
+        lambda mu, sd, top: pm.TruncatedNormal("y", mu, sd, upper=top, observed=Y),
+        lambda mu, sd: sum(stats.norm.logpdf([0.5, 5], mu, sd) - stats.norm.logcdf(5, mu, sd)),
+    ),
+    "mixed": (
+        lambda mu, sd, _: pm.NormalMixture("y", [0.5, 0.5], pt.stack([mu, -mu], 1), sd, observed=Y),
+        lambda mu, sd: np.log(stats.norm.pdf([0.5, 5], [mu, -mu], sd).mean(axis=0)).sum(),
+    ),
+}
+
+
+@pytest.mark.parametrize(("sd", "top"), [(1.5, 5.0), (1.0, 4.0)], ids=["kept", "changed"])
+@pytest.mark.parametrize("kind", BOUNDED)
+def test_held_out_rows_of_a_bounded_or_mixed_likelihood_have_their_own_settings(kind, sd, top):
+    build, density = BOUNDED[kind]
+    with pm.Model() as model:
+        build(pm.Normal("b") * pm.Data("x", X), pm.Data("sd", sd), pm.Data("top", top))
+    held = {"x": [1.0, 2.0], "y": [0.5, 5.0], "sd": 1.5} | ({} if kind == "mixed" else {"top": 5.0})
+    assert_allclose(held_out_density(model, held, {}), density(np.array([2.0, 4]), 1.5))
+
+
+@pytest.mark.parametrize("count", [1, 3, N])
+@pytest.mark.parametrize("seen", [SEEN, T[SEEN]], ids=["mask", "index"])
+def test_new_rows_of_a_response_that_a_mask_picks(seen, count):
+    with pm.Model() as model:
+        x = pm.Data("x", X)
+        mean = pm.Normal("b") * (x - x.mean())
+        pm.Normal("y", mean[seen] + x[seen] ** 2, 1e-9, observed=Y[seen])
+    new = np.linspace(3, 1, count)
+    drawn = predict(model, {"x": new}, count=2)["y"].values[0, 0]
+    assert_allclose(drawn, 2 * (new - X.mean()) + new**2, atol=1e-6)
+
+
+@pytest.mark.parametrize("other", ["rank", "two masks", "predictor"])
+def test_a_mask_hides_nothing_that_is_unknown_at_new_rows(other):
+    with pm.Model() as model:
+        mean = pm.Normal("b") * pm.Data("x", X)
+        if other == "two masks":
+            pm.Normal("z", mean[~SEEN], observed=Y[~SEEN])
+        extra = {"rank": pt.argsort(pt.argsort(model["x"][SEEN])), "predictor": T[SEEN]}
+        pm.Normal(
+            "y",
+            mean[T[SEEN] if other == "predictor" else SEEN] + extra.get(other, 0),
+            observed=Y[SEEN],
+        )
+    with pytest.raises(ValueError, match=r"other rows|fixed to the fitted rows|would change"):
+        predict(model, {"x": [1.0, 2.0]})

@@ -56,7 +56,8 @@ def check_alone(growth: Growth, wanted: Sequence[Variable]) -> None:
         )
         # A graph may hold only for its fitted length, or for multiples of a block.
         size = count if count == n else count * -(-_LEAST_PROBED // count)
-        picks[dimension] = np.r_[n - 1, rng.integers(max(n - 1, 1), size=size - 1)]
+        seen = np.arange(n) if (picked := graph.picked_rows(dimension)) is None else picked
+        picks[dimension] = seen[np.r_[-1, rng.integers(max(len(seen) - 1, 1), size=size - 1)]]
 
     probe = replace(
         growth,
@@ -146,7 +147,10 @@ def _picked(
     graph: FittedGraph, variable: Variable, values: np.ndarray, rows: Mapping[Dimension, np.ndarray]
 ) -> np.ndarray:
     for axis, dimension in enumerate(graph.axes.of(variable)):
-        values = values.take(rows[dimension], axis) if dimension in rows else values
+        if dimension in rows:
+            seen, at = graph.picked_rows(dimension), rows[dimension]
+            is_short = seen is not None and values.shape[axis] == len(seen)
+            values = values.take(np.searchsorted(seen, at) if is_short else at, axis)
     return values
 
 
