@@ -35,8 +35,9 @@ def test_no_probability_is_rounded_to_certainty_and_the_order_is_that_of_the_sum
 
 
 def test_no_error_is_rounded_to_zero():
-    table = [{"a": 0, "b": -1}, {"a": 0, "b": 2}] + [{"a": 0, "b": -50}] * 30
+    table = [{"b": -1, "a": 0}, {"b": 2, "a": 0}] + [{"a": 0, "b": -50}] * 30
     text = str(bma.population_probabilities(table, random_seed=1))
+    assert text.index("\nb ") < text.index("\na ")
     assert "0.000" not in text and "1.000" not in text
     assert with_error(0.5, 0.0003) == "0.500 ± 3e-04" and with_error(0.5, 0) == "0.500 ± 0.000"
 

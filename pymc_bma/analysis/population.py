@@ -79,7 +79,7 @@ class PopulationProbabilities(display.Shown):
         return pd.DataFrame(columns, self.weights.indexes["model"])
 
     def _display(self) -> list[display.Section]:
-        summary = self.summary().sort_values("frequency", ascending=False, kind="stable")
+        summary = self.summary()
         table = summary.filter(regex="(?<!_mcse)$").map(display.share)
         for name in _FIGURES:
             errors = summary[f"{name}_mcse"]

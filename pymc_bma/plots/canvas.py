@@ -1,5 +1,6 @@
 """Draw through an arviz-plots backend, with its `visuals` convention."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import import_module
@@ -93,8 +94,12 @@ class Canvas:
             self.backend.set_figure_title(figure, self.literal(text), **style)
 
     def note(self, text: str) -> None:
-        """Say under the figure what it shows."""
-        lines = self.literal("\n".join(wrap(text, NOTE_WIDTH, break_long_words=False)))
+        """Say under the figure what it shows. A long note breaks after its first sentence."""
+        parts = re.split(r"(?<=\.) ", text, maxsplit=1) if len(text) > NOTE_WIDTH else [text]
+        wrapped = (
+            line for part in parts for line in wrap(part, NOTE_WIDTH, break_long_words=False)
+        )
+        lines = self.literal("\n".join(wrapped))
         if self.name != "matplotlib":
             self.title(text)
         elif text and (style := self.style("note", {"fontsize": "medium"})) is not None:

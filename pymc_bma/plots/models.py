@@ -128,9 +128,9 @@ def _plot_population(
     for target in canvas.targets:
         canvas.backend.xlim(UNIT, target)
     canvas.note(
-        f"{len(population.weights)} units{_shown(len(table), len(whole))}. The right panel allows "
-        "that all models may be equally common, which has the probability "
-        f"{display.share(population.omnibus_risk, exact=False)} (the omnibus risk)."
+        f"The probability that all models are equally common among the {len(population.weights)} "
+        f"units is {display.share(population.omnibus_risk, exact=False)} (omnibus risk). "
+        f"The right panel allows for that{_shown(len(table), len(whole))}."
     )
     return canvas.collection
 

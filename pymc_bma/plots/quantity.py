@@ -190,7 +190,7 @@ def _caterpillar(
     canvas.draw("error_bar", "line", bars, np.repeat(heights, 3), color=GREY, width=1.2)
     styles: dict[str, dict[str, Any]] = {"average": {"color": BLACK, "marker": "o"}}
     for (title, own), color in zip(models.items(), canvas.colors(len(models))) if named else ():
-        styles[title] = {"color": color, "marker": "|", "width": 0}
+        styles[title] = {"color": color}
         medians = own.values[0].ravel()[order]
         canvas.draw("models", "scatter", medians, heights, color=color, marker="|", size=50)
     canvas.draw("point_estimate", "scatter", centre, heights, color=BLACK, size=12)
