@@ -18,14 +18,22 @@ _FEW = 0.7
 """If more than this share of an array's entries is selected, it is as cheap to compute them all."""
 
 
+class _Tangled(Exception):
+    """Many paths want different entries of the same arrays, as in the steps of an unrolled scan."""
+
+
 def entries(x: Expr, rows: np.ndarray, multiples: Mapping[Expr, Multiple] | None = None) -> Expr:
     """`take(x, rows)` for a vector of rows. `multiples` gives shorter formulas for some arrays."""
     lifted: dict[tuple[Expr, bytes], Expr] = {}
-    known = multiples or {}
+    known, met = multiples or {}, set[Expr]()
 
     def lift(x: Expr, rows: np.ndarray, depth: int) -> Expr:
         key = x, rows.tobytes()
         if key not in lifted:
+            met.add(x)
+            # Each array may be computed in a few parts. With more, the calls outweigh the saving.
+            if len(lifted) > 100 + 3 * len(met):
+                raise _Tangled
             lifted[key] = computed(x, rows, depth - 1) if depth else sh.take(x, rows)
         return lifted[key]
 
@@ -74,4 +82,7 @@ def entries(x: Expr, rows: np.ndarray, multiples: Mapping[Expr, Multiple] | None
             return sh.ravel(sh.matmul(constant(x.args[0].param[rows]), x.args[1]))
         return sh.take(x, rows)
 
-    return lift(x, rows, _DEPTH) if len(rows) else sh.take(x, rows)
+    try:
+        return lift(x, rows, _DEPTH) if len(rows) else sh.take(x, rows)
+    except _Tangled:
+        return sh.take(x, rows)

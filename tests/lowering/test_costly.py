@@ -74,6 +74,24 @@ def test_a_long_scan_is_one_loop(name, steps):
     assert len(nodes) < 60
 
 
+def test_picking_rows_of_a_short_scan_does_not_multiply_its_steps():
+    chosen = np.random.default_rng(1).integers(2, size=(30, 8))
+
+    def learning(v):
+        def step(choice, reward, values):
+            own = values[np.arange(8), choice]
+            return own.set(own + v[0] * (reward - own))
+
+        sequences = [pt.as_tensor(chosen), pt.as_tensor(SIGNAL[:240].reshape(30, 8))]
+        values = scanned(step, sequences=sequences, outputs_info=pt.full((8, 2), v[1]))
+        logits = v[2] * (values[..., 1] - values[..., 0])
+        return pm.logp(pm.Bernoulli.dist(logit_p=logits), chosen[::-1])
+
+    variable, x = pt.vector(shape=(3,)), placeholder(POINTS[0])
+    assert len(list(in_order([Lowering({variable: x})(learning(variable).sum())]))) < 20 * 30
+    lowered(learning)
+
+
 def test_a_condition_inside_a_loop_is_known_at_every_step():
     variable, x = pt.dscalar(), placeholder(np.array(1.0))
     logs = scanned(lambda t: pm.logp(pm.Normal.dist(0, variable - t), 0), sequences=np.arange(99.0))
