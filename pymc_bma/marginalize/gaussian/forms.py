@@ -79,7 +79,7 @@ class AffineForms:
             left, right = self._factors(piece)
             if not piece.factor.equals(1):
                 left = self._times(left, sh.broadcast(piece.factor, piece.rows.shape))
-            gram = _gram(left.scaled(piece.weights).matrix, right.matrix)
+            gram = _gram(left.scaled(piece.weights).matrix, right.matrix, self._size)
             i, j = left.coordinates[gram.row], right.coordinates[gram.col]
             atoms = self._products(left.atoms[gram.row], right.atoms[gram.col])
             values = -gram.data * np.where(i == j, 2, 1)
@@ -226,9 +226,12 @@ class AffineForms:
         return sh.take(table, offsets[place] + atoms - starts[part])
 
 
-def _gram(left: sparse.csr_array, right: sparse.csr_array) -> sparse.coo_array:
+def _gram(left: sparse.csr_array, right: sparse.csr_array, size: int) -> sparse.coo_array:
     pairs = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
-    graph.within_memory(min(pairs, left.shape[1] * right.shape[1]))
+    graph.within_memory(count := min(pairs, left.shape[1] * right.shape[1]))
+    # Such a plan would take seconds to build, and then cost many times what the full density does.
+    if count > max(1e6, 20 * size**2, 30 * (left.nnz + right.nnz)):
+        raise Unsuitable("each row has many coefficients that vary with the global parameters")
     # A matrix that is over a tenth full is multiplied faster as a dense one.
     if all(part.nnz > 0.1 * np.prod(part.shape) for part in (left, right)):
         return sparse.coo_array(left.toarray().T @ right.toarray())
