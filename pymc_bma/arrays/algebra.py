@@ -28,6 +28,9 @@ from pymc_bma.arrays.shapes import (
 
 type Operand = Expr | float
 
+_LARGE = 500
+"""Rules that only save work leave arrays with fewer entries as they were written."""
+
 _CASTS = {"b": fn.as_bool, "i": fn.as_int, "f": fn.as_float, "c": fn.as_complex}
 
 
@@ -42,7 +45,7 @@ def apply(function: Any, *operands: Operand) -> Expr:
     if all(arg.is_constant for arg in args):
         with np.errstate(all="ignore"):
             return broadcast(constant(function(*(arg.param for arg in args))), shape)
-    simpler = _before_moving(function, args)
+    simpler = _before_moving(function, args) or _on_distinct_values(function, args)
     if simpler is None and function in _RULES:
         simpler = _RULES[function](*args)
     return broadcast(simpler or _as_written(function, *args), shape)
@@ -126,6 +129,18 @@ def _before_moving(function: Any, args: list[Expr]) -> Expr | None:
     return reshape(result, array.shape)
 
 
+def _on_distinct_values(function: Any, args: list[Expr]) -> Expr | None:
+    """A power of a scalar and a constant with few distinct values, as in `rho ** abs(lags)`."""
+    table = max(args, key=lambda arg: arg.size)
+    if function is not np.power or not table.is_constant or table.size < _LARGE:
+        return None
+    values, places = np.unique(table.param, return_inverse=True)
+    if 4 * len(values) > table.size or min(arg.size for arg in args) > 1:
+        return None
+    few = (constant(values) if arg is table else reshape(arg, ()) for arg in args)
+    return take(apply(function, *few), places)
+
+
 def _scaled(x: Expr) -> tuple[float, Expr]:
     if x.applies(np.multiply) and x.args[0].is_constant and x.args[0].size == 1:
         return x.args[0].param.item(), x.args[1]
@@ -174,6 +189,13 @@ def _multiply(a: Expr, b: Expr) -> Expr | None:
         return apply(special.ndtr, multiply(-np.sqrt(2), b.args[0]))
     if a.is_constant and b.applies(np.multiply) and b.args[0].is_constant:
         return multiply(multiply(a, b.args[0]), b.args[1])
+    for big, small in ((a, b), (b, a)):
+        # Two small factors are multiplied first, so that the large one is passed over once.
+        if big.applies(np.multiply) and big.dtype.kind == "f" and small.size > 1:
+            large, other = sorted(big.args, key=lambda x: -x.size)
+            both = np.prod(np.broadcast_shapes(other.shape, small.shape))
+            if other.size > 1 and large.size >= max(4 * both, _LARGE):
+                return multiply(large, multiply(cast(other, float), small))
     is_finite_scalar = a.size == 1 and not a.reaches_infinity
     if is_finite_scalar and b.op == "matmul" and b.args[0].is_constant and b.args[1].size < b.size:
         return matmul(b.args[0], multiply(a, b.args[1]))

@@ -61,7 +61,10 @@ class Expr:
 
 
 class Routine(ABC):
-    """An opaque operation, like a PyTensor `Op`. Its arrays have the points on the first axis."""
+    """An opaque operation, like a PyTensor `Op`."""
+
+    points_first = True
+    """Whether its arrays have the points on the first axis. The last axis saves copying them."""
 
     per_point = False
     """Whether it loops in Python, which is slow and may not be safe in threads."""
@@ -74,7 +77,7 @@ class Routine(ABC):
 
     @abstractmethod
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
-        """Evaluate `count` points. Constant arguments have a first axis of length one."""
+        """Evaluate `count` points. Constant arguments have a single point."""
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
         """The cotangent of each argument."""

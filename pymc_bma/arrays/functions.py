@@ -13,15 +13,16 @@ ALMOST_ONE = 1 - 2**-53
 _ATTAINED = {TINY: 0.0, ALMOST_ONE: 1.0, -ALMOST_ONE: -1.0, 2 * ALMOST_ONE: 2.0}
 
 
-def sigmoid(x: np.ndarray) -> np.ndarray:
+def sigmoid(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     # SciPy's expit is scalar code, several times slower than NumPy's exp.
-    out = np.negative(x, out=np.empty(np.shape(x)))
+    out = np.negative(x, out=np.empty(np.shape(x)) if out is None else out)
     np.exp(out, out=out)
     out += 1
     return np.reciprocal(out, out=out)
 
 
-def softplus(x: np.ndarray) -> np.ndarray:
+def softplus(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """`out` is only an offer, as `x` is needed again where the exponential overflows."""
     out = np.exp(x, out=np.empty(np.shape(x)))
     np.log1p(out, out=out)
     if out.size and not out.max() < inf:

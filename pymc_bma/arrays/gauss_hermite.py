@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
+from pymc_bma.arrays import simd
 from pymc_bma.arrays.newton import BlockModes
 from pymc_bma.arrays.small_matrices import matvec
 
@@ -42,8 +43,8 @@ def log_integrals(
         term = log_density(modes.mode + matvec(modes.scale, node)) - modes.log_density
         term += log_weight
         # A far node may overflow where the density is as good as zero. `fmax` drops that NaN.
-        total += np.exp(np.fmax(term, -700.0, out=term), out=term)
-    return np.log(total) + modes.log_density + modes.log_volume
+        total += simd.in_place(np.exp, np.fmax(term, -700.0, out=term))
+    return simd.in_place(np.log, total) + modes.log_density + modes.log_volume
 
 
 def unstandardized(
@@ -69,20 +70,26 @@ def metropolis_draws(
     def proposal() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         low = rng.random(modes.mode.shape)
         high = 1 - low
-        x, logp = unstandardized(log_density, modes, scales * np.log(low / high))
-        return x, logp, np.exp(logp - modes.log_density) / (low * high).prod(axis=0)
+        x, logp = unstandardized(log_density, modes, scales * simd.in_place(np.log, low / high))
+        weight = simd.in_place(np.exp, logp - modes.log_density)
+        for density in low * high:
+            weight /= density
+        return x, logp, weight
 
     (x, logp, weight), total_variation, steps = proposal(), 1.0, 0
-    rejections = np.zeros(len(weight))
+    rejections, points = np.zeros(len(weight)), weight.shape[1]
     # The error that is left is under a tenth of the Monte Carlo error of 4,000 draws.
     while total_variation > 2e-3:
         new_x, new_logp, new_weight = proposal()
-        rejections += (1 - np.fmin(new_weight / weight, 1)).mean(axis=1)
-        accepted = rng.random(weight.shape) * weight <= new_weight
-        x, logp = np.where(accepted, new_x, x), np.where(accepted, new_logp, logp)
-        weight, steps = np.where(accepted, new_weight, weight), steps + 1
+        ratios = np.fmin(new_weight / weight, 1)
+        rejections += 1 - ratios @ np.full(points, 1 / points)
+        # Few are rejected, so putting those back is faster than `np.where` would be.
+        rejected = np.flatnonzero(rng.random(weight.shape) > ratios)
+        for new, old in zip((*new_x, new_logp, new_weight), (*x, logp, weight)):
+            new.put(rejected, old.take(rejected))
+        x, logp, weight, steps = new_x, new_logp, new_weight, steps + 1
         # The first proposal errs by about the worst block's rejection rate. Each step shrinks the
         # error by a somewhat larger factor, since the chain lingers in states of high weight.
-        rejected = rejections.max() / steps
-        total_variation = rejected * np.clip(1.7 * rejected, 0.1, 0.9) ** steps
+        rate = rejections.max() / steps
+        total_variation = rate * np.clip(1.7 * rate, 0.1, 0.9) ** steps
     return x, logp

@@ -22,7 +22,11 @@ def kernel(x: Expr, *, forgiving: bool) -> ArrayKernel:
     shape = x.shape
     match x.op:
         case "map":
-            return functions.forgiving(x.param) if forgiving else simd.fastest(x)
+            return functions.forgiving(x.param) if forgiving else x.param
+        case "simd":
+            return simd.fastest(x.param)
+        case "contraction":
+            return x.param.kernel()
         case "reshape":
             return lambda a: a.reshape((*shape, a.shape[-1]))
         case "broadcast":
@@ -47,7 +51,8 @@ def kernel(x: Expr, *, forgiving: bool) -> ArrayKernel:
         case "matmul":
             return _matmul(x)
         case "routine":
-            return partial(_routine, x.param.forgiving() if forgiving else x.param)
+            routine = x.param.forgiving() if forgiving else x.param
+            return partial(_routine, routine) if routine.points_first else routine
     raise NotImplementedError(x.op)
 
 

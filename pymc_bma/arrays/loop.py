@@ -50,6 +50,7 @@ class Loop(Routine):
         self.overhead = steps * (self.step.overhead + 3000)
         is_long = self.overhead > _WORTH_COMPILING and not forgiving
         self.source = source_of(inputs, result) if is_long else None
+        self.points_first = bool(self.source)
         if self.source:
             self.overhead = 2e4
 
@@ -65,13 +66,13 @@ class Loop(Routine):
             table = np.empty((count, self.steps, self.result.size))
             compiled(self.source)(start, rows, np.hstack([np.empty((count, 0)), *flat]), table)
             return table
-        state, rows, *shared = (np.ascontiguousarray(np.moveaxis(a, 0, -1)) for a in arrays)
+        state, rows, *shared = map(np.ascontiguousarray, arrays)
         state = np.broadcast_to(state, (len(state), count))
         table = np.empty((self.steps, self.result.size, count))
         for row, out in zip(rows, table):
             (out[...],) = self.step.columns(state, row, *shared)
             state = out[: len(state)]
-        return np.moveaxis(table, -1, 0)
+        return table
 
     def cost(self, node: Expr) -> float:
         # Compiled scalar code costs more per entry than NumPy, which vectorises over the points.

@@ -81,11 +81,11 @@ class _Determinant(Routine):
 @dataclass(frozen=True, eq=False)
 class SparseProduct(Routine):
     matrix: Any
+    points_first = False
 
     def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
-        rows = arrays[0].swapaxes(0, 1)
-        product = self.matrix @ rows.reshape(len(rows), -1)
-        return product.reshape(-1, *rows.shape[1:]).swapaxes(0, 1)
+        (x,) = arrays
+        return (self.matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
 
     def pullback(self, node: Expr, cotangent: Expr) -> Sequence[Expr | None]:
         return [sparse_product(self.matrix.T, cotangent)]

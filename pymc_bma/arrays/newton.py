@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_bma.arrays.small_matrices import covariance_factor, matvec
+from pymc_bma.arrays import simd
+from pymc_bma.arrays.small_matrices import JITTER, covariance_factor, matvec
 
 type Arrays = Sequence[np.ndarray]
 
@@ -29,7 +30,7 @@ class BlockModes(NamedTuple):
     @property
     def log_volume(self) -> np.ndarray:
         """The log determinant of `scale`."""
-        return np.log(np.einsum("ii...->i...", self.scale).prod(axis=0))
+        return simd.in_place(np.log, np.einsum("ii...->i...", self.scale).prod(axis=0))
 
     def distance(self, offset: np.ndarray) -> np.ndarray:
         """The Mahalanobis length of an offset from the mode."""
@@ -41,6 +42,11 @@ class BlockModes(NamedTuple):
 
 def newton_step(gradient: np.ndarray, hessian: np.ndarray, given: Arrays = ()) -> Arrays:
     """The step, its squared length in standard deviations (the decrement), and the `scale`."""
+    if len(gradient) == 1:
+        # The same in fewer passes, for the commonest case.
+        variance = 1 / (np.abs(hessian[0]) + JITTER)
+        step = variance * gradient
+        return step, step[0] * gradient[0], np.sqrt(variance)[None]
     scale = covariance_factor(-hessian)
     whitened = matvec(scale.swapaxes(0, 1), gradient)
     return matvec(scale, whitened), matvec(whitened[None], whitened)[0], scale

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from pymc_bma.arrays import functions, log_functions
+from pymc_bma.arrays.costs import VIEWS, cost
 from pymc_bma.arrays.expr import Expr, in_order
+from pymc_bma.arrays.fusion import fused
 from pymc_bma.arrays.kernels import ArrayKernel, kernel
 
 _CACHE_ENTRIES = 2**17
@@ -20,22 +20,6 @@ _MOST_ENTRIES = 2**22
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it returns
 # each temporary to the system, and page faults triple the time.
 np.empty(31 * 2**20, np.uint8)
-
-_VIEWS = ("reshape", "broadcast", "transpose")
-
-# Rough nanoseconds per entry. Work is counted rather than timed, so that a seed repeats.
-_ENTRY_COST: dict[Any, float] = {
-    **dict.fromkeys((np.add, np.subtract, np.multiply, np.square), 0.3),
-    **dict.fromkeys((np.power, np.sin, np.cos, functions.softplus, functions.sigmoid), 4.0),
-    **dict.fromkeys((special.gammaln, special.psi, special.erfc, special.log_ndtr), 20.0),
-    **dict.fromkeys((np.logaddexp, special.erf, special.erfcx, special.ndtr), 20.0),
-    **dict.fromkeys((special.gammainc, special.gammaincc, special.betainc, special.ive), 150.0),
-    **dict.fromkeys((log_functions.log_rising, log_functions.digamma_difference), 25.0),
-    **dict.fromkeys((log_functions.log_erf, log_functions.log_difference), 25.0),
-    **dict.fromkeys((log_functions.log_gammainc, log_functions.log_gammaincc), 200.0),
-    log_functions.log_betainc: 200.0,
-    log_functions.log_beta: 60.0,
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +36,7 @@ class Program:
     """Evaluates outputs from inputs. All arrays have the points first. Safe in threads.
 
     A `forgiving` program clips values short of overflow and underflow. `altered` may replace the
-    function that computes each expression.
+    function that computes each expression. For `has_numba`, see `fused`.
 
     Attributes
     ----------
@@ -70,9 +54,12 @@ class Program:
         outputs: Sequence[Expr],
         *,
         forgiving: bool = False,
+        has_numba: bool = False,
         altered: Callable[[Expr, ArrayKernel], ArrayKernel] | None = None,
     ) -> None:
         given = set(inputs)
+        if not (forgiving or altered):
+            outputs = fused(given, outputs, has_numba=has_numba)
         needed = [x for x in in_order(outputs, given.__contains__) if x not in given]
         slot = {x: index for index, x in enumerate([*inputs, *needed])}
         computed = [x for x in needed if not x.is_constant]
@@ -89,13 +76,14 @@ class Program:
             spare = [
                 slot[arg]
                 for arg in dying
-                if arg.op == "map"
+                if arg.op in ("map", "simd", "contraction")
                 and arg not in kept
                 and arg not in given
                 and not _may_be_view(arg)
                 if (arg.shape, arg.dtype) == (x.shape, x.dtype)
             ]
-            in_place = spare and isinstance(x.param, np.ufunc) and not (forgiving or altered)
+            takes_out = x.op == "simd" or isinstance(x.param, np.ufunc)
+            in_place = spare and takes_out and not (forgiving or altered)
             call = kernel(x, forgiving=forgiving)
             step = _Step(
                 altered(x, call) if altered else call,
@@ -107,8 +95,8 @@ class Program:
             )
             self._steps.append(step)
 
-        largest = max((x.size for x in computed if x.op not in _VIEWS), default=1)
-        self.cost = sum(map(_cost, computed))
+        largest = max((x.size for x in computed if x.op not in VIEWS), default=1)
+        self.cost = sum(map(cost, computed))
         routines = [x.param for x in computed if x.op == "routine"]
         self.overhead = 1000.0 * len(computed) + sum(routine.overhead for routine in routines)
         self._block = _block_size(largest, self.overhead / (self.cost + 1))
@@ -163,7 +151,7 @@ class Program:
 
 
 def _may_be_view(x: Expr) -> bool:
-    return x.op in (*_VIEWS, "take", "routine") or x.applies(np.real) or x.applies(np.imag)
+    return x.op in (*VIEWS, "take", "routine") or x.applies(np.real) or x.applies(np.imag)
 
 
 def _block_size(largest: int, break_even: float) -> int:
@@ -171,16 +159,6 @@ def _block_size(largest: int, break_even: float) -> int:
     largest = max(largest, 1)
     cached = 1 if largest > _CACHE_ENTRIES else max(4, _CACHE_ENTRIES // largest)
     return max(cached, min(int(8 * break_even), _MOST_ENTRIES // largest))
-
-
-def _cost(x: Expr) -> float:
-    if x.op == "routine":
-        return x.param.cost(x)
-    if x.op == "matmul":
-        return x.size * (0.3 + 0.05 * x.args[0].shape[-1]) + 0.2 * x.args[1].size
-    if x.op == "map":
-        return x.size * _ENTRY_COST.get(x.param, 1.5)
-    return 0.0 if x.op in _VIEWS else 0.5 * max(x.size, x.args[0].size)
 
 
 def example_of(x: Expr) -> np.ndarray:

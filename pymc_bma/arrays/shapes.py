@@ -124,6 +124,9 @@ def scatter(x: Expr, index: Expr, size: int) -> Expr:
         return constant(np.zeros(size))
     if x.is_constant and index.is_constant:
         return constant(np.bincount(index.param.ravel(), x.param.ravel(), size))
+    is_full = index.is_constant and index.size == size and x.dtype.kind == "f"
+    if is_full and np.bincount(index.param.ravel(), minlength=size).all():
+        return take(x, index.param.ravel().argsort())
     return node("scatter", [ravel(x), ravel(index)], None, (size,), np.float64)
 
 

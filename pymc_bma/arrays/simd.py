@@ -16,8 +16,8 @@ from numpy.lib.introspect import opt_func_info
 from pymc_bma.arrays import functions as fn
 from pymc_bma.arrays.expr import Expr
 
-_LEAST_ENTRIES = 2000
-"""Smaller arrays use NumPy, since a small fit would not repay the 0.4 s of loading the kernels."""
+_LEAST_ENTRIES = 1000
+"""`in_place` leaves arrays with fewer entries for each point to NumPy, to save loading numba."""
 
 _NUMPY_IS_FAST = any(
     "baseline" not in way["current"]
@@ -46,18 +46,26 @@ def _power_of_two(rounded: float) -> float:
 
 
 @_inlined
-def _exp(x: float) -> float:
-    x = -746.0 if x < -746.0 else x
-    x = 710.0 if x > 710.0 else x
-    k = (x * (1 / _LN2) + _ROUNDER) - _ROUNDER
-    r, c = x - k * _LN2_HIGH - k * _LN2_LOW, _EXP
+def _expm1_near_zero(r: float) -> float:
+    """exp(r) - 1 for r within half of log(2) of zero, by Taylor's series."""
+    c = _EXP
     # A loop over the coefficients would keep the outer one from being vectorised.
     p = c[8] + r * (c[9] + r * (c[10] + r * (c[11] + r * (c[12] + r * c[13]))))
     p = c[2] + r * (c[3] + r * (c[4] + r * (c[5] + r * (c[6] + r * (c[7] + r * p)))))
+    return r * (1 + r * p)
+
+
+@_inlined
+def exp(x: float) -> float:
+    """For use in other kernels, whose loops it does not keep from being vectorised."""
+    x = -746.0 if x < -746.0 else x
+    x = 710.0 if x > 710.0 else x
+    k = (x * (1 / _LN2) + _ROUNDER) - _ROUNDER
+    near = 1 + _expm1_near_zero(x - k * _LN2_HIGH - k * _LN2_LOW)
     # In two factors, so that the result overflows and underflows where it should.
     half = 0.5 * k + _ROUNDER
     rest = (k - (half - _ROUNDER)) + _ROUNDER
-    return (1 + r * (1 + r * p)) * _power_of_two(half) * _power_of_two(rest)
+    return near * _power_of_two(half) * _power_of_two(rest)
 
 
 @_inlined
@@ -85,13 +93,13 @@ def _log(x: float, less_one: float) -> float:
 @_kernel
 def _exps(values: np.ndarray) -> None:
     for i in range(len(values)):
-        values[i] = _exp(values[i])
+        values[i] = exp(values[i])
 
 
 @_kernel
 def _sigmoids(values: np.ndarray) -> None:
     for i in range(len(values)):
-        values[i] = 1 / (1 + _exp(-values[i]))
+        values[i] = 1 / (1 + exp(-values[i]))
 
 
 @_kernel
@@ -110,10 +118,21 @@ def _log1ps(values: np.ndarray) -> None:
 def _softpluses(values: np.ndarray) -> None:
     for i in range(len(values)):
         x = values[i]
-        small = _exp(-abs(x))
+        small = exp(-abs(x))
         is_halved = small > sqrt(2) - 1
         rest = _log_near_one(0.5 * small - 0.5 if is_halved else small)
         values[i] = (x if x > 0 else 0.0) + (rest + (_LN2 if is_halved else 0.0))
+
+
+@_kernel
+def _tanhs(values: np.ndarray) -> None:
+    for i in range(len(values)):
+        x = 2 * abs(values[i])
+        x = 40.0 if x > 40.0 else x
+        rounded = x * (1 / _LN2) + _ROUNDER
+        k, power = rounded - _ROUNDER, _power_of_two(rounded)
+        expm1 = power * _expm1_near_zero(x - k * _LN2_HIGH - k * _LN2_LOW) + (power - 1)
+        values[i] = np.copysign(expm1 / (expm1 + 2), values[i])
 
 
 KERNELS: dict[Any, Callable[[np.ndarray], None]] = {
@@ -122,7 +141,11 @@ KERNELS: dict[Any, Callable[[np.ndarray], None]] = {
     np.log1p: _log1ps,
     fn.sigmoid: _sigmoids,
     fn.softplus: _softpluses,
+    np.tanh: _tanhs,
 }
+
+_SAVED = {np.log1p: 4.0, fn.softplus: 10.0, np.tanh: 3.0}
+"""Nanoseconds that a kernel saves on each entry, where that is more than two."""
 
 
 def applied(function: Any, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -132,7 +155,18 @@ def applied(function: Any, x: np.ndarray, out: np.ndarray | None = None) -> np.n
     return values
 
 
-def fastest(x: Expr) -> Callable[..., np.ndarray]:
-    """The best way to compute an elementwise expression."""
-    pays = x.size >= _LEAST_ENTRIES and x.dtype.kind == "f" and not _NUMPY_IS_FAST
-    return partial(applied, x.param) if pays and x.param in KERNELS else x.param
+def fastest(function: Any) -> Callable[..., np.ndarray]:
+    """The best way to compute one of `KERNELS` on this processor."""
+    return function if _NUMPY_IS_FAST else partial(applied, function)
+
+
+def saving(x: Expr) -> float:
+    """The nanoseconds at each point that a kernel would save without AVX-512."""
+    has_kernel = x.op == "map" and x.dtype.kind == "f" and x.param in KERNELS
+    return x.size * _SAVED.get(x.param, 2.0) if has_kernel else 0.0
+
+
+def in_place(function: Any, x: np.ndarray) -> np.ndarray:
+    """One of `KERNELS`, of a fresh array that has the points last and may be overwritten."""
+    is_long = x.size >= _LEAST_ENTRIES * x.shape[-1]
+    return (fastest(function) if is_long else function)(x, out=x)

@@ -5,6 +5,9 @@ LAPACK is slow on these, so the loops run over a matrix's entries and NumPy vect
 
 import numpy as np
 
+JITTER = 1e-12
+"""Added to a precision, so that a flat direction has a finite variance."""
+
 
 def matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     result = matrices[:, 0] * vectors[0]
@@ -25,7 +28,7 @@ def cholesky(matrices: np.ndarray, jitter: float = 0.0) -> np.ndarray:
 
 def covariance_factor(precisions: np.ndarray) -> np.ndarray:
     """The upper triangular S for which S S' is the inverse of each precision matrix."""
-    lower, factor = cholesky(precisions, 1e-12), np.zeros(precisions.shape)
+    lower, factor = cholesky(precisions, JITTER), np.zeros(precisions.shape)
     for j in range(len(lower)):
         factor[j, j] = 1 / lower[j, j]
         if j:
