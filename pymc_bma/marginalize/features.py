@@ -20,6 +20,8 @@ from pymc_bma.marginalize.pieces import Piece, find_blocks
 _STEP = 4096.0
 """Differences of a polynomial are exact at any step, and a long one suffers less from rounding."""
 
+_PRODUCTS_AND_POWERS = (np.multiply, np.true_divide, np.square, np.sqrt, np.reciprocal)
+
 
 class Features(NamedTuple):
     """Centres and scales of shape (features, points), sorted by the block that each is in."""
@@ -96,13 +98,21 @@ def is_nested(x: Expr, value: Expr) -> bool:
     That can make a second mode in a small region, which random points would not reveal.
     """
     degree = graph.degrees([value], [x])
+    # Products and powers of exponentials are one exponential, as in a variance that follows `x`.
+    exponentials: set[Expr] = set()
+    for step in in_order([value]):
+        inner = {arg for arg in step.args if degree[arg]}
+        keeps_form = step.op in sh.MOVES or any(map(step.applies, _PRODUCTS_AND_POWERS))
+        is_simple = step.applies(np.exp) and degree[step.args[0]] == 1
+        if is_simple or (keeps_form and inner and inner <= exponentials):
+            exponentials.add(step)
 
     def bends_again(step: Expr) -> bool:
         inner = [degree[arg] for arg in step.args if degree[arg]]
         is_scaling = (step.applies(np.multiply) or step.applies(np.where)) and len(inner) == 1
         return _bends(step) and not is_scaling and max(inner, default=0) > 1
 
-    return any(map(bends_again, in_order([value])))
+    return any(bends_again(step) for step in in_order([value]) if step not in exponentials)
 
 
 def _bends(step: Expr) -> bool:

@@ -101,13 +101,16 @@ class Staged:
     then `given` to each call of `log_density`. All arrays except `theta` have the points last.
     """
 
-    def __init__(self, theta: Expr, coordinates: Expr, outputs: Sequence[Expr]) -> None:
+    def __init__(
+        self, theta: Expr, coordinates: Expr, outputs: Sequence[Expr], *, has_numba: bool = False
+    ) -> None:
         active = graph.dependents(outputs, [coordinates])
         met = in_order(outputs, lambda x: x not in active)
         fixed = [x for x in met if x not in active and not x.is_constant]
         self.inputs, self.shape = [coordinates, *fixed], coordinates.shape
         self.output = outputs[0]
-        self.given, self.value = Program([theta], fixed), Program(self.inputs, outputs[:1])
+        self.given = Program([theta], fixed)
+        self.value = Program(self.inputs, outputs[:1], has_numba=has_numba)
         self.largest = max(x.size for x in active)
         # Arrays should fit the cache, but with under 8 points NumPy's inner loops are slow.
         self.chunk = int(np.clip(2**17 // self.largest, 12, 256))
@@ -124,7 +127,9 @@ class Derivatives(Staged):
 
     newton = staticmethod(newton_step)
 
-    def __init__(self, theta: Expr, coordinates: Expr, value: Expr) -> None:
+    def __init__(
+        self, theta: Expr, coordinates: Expr, value: Expr, *, has_numba: bool = False
+    ) -> None:
         def gradient_of(x: Expr) -> Expr:
             try:
                 return gradient(sh.reduce(np.add, sh.ravel(x), [0]), coordinates)
@@ -135,9 +140,9 @@ class Derivatives(Staged):
         rows = [gradient_of(sh.take(grad, row)) for row in sh.positions(grad.shape)]
         hessian = sh.reshape(sh.join(rows), (len(rows), *grad.shape))
         outputs = [value, grad, hessian]
-        super().__init__(theta, coordinates, outputs)
+        super().__init__(theta, coordinates, outputs, has_numba=has_numba)
         self.with_gradient, self.with_hessian = (
-            Program(self.inputs, outputs[:count]) for count in (2, 3)
+            Program(self.inputs, outputs[:count], has_numba=has_numba) for count in (2, 3)
         )
         self.is_straight = hessian.equals(0)
         self.has_kinks = any(x.applies(np.sign) for x in graph.dependents([grad], [coordinates]))

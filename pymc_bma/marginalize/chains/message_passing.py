@@ -6,6 +6,7 @@ last in every array, so that the inner loops are vectorised.
 
 import numpy as np
 
+from pymc_bma.arrays import simd
 from pymc_bma.marginalize.integral import kernel
 
 _SPACING, _NODES = 0.9, 13
@@ -89,30 +90,51 @@ def draw_downwards(
     Its density is normal, times a function whose logarithm is interpolated between the nodes. The
     draw is a point of a randomly shifted lattice, picked by its weight.
     """
-    last = len(nodes) - 1
-    slopes, bends, running = np.empty(last), np.zeros(last + 1), np.empty(_NODES)
+    last, points = len(nodes) - 1, z.shape[1]
+    slopes, bends = np.empty((last, points)), np.zeros((last + 1, points))
+    lattice, weights = np.empty((_NODES, points)), np.empty((_NODES, points))
+    flat = weights.reshape(-1)
     for t in range(len(parents) - 1, -1, -1):
-        for p in range(z.shape[1]):
-            for k in range(last):
-                slopes[k] = (logs[t, k + 1, p] - logs[t, k, p]) / (nodes[k + 1] - nodes[k])
-            for k in range(1, last):
-                bends[k] = (slopes[k] - slopes[k - 1]) / (nodes[k + 1] - nodes[k - 1])
-            for k in range(last):
-                # A harmonic mean takes the smaller curvature, so a steep drop causes no overshoot.
-                both = bends[k] * bends[k + 1]
-                bends[k] = 2 * both / (bends[k] + bends[k + 1]) if both > 0 else 0.0
+        _divided_differences(logs[t], nodes, slopes, bends)
+        for p in range(points):
             rho = correlations[t, p]
             mean, sd = rho * z[parents[t], p], np.sqrt(max(1 - rho * rho, 0.0))
-            first, total, k = _SPACING * (uniforms[0, t, p] - _NODES / 2), 0.0, 0
+            first, k = _SPACING * (uniforms[0, t, p] - _NODES / 2), 0
             for j in range(_NODES):
                 u = first + _SPACING * j
+                lattice[j, p] = mean + sd * u
                 x = min(max(mean + sd * u, nodes[0]), nodes[last])
                 while x > nodes[k + 1]:
                     k += 1
-                log = logs[t, k, p] + (x - nodes[k]) * (slopes[k] + bends[k] * (x - nodes[k + 1]))
-                total += np.exp(log - 0.5 * u * u)
-                running[j] = total
-            picked = 0
+                rise = (x - nodes[k]) * (slopes[k, p] + bends[k, p] * (x - nodes[k + 1]))
+                weights[j, p] = logs[t, k, p] + rise - 0.5 * u * u
+        for i in range(len(flat)):
+            flat[i] = simd.exp(flat[i])
+        for i in range(points, len(flat)):
+            flat[i] += flat[i - points]
+        for p in range(points):
+            picked, share = 0, weights[-1, p] * uniforms[1, t, p]
             for j in range(_NODES - 1):
-                picked += running[j] < total * uniforms[1, t, p]
-            z[t, p] = mean + sd * (first + _SPACING * picked)
+                picked += weights[j, p] < share
+            z[t, p] = lattice[picked, p]
+
+
+@kernel
+def _divided_differences(
+    logs: np.ndarray, nodes: np.ndarray, slopes: np.ndarray, bends: np.ndarray
+) -> None:
+    """The first and second ones between each node and the next, for each point."""
+    last, points = slopes.shape
+    for k in range(last):
+        inverse = 1 / (nodes[k + 1] - nodes[k])
+        for p in range(points):
+            slopes[k, p] = (logs[k + 1, p] - logs[k, p]) * inverse
+    for k in range(1, last):
+        inverse = 1 / (nodes[k + 1] - nodes[k - 1])
+        for p in range(points):
+            bends[k, p] = (slopes[k, p] - slopes[k - 1, p]) * inverse
+    for k in range(last):
+        for p in range(points):
+            # A harmonic mean takes the smaller curvature, so a steep drop causes no overshoot.
+            both = bends[k, p] * bends[k + 1, p]
+            bends[k, p] = 2 * both / (bends[k, p] + bends[k + 1, p]) if both > 0 else 0.0

@@ -21,6 +21,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays import simd
 from pymc_bma.arrays.expr import Expr, placeholder
 from pymc_bma.arrays.newton import Arrays, BlockModes, maximize
 from pymc_bma.marginalize import graph
@@ -42,6 +43,8 @@ _ORDERS = (3, 5, 7, 9, 13, 19, 27, 39, 55, 77)
 
 _FINER = 0.8
 """For `grid_filter`, the ratio of each level's spacing to that of the level before."""
+
+_exp, _log = simd.fastest(np.exp), simd.fastest(np.log)
 
 
 class GaussianTree(NamedTuple):
@@ -79,9 +82,8 @@ class TreeDensity:
         parts = [summed([piece.row_sum for piece in quadratic]), *(p.values for p in others)]
         normal, *values = graph.substitute(parts, {latent: sh.take(x, rank)})
         self.normal = Derivatives(theta, x, sh.reshape(normal, (1,)))
-        self.own = Derivatives(
-            theta, x, LatentBlocks(self.order[None], of_rows).sums(others, values)
-        )
+        own = LatentBlocks(self.order[None], of_rows).sums(others, values)
+        self.own = Derivatives(theta, x, own, has_numba=True)
         if self.own.is_straight:
             raise Unsuitable(KINKED)
         self.may_have_modes = is_nested(x, self.own.output) or not is_concave(
@@ -126,7 +128,7 @@ class TreeDensity:
         pivots, (unused, variances) = diagonal.copy(), np.zeros((2, *diagonal.shape))
         message_passing.eliminate(self.parents, links, pivots, unused, variances)
         sds = np.sqrt(variances)
-        log_volume = len(sds) * LOG_ROOT_TWO_PI - 0.5 * _sum(np.log(pivots))
+        log_volume = len(sds) * LOG_ROOT_TWO_PI - 0.5 * _sum(_log(pivots))
         correlations = -links * sds[self.parents] / (pivots * sds)
         return GaussianTree(sds, correlations, log_volume, (pivots / diagonal).min(axis=0))
 
@@ -166,6 +168,10 @@ class Tree(Refinable):
     def covering(self, blocks: Sequence[int]) -> Self:
         wider = copy(self)
         wider._is_on_grids = bool(blocks)
+        if blocks:
+            # Each state then has up to hundreds of nodes, so fewer points are taken at a time.
+            wider._states = states = copy(self._states)
+            states.chunk = min(states.chunk, max(2**13 // len(states.order), 8))
         return wider
 
     def missed(self, theta: np.ndarray) -> np.ndarray:
@@ -261,12 +267,12 @@ class Tree(Refinable):
             logs = states.own.log_density(modes.mode + nodes[k] * sds, own) - at_mode
             logs += nodes[k] * (linear + nodes[k] * square)
             # A far node may overflow where the density is as good as zero. `fmax` drops that NaN.
-            values[:, k] = np.exp(np.fmax(logs, -300.0, out=logs), out=logs)
+            values[:, k] = _exp(np.fmax(logs, -300.0, out=logs), out=logs)
         means = np.empty(sds.shape)
         message_passing.pass_upwards(
             states.parents, laplace.correlations, values, analysis, synthesis, means
         )
-        return logp[0] + laplace.log_volume + _sum(at_mode + np.log(means)), values
+        return logp[0] + laplace.log_volume + _sum(at_mode + _log(means)), values
 
     def modes(self, theta: np.ndarray) -> np.ndarray:
         return np.concatenate([np.moveaxis(modes.mode, -1, 0) for _, modes in self._modes(theta)])
@@ -289,7 +295,7 @@ class Tree(Refinable):
         for chunk, modes in self._modes(theta):
             laplace = states.laplace(modes)
             values, z = self._upwards(modes, laplace, order)[1], np.zeros(laplace.sds.shape)
-            np.log(np.fmax(values, 1e-100, out=values), out=values)
+            _log(np.fmax(values, 1e-100, out=values), out=values)
             nodes, uniforms = _hermite(order)[0], rng.random((2, *z.shape))
             message_passing.draw_downwards(
                 states.parents, laplace.correlations, values, nodes, uniforms, z
