@@ -40,7 +40,12 @@ html_title = project
 html_static_path, html_css_files = ["_static"], ["output.css"]
 html_show_copyright = html_show_sourcelink = False
 html_sidebars = {"README": [], "CHANGELOG": [], "docs/tutorial": []}
-html_theme_options = {"header_links_before_dropdown": 6}
+# Beside a second sidebar, code is cut off. Only long pages with little code keep theirs.
+LONG_PAGES = ("benchmarks", "formulas", "inputs", "method", "models", "reference", "results")
+html_theme_options = {
+    "header_links_before_dropdown": 6,
+    "secondary_sidebar_items": {f"docs/{page}": ["page-toc"] for page in LONG_PAGES},
+}
 
 SECTIONS = """
 ```{toctree}

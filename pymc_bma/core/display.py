@@ -120,8 +120,10 @@ def _as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
 
 def _as_html(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
     """For a notebook. Names stay text, for the browser and for MathJax."""
+    heading = "<br>".join(map(escape, title.splitlines()))
     footer = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    body = f'<div style="white-space: nowrap; overflow-x: auto">{table.to_html(border=0)}</div>'
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><strong>{escape(title)}</strong></p>{table.to_html(border=0)}{footer}</div>"
+        f"<p><strong>{heading}</strong></p>{body}{footer}</div>"
     )
