@@ -149,8 +149,9 @@ def _picked(
     for axis, dimension in enumerate(graph.axes.of(variable)):
         if dimension in rows:
             seen, at = graph.picked_rows(dimension), rows[dimension]
-            is_short = seen is not None and values.shape[axis] == len(seen)
-            values = values.take(np.searchsorted(seen, at) if is_short else at, axis)
+            if seen is not None and values.shape[axis] == len(seen):  # It is behind the mask.
+                at = np.searchsorted(seen, at)
+            values = values.take(at, axis)
     return values
 
 
