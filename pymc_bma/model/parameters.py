@@ -229,6 +229,13 @@ def completion(
 
     The result is one vector or, if `constrained`, each variable's own value.
     """
+    key = tuple(given), tuple(wanted), constrained
+    return model.for_any_data((completion, key), lambda: _completion(model, *key))
+
+
+def _completion(
+    model: Snapshot, given: Sequence[Parameter], wanted: Sequence[Parameter], constrained: bool
+) -> Program:
     known = columns_of(given)
     x, lower = placeholder(np.zeros(len(known))), model.conditioned()
     coordinates, values = [], []

@@ -1,6 +1,6 @@
 """A model's variables and data as they were at one moment, so that later changes do no harm."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,13 +24,20 @@ from pymc_bma.model.bambi_model import ROWS, BambiModel, as_inputs, is_bambi
 from pymc_bma.model.transforms import sampling_transform
 
 
+class _Memo(dict[Hashable, Any]):
+    """Pickled empty, since unpickled expressions are not merged with equal new ones."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Memo, ()
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """`values` gives each random variable's value variable, or its data.
 
     `shared` holds copies of the shared variables' values, and `constants` of the constant arrays,
     whose memory PyTensor shares with the user's own. `check` raises if the user's Python code has
-    changed since the fit.
+    changed since the fit. `memo` serves `for_any_data`.
     """
 
     free: tuple[Variable, ...]
@@ -48,6 +55,7 @@ class Snapshot:
     constants: Mapping[Variable, Expr]
     bambi: BambiModel | None = None
     check: Callable[[], None] | None = None
+    memo: _Memo | None = None
 
     @classmethod
     def of(cls, model: Any) -> "Snapshot":
@@ -101,7 +109,19 @@ class Snapshot:
         data = {rv: lower(self.values[rv]) for rv in self.observed}
         inputs = {rv: self.values[rv].type(f"{rv.name} data") for rv in self.observed}
         shared = {inputs[rv]: data[rv] for rv in self.observed}
-        return replace(self, values={**self.values, **inputs}, shared={**self.shared, **shared})
+        # The missing and the observed part of a variable may be outputs of one step.
+        behind_priors = {variable.owner for variable in ancestors(self.free)}
+        memo = _Memo() if behind_priors.isdisjoint(rv.owner for rv in self.observed) else None
+        values, shared = {**self.values, **inputs}, {**self.shared, **shared}
+        return replace(self, values=values, shared=shared, memo=memo)
+
+    def for_any_data[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` derives from the priors, which is made once if no data set can change it."""
+        if self.memo is None:
+            return make()
+        if key not in self.memo:
+            self.memo[key] = make()
+        return self.memo[key]
 
     def observing(self, data: Mapping[str, np.ndarray]) -> "Snapshot":
         """A model from `with_data_as_inputs`, with other values of its observed variables."""

@@ -15,6 +15,7 @@ from pymc_bma.arrays.algebra import add, apply, cast, where
 from pymc_bma.arrays.expr import Expr, constant, in_order, placeholder
 from pymc_bma.arrays.sums import total
 from pymc_bma.core.errors import EvidenceError
+from pymc_bma.lowering.graph import Lowering
 from pymc_bma.lowering.indexing import VaryingIndex
 from pymc_bma.lowering.opaque import SolverFailure
 from pymc_bma.model.compat import lkj_correction
@@ -132,18 +133,26 @@ def _translated(
     others: Sequence[Variable],
     example: np.ndarray,
 ) -> Density:
-    x, lower = placeholder(example), model.lowering()
-    columns = columns_of(parameters)
-    for parameter in parameters:
-        coordinates = sh.take(x, columns.searchsorted(parameter.columns))
-        lower.bind(model.values[parameter.rv], parameter.value(coordinates))
-    terms = []
-    for variable in [*(parameter.rv for parameter in parameters), *others]:
-        seen, indexed = len(lower.checks), len(lower.indices)
-        pointwise = cast(lower(cheaply_checked(variable, graphs[variable], model)), float)
-        checks = tuple(lower.checks[seen:])
-        if variable in model.free and not is_continuous(variable):
-            own = lower.given[model.values[variable]]
-            pointwise = _within_tables(pointwise, own, lower.indices[indexed:])
-        terms.append(Term(variable, graphs[variable], pointwise, total(pointwise), checks))
-    return Density(model, tuple(parameters), x, tuple(terms), lower.given)
+    def priors() -> tuple[Expr, Lowering, list[Term]]:
+        x, lower, columns = placeholder(example), model.lowering(), columns_of(parameters)
+        for parameter in parameters:
+            coordinates = sh.take(x, columns.searchsorted(parameter.columns))
+            lower.bind(model.values[parameter.rv], parameter.value(coordinates))
+        return x, lower, [_term(model, p.rv, graphs[p.rv], lower) for p in parameters]
+
+    x, earlier, own = model.for_any_data((density, *parameters, example.tobytes()), priors)
+    # The translation goes on from where the priors left it, with this model's data.
+    lower = model.lowering()
+    lower.given, lower.known = earlier.given | lower.given, earlier.known | lower.known
+    terms = [_term(model, variable, graphs[variable], lower) for variable in others]
+    return Density(model, tuple(parameters), x, (*own, *terms), lower.given)
+
+
+def _term(model: Snapshot, variable: Variable, graph: Variable, lower: Lowering) -> Term:
+    seen, indexed = len(lower.checks), len(lower.indices)
+    pointwise = cast(lower(cheaply_checked(variable, graph, model)), float)
+    checks = tuple(lower.checks[seen:])
+    if variable in model.free and not is_continuous(variable):
+        own = lower.given[model.values[variable]]
+        pointwise = _within_tables(pointwise, own, lower.indices[indexed:])
+    return Term(variable, graph, pointwise, total(pointwise), checks)

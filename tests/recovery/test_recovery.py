@@ -96,6 +96,19 @@ def test_the_old_observations_play_no_part():
 
 
 @pytest.mark.slow
+def test_a_prior_that_reads_an_observed_variable_follows_each_data_set(simulated):
+    def build(sd):
+        first = pm.Normal("first", 0, 3, observed=[0.0])
+        pm.Normal("second", pm.Normal("state", first, sd), observed=[0.0])
+
+    models = {str(sd): model_of(lambda sd=sd: build(sd)) for sd in (1, 2)}
+    recovery = bma.model_recovery(models, simulations=2, **QUICK)
+    first, second = (np.array([data[name] for data in simulated]) for name in ("first", "second"))
+    exact = stats.norm.logpdf(first, 0, 3) + stats.norm.logpdf(second, first, np.sqrt([2, 5]))
+    assert by_task(recovery.log_evidence) == pytest.approx(exact, abs=0.05)
+
+
+@pytest.mark.slow
 def test_a_result_is_simulated_from_its_posteriors(simulated):
     y = np.full(ROWS, 4.5)
     result = bma.fit(normal_mean(y), model_prior=[3, 1], **QUICK)
