@@ -117,7 +117,7 @@ class Mixture:
         z = rng.standard_normal((count, len(self.smooth)))
         z *= np.sqrt(self.freedom / rng.chisquare(self.freedom, count))[:, None]
         labels = np.cumsum(np.exp(self.log_weights))[:-1].searchsorted(rng.random(count))
-        for label in np.unique(labels):
+        for label in np.bincount(labels).nonzero()[0]:
             rows = labels == label if len(self.means) > 1 else slice(None)
             z[rows] = z[rows] @ self.roots[label].T + self.means[label]
         if not len(self.tabled):

@@ -36,7 +36,8 @@ def _robust_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Whole rows are weighted, which keeps tight linear relations between columns.
     """
     middle, scale = robust_scale(values)
-    z = np.clip((values - middle) / scale, -1e100, 1e100)
+    # NumPy is slow along a short last axis, so each column is kept together.
+    z = (np.subtract(values, middle, order="F") / scale).clip(-1e100, 1e100)
     weights = 1 / np.maximum(np.abs(z).max(axis=1) / _OUTLIER, 1) ** 2
     weights /= weights.sum()
     return (z - weights @ z) * np.sqrt(weights)[:, None], scale

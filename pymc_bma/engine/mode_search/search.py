@@ -271,17 +271,26 @@ def _screened(
     x = target.draw(rng, int(min(size, _PRIOR_DRAWS[1])))
     # Some priors are slow to draw from, so further points only follow each coordinate's own spread.
     if more := int(size) - len(x):
-        columns = np.sort(np.nan_to_num(x), axis=0).T
-        x = np.r_[x, np.transpose([quantiles(own, rng.logistic(size=more)) for own in columns])]
+        x = np.r_[x, _latin_hypercube(np.nan_to_num(x), more, rng)]
     if target.has_gradient:
         particles, gradient = gradient_at(target, x, 1.0)
         keys = [Particles.checked(*particles).log_likelihood]
-        keys.append(np.abs(gradient * scale[target.continuous]).max(axis=1))
+        keys.append(np.abs(gradient * scale[target.continuous], order="F").max(axis=1))
     else:
         keys = [target.at(x).log_likelihood]
     usable = np.flatnonzero(np.isfinite(keys[0]))
-    orders = [usable, *(usable[np.argsort(-key[usable])] for key in keys)]
-    return x[rng.permutation(np.unique([order[:count] for order in orders]))]
+    if len(usable) > count:
+        best = (usable[np.argpartition(-key[usable], count)[:count]] for key in keys)
+        usable = np.unique([usable[:count], *best])
+    return x[rng.permutation(usable)]
+
+
+def _latin_hypercube(draws: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points whose coordinates are independent, and each spread as in the draws."""
+    # Sorted quantiles are interpolated ten times as fast as random ones.
+    levels = np.arange(count) + rng.random(count)
+    log_odds = np.log(levels / (count - levels))
+    return np.transpose([rng.permutation(quantiles(own, log_odds)) for own in np.sort(draws.T)])
 
 
 def _scanned(

@@ -74,4 +74,6 @@ def rejuvenate(
 
 def _ranks(particles: Particles) -> np.ndarray:
     values = np.array([particles.log_prior, particles.log_likelihood])
-    return values.argsort(kind="stable").argsort() - (len(particles.x) - 1) / 2
+    ranks = np.empty(values.shape)
+    ranks[[[0], [1]], values.argsort(kind="stable")] = np.arange(len(particles.x))
+    return ranks - (len(particles.x) - 1) / 2
