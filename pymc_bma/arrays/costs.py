@@ -10,6 +10,7 @@ from scipy import special
 
 from pymc_bma.arrays import functions, log_functions
 from pymc_bma.arrays.expr import Expr
+from pymc_bma.arrays.simd import VECTORISED
 
 VIEWS = ("reshape", "broadcast", "transpose")
 
@@ -42,7 +43,7 @@ def cost(x: Expr) -> float:
     if x.op == "map":
         return x.size * _ENTRY_COST.get(x.param, 1.5)
     if x.op == "simd":
-        return x.size * (1.5 if x.param is functions.softplus else 1.0)
+        return x.size * VECTORISED[x.param].cost
     if x.op == "take":
         return 0.5 * x.size
     return 0.0 if x.op in VIEWS else 0.5 * max(x.size, x.args[0].size)

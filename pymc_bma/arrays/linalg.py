@@ -16,6 +16,9 @@ from pymc_bma.arrays.shapes import matmul, reshape, swap_last, with_rank
 _LARGE = 64
 """From this many rows on, arithmetic outweighs a call to LAPACK for each matrix."""
 
+_SMALL = 12
+"""Systems of up to this many rows are never worth that call, however many their columns."""
+
 
 def cholesky(matrix: Expr) -> Expr:
     """The lower factor, or NaN where the matrix is not positive definite."""
@@ -43,6 +46,11 @@ def solve_lower(factor: Expr, right: Expr, *, transposed: bool = False) -> Expr:
         identity = np.eye(factor.shape[-1])
         return matmul(constant(solve(None, 1, factor.param[None], identity[None])[0]), right)
     shape = (*np.broadcast_shapes(factor.shape[:-2], right.shape[:-2]), *right.shape[-2:])
+    size, columns = right.shape[-2:]
+    if size <= _SMALL and columns > 4 * size:
+        return matmul(solve_lower(factor, constant(np.eye(size)), transposed=transposed), right)
+    if size <= _SMALL or (size < _LARGE and columns <= 4):
+        solve = SmallTriangularSolve(transposed)
     return node("routine", [factor, right], solve, shape, np.float64)
 
 
@@ -114,19 +122,10 @@ class TriangularSolve(Routine):
         stack = np.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
         out = np.array(np.broadcast_to(right, stack + right.shape[-2:]), dtype=float, order="C")
         size = factor.shape[-1]
-        if size >= _LARGE or (size > 12 and right.shape[-1] > 4):
-            factor = np.broadcast_to(factor, (*stack, size, size))
-            for index in np.ndindex(stack):
-                solved, failed = lapack.dtrtrs(factor[index].T, out[index], 0, not self.transposed)
-                out[index] = np.nan if failed else solved
-            return out
-        # Substitution a row at a time, for the whole stack at once.
-        if self.transposed:
-            factor = factor.mT
-        for row in reversed(range(size)) if self.transposed else range(size):
-            done = slice(row + 1, None) if self.transposed else slice(row)
-            out[..., row : row + 1, :] -= factor[..., row : row + 1, done] @ out[..., done, :]
-            out[..., row, :] /= factor[..., row, row, None]
+        factor = np.broadcast_to(factor, (*stack, size, size))
+        for index in np.ndindex(stack):
+            solved, failed = lapack.dtrtrs(factor[index].T, out[index], 0, not self.transposed)
+            out[index] = np.nan if failed else solved
         return out
 
     def cost(self, node: Expr) -> float:
@@ -137,3 +136,28 @@ class TriangularSolve(Routine):
         first, second = (node, right) if self.transposed else (right, node)
         outer = matmul(first, swap_last(second))
         return [multiply(constant(-np.tri(outer.shape[-1])), outer), right]
+
+
+class SmallTriangularSolve(TriangularSolve):
+    """Substitution a row at a time, for all points at once."""
+
+    points_first = False
+
+    def __call__(self, rng: Any, count: int, *arrays: np.ndarray) -> np.ndarray:
+        factor, right = arrays
+        factor = np.ascontiguousarray(factor.swapaxes(-2, -3) if self.transposed else factor)
+        size = factor.shape[-2]
+        out = np.empty(np.broadcast_shapes(factor[..., :1, :].shape, right.shape))
+        for row in reversed(range(size)) if self.transposed else range(size):
+            done, rest = (
+                slice(row + 1, size) if self.transposed else slice(0, row),
+                right[..., row, :, :],
+            )
+            if done.start < done.stop:
+                known = factor[..., row, done, :], out[..., done, :, :]
+                rest = rest - np.einsum("...kp,...kcp->...cp", *known)
+            np.divide(rest, factor[..., row, row, None, :], out=out[..., row, :, :])
+        return out
+
+    def cost(self, node: Expr) -> float:
+        return node.size * (2 + 0.2 * node.shape[-2])

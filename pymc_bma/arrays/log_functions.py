@@ -20,31 +20,35 @@ _FRACTION_TERMS = 24
 """Enough for a continued fraction so far out in a tail that its probability underflows."""
 
 
-def log_rising(x: np.ndarray, step: np.ndarray) -> np.ndarray:
+def log_rising(
+    x: np.ndarray, step: np.ndarray, gammaln: ArrayFunction = special.gammaln
+) -> np.ndarray:
     """gammaln(x + step) - gammaln(x)."""
     end = x + step
-    plain = special.gammaln(end) - special.gammaln(x)
+    plain = gammaln(end) - gammaln(x)
     if not np.any(x > LARGE):
         return plain
     stirling = step * (np.log(x) - 1) + (end - 0.5) * np.log1p(step / x) - step / x / end / 12
     return np.where((x > LARGE) & (end > LARGE), stirling, plain)
 
 
-def digamma_difference(x: np.ndarray, step: np.ndarray) -> np.ndarray:
+def digamma_difference(
+    x: np.ndarray, step: np.ndarray, psi: ArrayFunction = special.psi
+) -> np.ndarray:
     """The derivative of `log_rising` in `x`."""
     end = x + step
-    plain = special.psi(end) - special.psi(x)
+    plain = psi(end) - psi(x)
     if not np.any(x > LARGE):
         return plain
     return np.where((x > LARGE) & (end > LARGE), np.log1p(step / x) + step / x / end / 2, plain)
 
 
-def log_beta(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def log_beta(a: np.ndarray, b: np.ndarray, gammaln: ArrayFunction = special.gammaln) -> np.ndarray:
     """gammaln(a) + gammaln(b) - gammaln(a + b)."""
     if not (np.any(a > LARGE) or np.any(b > LARGE)):
-        return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+        return gammaln(a) + gammaln(b) - gammaln(a + b)
     small = np.minimum(a, b)
-    return special.gammaln(small) - log_rising(np.maximum(a, b), small)
+    return gammaln(small) - log_rising(np.maximum(a, b), small, gammaln)
 
 
 def log_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:

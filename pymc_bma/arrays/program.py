@@ -10,6 +10,7 @@ from pymc_bma.arrays.costs import VIEWS, cost
 from pymc_bma.arrays.expr import Expr, in_order
 from pymc_bma.arrays.fusion import fused
 from pymc_bma.arrays.kernels import ArrayKernel, kernel
+from pymc_bma.arrays.simd import KERNELS
 
 _CACHE_ENTRIES = 2**17
 """Points are taken in blocks whose largest array has about this many entries."""
@@ -82,7 +83,7 @@ class Program:
                 and not _may_be_view(arg)
                 if (arg.shape, arg.dtype) == (x.shape, x.dtype)
             ]
-            takes_out = x.op == "simd" or isinstance(x.param, np.ufunc)
+            takes_out = x.param in KERNELS if x.op == "simd" else isinstance(x.param, np.ufunc)
             in_place = spare and takes_out and not (forgiving or altered)
             call = kernel(x, forgiving=forgiving)
             step = _Step(

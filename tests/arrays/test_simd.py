@@ -5,7 +5,7 @@ from scipy import special
 from pymc_bma.arrays import functions as fn
 from pymc_bma.arrays import shapes as sh
 from pymc_bma.arrays import simd
-from pymc_bma.arrays.algebra import apply
+from pymc_bma.arrays.algebra import apply, cast
 from pymc_bma.arrays.expr import placeholder
 from pymc_bma.arrays.program import Program
 
@@ -28,7 +28,13 @@ EDGES = [
     np.nan,
 ]
 X = np.r_[SIZES, EDGES] * np.array([[1], [-1]])
-TRUTHS = {fn.sigmoid: special.expit, fn.softplus: lambda x: np.logaddexp(0, x)}
+TRUTHS = {
+    fn.log1mexp: lambda x: np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    fn.sigmoid: special.expit,
+    fn.softplus: lambda x: np.logaddexp(0, x),
+}
+TERMS = {"log_rising": special.gammaln, "digamma_difference": special.psi}
+TERMS["log_beta"] = special.gammaln
 
 
 @pytest.mark.slow
@@ -37,6 +43,31 @@ def test_every_digit_and_every_limit(function):
     with np.errstate(all="ignore"):
         expected = TRUTHS.get(function, function)(X)
     np.testing.assert_allclose(simd.applied(function, X), expected, rtol=1e-15, atol=1e-322)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "function", [f for f in simd.VECTORISED if f not in simd.KERNELS], ids=lambda f: f.__name__
+)
+def test_a_composite_agrees_with_scipy_at_every_limit(function):
+    # SciPy's gamma functions overflow at subnormal numbers.
+    values = np.r_[X[~(np.abs(X) < 1e-307)], 0.0, -3.0, 2.0, 10.0]
+    some = np.r_[values[::90], values[-16:], np.inf]
+    args = [values] if function in (special.gammaln, special.psi) else [some[:, None], some]
+    with np.errstate(all="ignore"):
+        found, expected = simd.VECTORISED[function].function(*args), function(*args)
+        # A difference is as exact as its terms, and a power as its logarithm.
+        term = TERMS.get(function.__name__, np.zeros_like)
+        rounding = 2e-14 * (1 + np.nan_to_num(np.abs(term(args[0])) + np.abs(term(sum(args)))))
+        close = np.isclose(found, expected, 3e-13, np.fmin(rounding, 1e300), equal_nan=True)
+    assert close.all()
+
+
+def test_a_whole_power_stays_exact(monkeypatch):
+    monkeypatch.setattr(simd, "_NUMPY_IS_FAST", False)
+    k = placeholder(np.arange(20))
+    program = Program([k], [apply(np.power, 3.0, cast(k, float))], has_numba=True)
+    assert program(np.arange(20)[None])[0][0].tolist() == [3**k for k in range(20)]
 
 
 def test_a_program_overwrites_only_its_own_arrays(monkeypatch):
