@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -112,9 +113,11 @@ class Program:
     ) -> list[np.ndarray]:
         count = len(arrays[0]) if count is None else count
         results = out or [np.empty((count, *shape), dtype) for _, shape, dtype in self._outputs]
+        # Blocks are of equal size, since a short last one would pay the overhead for few points.
+        size = ceil(count / ceil(count / self._block)) if count else 1
         with np.errstate(all="ignore"):
-            for start in range(0, count, self._block):
-                rows = slice(start, min(start + self._block, count))
+            for start in range(0, count, size):
+                rows = slice(start, min(start + size, count))
                 block = (
                     np.ascontiguousarray(array[rows].transpose(*range(1, array.ndim), 0), dtype)
                     for array, dtype in zip(arrays, self._dtypes)
@@ -159,7 +162,7 @@ def _block_size(largest: int, break_even: float) -> int:
     """How many points to evaluate at once. `break_even` points cost as much as one call."""
     largest = max(largest, 1)
     cached = 1 if largest > _CACHE_ENTRIES else max(4, _CACHE_ENTRIES // largest)
-    return max(cached, min(int(8 * break_even), _MOST_ENTRIES // largest))
+    return max(cached, min(int(5 * break_even), _MOST_ENTRIES // largest))
 
 
 def example_of(x: Expr) -> np.ndarray:

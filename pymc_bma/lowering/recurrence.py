@@ -16,6 +16,10 @@ from pymc_bma.lowering.routines import RandomDraw, RejectionSampler
 
 type Step = Callable[[list[Any]], list[Any]]
 
+_WIDE, _MOST_UNROLLED = 24, 10_000
+"""A state this wide, as of many subjects, is unrolled unless that takes over so many operations.
+A loop's gradient copies the state several times at each step, which makes it four times slower."""
+
 
 def _row(x: Expr, index: int) -> Expr:
     width = x.size // x.shape[0]
@@ -82,7 +86,10 @@ def as_loop(op: Scan, inputs: list[Any], step: Step) -> list[Expr] | None:
         results = step([*current, *past, *before[len(taps) :], *op.outer_non_seqs(inputs)])
     except VaryingShape:
         return None
-    if any(map(_needs_unrolling, in_order(results, set(inputs).__contains__))):
+    inner = list(in_order(results, set(inputs).__contains__))
+    if any(map(_needs_unrolling, inner)):
+        return None
+    if state.size >= _WIDE and steps * len(inner) <= _MOST_UNROLLED:
         return None
     carried = slice(len(lengths), len(op.inner_outputs))
     shifted = [

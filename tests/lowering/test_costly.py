@@ -74,6 +74,22 @@ def test_a_long_scan_is_one_loop(name, steps):
     assert len(nodes) < 60
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "is_loop"), [(70, False), (3000, True)])
+def test_a_scan_over_many_subjects_is_unrolled_unless_it_is_long(steps, is_loop):
+    variable, x = pt.dscalar(), placeholder(np.array(0.5))
+    rewards = np.random.default_rng(1).random((steps, 30))
+    values = scanned(
+        lambda reward, last: last + variable * (reward - last),
+        sequences=rewards,
+        outputs_info=np.zeros(30),
+    )
+    last = Lowering({variable: x})(values[-1])
+    assert any(isinstance(one.param, Loop) for one in in_order([last])) == is_loop
+    expected = 0.1 * 0.9 ** np.arange(steps)[::-1] @ rewards
+    np.testing.assert_allclose(Program([x], [last])(np.array([0.1]))[0][0], expected)
+
+
 def test_picking_rows_of_a_short_scan_does_not_multiply_its_steps():
     chosen = np.random.default_rng(1).integers(2, size=(30, 8))
 
