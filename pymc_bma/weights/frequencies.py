@@ -1,6 +1,8 @@
 """The frequencies of models in a population, under a Dirichlet prior (Stephan and others 2009).
 
-Each unit's model is summed out, and the engine integrates over the frequencies' log ratios.
+Each unit's model is summed out, and the engine integrates over the log frequencies plus a common
+shift, which has a normal distribution of its own. Log ratios to one model would need no shift, but
+under a small concentration they all share that model's long tail, and chains mix slowly.
 """
 
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from scipy.special import expit, gammaln, log_softmax, softmax
 
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Target, estimate_evidence
+from pymc_bma.engine.mixture import log_sum_exp
 
 _FLOOR = 1e-18
 """Frequencies and likelihoods below this count as this. Single precision is three times as fast,
@@ -20,6 +23,9 @@ _WORK, _LEAST_DRAWS, _MOST_DRAWS = 1.5e7, 4000, 400_000
 
 _BATCHES = 40
 """Draws of one chain are adjacent, so the means of so many batches are nearly independent."""
+
+_SHIFT_SD = 0.5
+"""A much smaller one would confine the points to a thin, curved sheet."""
 
 _BLOCK_ENTRIES = 2**17
 
@@ -50,7 +56,7 @@ def fit_frequencies(
             f"The frequencies could not be sampled: {'; '.join(estimate.problems)}. A "
             "concentration of 1 or more gives their posterior a single mode."
         )
-    log_draws = _log_frequencies(estimate.draws)
+    log_draws = log_softmax(estimate.draws, axis=1)
     draws = np.exp(log_draws)
     values = np.hstack([draws, np.eye(models)[log_draws.argmax(axis=1)]])
     means, risk = values.mean(axis=0), float(expit(-estimate.log_evidence))
@@ -84,18 +90,16 @@ def _mean_weights(draws: np.ndarray, factors: np.ndarray, likelihood: np.ndarray
     return means.transpose(0, 2, 1) * likelihood
 
 
-def _log_frequencies(x: np.ndarray) -> np.ndarray:
-    return log_softmax(np.pad(x, [(0, 0), (0, 1)]), axis=1)
-
-
 def _target(likelihood: np.ndarray, concentration: np.ndarray) -> Target:
     units, models = likelihood.shape
     single = np.maximum(likelihood, _FLOOR).astype(np.float32)
     constant = gammaln(concentration.sum()) - gammaln(concentration).sum()
+    constant -= np.log(2 * np.pi * _SHIFT_SD**2) / 2
     step = 1 + _BLOCK_ENTRIES // units
 
     def evaluate(x: np.ndarray, beta: float | None = None) -> list[np.ndarray]:
-        logs = _log_frequencies(x)
+        shift = log_sum_exp(x.T)
+        logs = x - shift[:, None]
         shares = np.maximum(np.exp(logs), _FLOOR)
         log_likelihood, counts = np.empty(len(x)), np.empty_like(shares)
         for start in range(0, len(x), step):
@@ -104,17 +108,17 @@ def _target(likelihood: np.ndarray, concentration: np.ndarray) -> Target:
             if beta is not None:
                 counts[rows] = shares[rows] * ((1 / mixed) @ single)
             log_likelihood[rows] = np.log(mixed, out=mixed).sum(axis=1)
-        terms = [logs @ concentration + constant, log_likelihood]
+        terms = [logs @ concentration - (shift / _SHIFT_SD) ** 2 / 2 + constant, log_likelihood]
         if beta is None:
             return terms
-        slope = concentration + beta * counts - (concentration.sum() + beta * units) * shares
-        return [*terms, slope[:, :-1]]
+        pull = concentration.sum() + beta * units + shift[:, None] / _SHIFT_SD**2
+        return [*terms, concentration + beta * counts - pull * shares]
 
     def draw(rng: np.random.Generator, count: int) -> np.ndarray:
         # A gamma variable of a small shape underflows, but its logarithm need not.
         shape = (count, models)
         logs = np.log(rng.gamma(concentration + 1, size=shape))
         logs -= rng.exponential(size=shape) / concentration
-        return logs[:, :-1] - logs[:, -1:]
+        return log_softmax(logs, axis=1) + rng.normal(0, _SHIFT_SD, (count, 1))
 
-    return Target(models - 1, draw, evaluate, evaluate, cost=units * (1 + models / 20))
+    return Target(models, draw, evaluate, evaluate, cost=units * (1 + models / 20))

@@ -71,12 +71,22 @@ def test_many_decided_units_give_a_dirichlet_posterior():
 
 
 @pytest.mark.slow
+def test_a_small_concentration_is_sampled_when_most_models_are_absent():
+    counts = np.r_[500, 480, 20, np.zeros(17, int)]
+    logs = np.repeat(np.where(np.eye(20), 0, -100), counts, axis=0)
+    found = bma.population_probabilities(logs, concentration=0.05, random_seed=1).summary()
+    assert found["frequency"].values == pytest.approx((counts + 0.05) / 1001, abs=0.002)
+    exact = stats.beta.sf(0.5, 500.05, 480.05)
+    assert found["exceedance"][0] == pytest.approx(exact, abs=4 * found["exceedance_mcse"][0])
+
+
+@pytest.mark.slow
 def test_errors_of_the_evidences_carry_into_the_figures():
     rng = np.random.default_rng(0)
     logs = rng.normal(size=(12, 2)) + np.array([1, 0])
     units = [{"a": evidence(a, 0.2), "b": evidence(b, 0.1)} for a, b in logs]
     found = bma.population_probabilities(units, random_seed=1)
-    noisy = [by_quadrature(rng.normal(logs, [0.2, 0.1]), [1, 1], 400) for _ in range(600)]
+    noisy = [by_quadrature(rng.normal(logs, [0.2, 0.1]), [1, 1], 400) for _ in range(2000)]
     for name in ("frequency", "exceedance", "protected_exceedance"):
         spread = np.std([one[name] for one in noisy], axis=0)
         assert found.summary()[f"{name}_mcse"].values == pytest.approx(spread, rel=0.15)
