@@ -40,7 +40,8 @@ def log_integrals(
     """Each block's log integral at each point, by a rule for standardised coordinates."""
     total = np.zeros(modes.log_density.shape)
     for node, log_weight in zip(nodes, log_weights):
-        term = log_density(modes.mode + matvec(modes.scale, node)) - modes.log_density
+        x = matvec(modes.scale, node) + modes.mode if node.any() else modes.mode
+        term = log_density(x) - modes.log_density
         term += log_weight
         # A far node may overflow where the density is as good as zero. `fmax` drops that NaN.
         total += simd.in_place(np.exp, np.fmax(term, -700.0, out=term))

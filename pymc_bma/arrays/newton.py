@@ -44,9 +44,10 @@ def newton_step(gradient: np.ndarray, hessian: np.ndarray, given: Arrays = ()) -
     """The step, its squared length in standard deviations (the decrement), and the `scale`."""
     if len(gradient) == 1:
         # The same in fewer passes, for the commonest case.
-        variance = 1 / (np.abs(hessian[0]) + JITTER)
-        step = variance * gradient
-        return step, step[0] * gradient[0], np.sqrt(variance)[None]
+        variance = np.abs(hessian[0], dtype=float)
+        variance += JITTER
+        step = np.reciprocal(variance, out=variance) * gradient
+        return step, step[0] * gradient[0], np.sqrt(variance, out=variance)[None]
     scale = covariance_factor(-hessian)
     whitened = matvec(scale.swapaxes(0, 1), gradient)
     return matvec(scale, whitened), matvec(whitened[None], whitened)[0], scale

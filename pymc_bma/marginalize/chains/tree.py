@@ -262,7 +262,8 @@ class Tree(Refinable):
         logp, grad = states.normal.with_gradient.columns(modes.mode, *normal)
         at_mode = states.own.log_density(modes.mode, own)
         linear, square = grad[0] * sds, 0.5 * modes.scale[0] * sds**2
-        values = np.ones((len(sds), order, sds.shape[1]))
+        values = np.empty((len(sds), order, sds.shape[1]))
+        values[:, nodes == 0] = 1.0
         for k in np.flatnonzero(nodes):
             logs = states.own.log_density(modes.mode + nodes[k] * sds, own) - at_mode
             logs += nodes[k] * (linear + nodes[k] * square)
