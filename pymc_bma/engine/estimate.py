@@ -18,6 +18,7 @@ from itertools import count
 
 import numpy as np
 
+from pymc_bma.engine.angles import with_angles
 from pymc_bma.engine.attempts import (
     by_chains,
     by_importance,
@@ -74,10 +75,12 @@ def estimate_evidence(
     assignment = Assignment(
         draws, tolerance, rng, context or Context(), budget, patience=target.patience
     )
-    guide = np.empty((0, target.dim)) if guide is None else guide
     attempts: list[Estimate] = []
     with np.errstate(all="ignore"):
+        target, wrapping = with_angles(target)
+        guide = wrapping.forward(np.empty((0, target.dim)) if guide is None else guide)
         for attempt in _attempts(target, guide, assignment):
+            attempt = replace(attempt, draws=wrapping.inverse(attempt.draws)[0])
             attempts.append(_judged(attempt, attempts, target, tolerance))
             if not attempts[-1].problems and not attempt.is_doubtful:
                 break

@@ -92,6 +92,9 @@ def best_plan(variables: Variables, work_without: float) -> Plan | None:
             limit = work_without * (_FUNNELS if has_few and plan.theta.size > 2 else 1)
             if has_few and _multiplies_sines(variables, plan):
                 return plan
+            # A few coordinates fewer are not worth the loss of the gradient.
+            if not (has_few or integers) and plan.reduction.size < 1.25 * plan.theta.size:
+                continue
             if plan.work < (best.work if best else limit):
                 best = plan
                 if has_few:

@@ -18,7 +18,7 @@ from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.target import Target
 
-_WINDOWS = (6, 8, 12, 18, 27, 40, 60, 90, 135, 200)
+_WINDOWS = (6, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450, 700)
 """Sweeps between refits of the metric. The warm-up ends as soon as the chains have settled."""
 
 _LAGGING = 5
@@ -27,7 +27,12 @@ _LAGGING = 5
 _WALLED = 0.5
 """If a larger share of trajectories end outside the support, they are shortened."""
 
-_LONGEST = 8 * QUARTER_PERIOD
+LENGTH = 1.4 * QUARTER_PERIOD
+"""The mean length of a trajectory. Slow coordinates, such as a funnel's scale, gain more from fresh
+momenta than from longer ones."""
+
+_KEPT = 100
+"""The most sweeps that a window keeps."""
 
 
 class Kernel(NamedTuple):
@@ -35,15 +40,8 @@ class Kernel(NamedTuple):
 
     whitening: Whitening
     step: float
-    length: float
+    length: float = LENGTH
     thin: int = 1
-
-    def doubled(self) -> "Kernel":
-        """A kernel of twice the cost: longer trajectories or, at the length limit, more of them."""
-        is_long = 2 * self.length > _LONGEST
-        return (
-            self._replace(thin=2 * self.thin) if is_long else self._replace(length=2 * self.length)
-        )
 
 
 class Trace(NamedTuple):
@@ -62,14 +60,15 @@ class Trace(NamedTuple):
         u = self.states.u
         return self.states.log_ratio + StandardNormal(u.shape[-1]).log_density(u)
 
-    @property
-    def autocorrelation_time(self) -> float:
+    def autocorrelation_time(self, clip: float = np.inf) -> float:
         """The longest autocorrelation time, estimated from the spread of the chains' means.
 
         It cannot exceed the number of sweeps. The maximum over many coordinates is inflated by
-        noise, so it is scaled down.
+        noise, so it is scaled down. Values are clipped at `clip` sds, as for a bulk ESS.
         """
         values = np.dstack([self.states.u, self.log_density, self.states.log_ratio])
+        middle, spread = robust_scale(np.concatenate(values[:: 1 + len(values) // 8]))
+        values = np.clip((values - middle) / spread, -clip, clip)
         between, whole = values.mean(axis=0).var(axis=0, ddof=1), values.var(axis=(0, 1))
         times = np.nan_to_num(len(values) * between / whole, nan=len(values))
         noise = 1 + np.sqrt(np.log(len(times)) / values.shape[1])
@@ -100,8 +99,9 @@ def sample(
     step, kept, walled = kernel.step, [], []
     for sweep in range(1, sweeps * kernel.thin + 1):
         length = kernel.length * rng.uniform(0.5, 1.5)
-        steps = steps_for(length, step)
-        states, chance = trajectory(target, states, 1.0, min(step, length / steps), steps, rng)
+        # Once tuned, some trajectories take finer steps, which free the chains in stiff places.
+        steps = steps_for(length, step if tuning else step * rng.uniform(0.45, 1.15))
+        states, chance = trajectory(target, states, 1.0, min(1.15 * step, length / steps), steps, rng)
         step = tuned(step, chance, tuning)
         walled.append(np.isnan(chance).mean())
         kept += [states] * (sweep % kernel.thin == 0)
@@ -122,37 +122,36 @@ def warm_up(
     `x` holds the chains' earlier states, of shape (sweeps, chains, dim). One sweep is enough.
     """
     target, budget = metered(target, allowance)
-    kernel, first = Kernel(whitening_for(target, x, rng), 0.5, QUARTER_PERIOD), 3 * (len(x) > 1)
+    kernel, first = Kernel(whitening_for(target, x, rng), 0.5), 3 * (len(x) > 1)
     # The previous window helps to fit the metric too, unless the chains have drifted since.
     earlier = [x, gradient_at(target, x.reshape(-1, target.dim), 1.0)[1].reshape(x.shape)]
     x, dropped, before = x[-1], x[0, :0], np.inf
     for number, sweeps in list(enumerate(_WINDOWS))[first:]:
         whitened, spent = transformed(target, kernel.whitening), budget.spent
         # A poor metric is cheaper to refit than to make up for by many steps.
-        capped = kernel._replace(length=min(kernel.length, 4 * 2**number * kernel.step))
+        length, thin = min(kernel.length, 4 * 2**number * kernel.step), -(-sweeps // _KEPT)
+        capped, sweeps = kernel._replace(length=length, thin=thin), sweeps // thin
         start = States.at(whitened, kernel.whitening.forward(x))
         trace = sample(whitened, start, capped, sweeps, rng, tuning=max(1.5 - number / 3, 0.5))
-        logs, time = trace.log_density, trace.autocorrelation_time
+        logs, time = trace.log_density, trace.autocorrelation_time()
         is_drifting, lags = _is_drifting(logs), _lagging(logs)
         u, _, gradients = (part[sweeps // 3 * is_drifting :, ~lags] for part in trace.states)
         xs, gradients = _unwhitened(kernel.whitening, u, gradients - u)
         dropped = np.r_[dropped, kernel.whitening.inverse(trace.last.u[lags])[0]]
         x = np.r_[xs[-1], xs[len(xs) // 2, rng.integers(xs.shape[1], size=lags.sum())]]
 
-        length = kernel.length * (1.4 if time > 5 else 1 if time > 2.5 else 0.7) ** (number > 1)
-        length = float(np.clip(length, min(kernel.length, QUARTER_PERIOD), _LONGEST))
-        length = 0.6 * capped.length if trace.walled > _WALLED else length
+        length = 0.6 * length if trace.walled > _WALLED else min(1.2 * kernel.length, LENGTH)
         is_stale = is_drifting or number < 2 or earlier[0].shape[1] != xs.shape[1]
         both = [new if is_stale else np.r_[old, new] for old, new in zip(earlier, (xs, gradients))]
         kernel, earlier = (
-            Kernel(fit_whitening(both[0], both[1], rng), trace.step, length),
+            Kernel(fit_whitening(both[0], both[1], rng), trace.step, length, thin),
             [xs, gradients],
         )
         target.charge(0.3 * xs.size * min(target.dim, 300))
         misfit = float(trace.states.log_ratio[sweeps // 2 :, ~lags].var())
         is_improving, before = misfit < 0.6 * before and misfit > 1, misfit
-        # Chains that are as far apart as ever after so many long trajectories are at several modes.
-        is_stuck = sweeps >= 60 and time > 0.9 * sweeps and not is_drifting
+        # Chains that are as far apart as ever after so many trajectories are at several modes.
+        is_stuck = thin > 1 and time > 0.9 * sweeps and not is_drifting
         is_settled = is_stuck or (
             not (is_drifting or lags.any() or is_improving) and time < 0.4 * sweeps
         )

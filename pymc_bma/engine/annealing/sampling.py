@@ -10,6 +10,7 @@ from pymc_bma.engine.annealing.chains import Kernel, Trace, sample, warm_up, whi
 from pymc_bma.engine.annealing.hamiltonian import QUARTER_PERIOD, States, steps_for
 from pymc_bma.engine.annealing.paths import Schedule, anneal, pilot
 from pymc_bma.engine.annealing.reference import StandardNormal
+from pymc_bma.engine.annealing.skewing import fit_skewing
 from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.estimator import Bridge, bridge
 from pymc_bma.engine.budget import metered
@@ -74,9 +75,12 @@ def sample_by_annealing(
         uncut, groups = replace(domain, cuts=(), copies=None), np.array_split(x, len(groups))
         return sample_by_annealing(whole, uncut, bijector, groups, guide[:0], assignment)
     strays = domain.scattered(bijector.inverse(dropped)[0], rng)
-    if centring := _helpful_centring(target, warm, rng):
-        target, bijector = transformed(target, centring), Composed((bijector, centring))
-        warm = centring.forward(warm.reshape(-1, target.dim)).reshape(warm.shape)
+    original = target
+    for find in (partial_centring, fit_skewing):
+        if step := _if_helpful(find, target, warm, rng):
+            target, bijector = transformed(target, step), Composed((bijector, step))
+            warm = step.forward(warm.reshape(-1, target.dim)).reshape(warm.shape)
+    if target is not original:
         kernel, warm, _ = warm_up(target, warm, assignment.allowance(Work.ADAPTING_SHARE), rng)
 
     context.report("sampling", 0.6)
@@ -86,7 +90,7 @@ def sample_by_annealing(
     trace = sample(counted, states, kernel, 4, rng, tuning=0.5)
     kernel, per_sweep = kernel._replace(step=trace.step), budget.spent / 4
     trace, kernel = _mixed(counted, trace.last, kernel, budget.total / per_sweep / 3, assignment)
-    time = trace.autocorrelation_time
+    time = trace.autocorrelation_time()
 
     context.report("annealing", 0.75)
     more = partial(sample, counted, kernel=kernel, rng=rng)
@@ -120,10 +124,15 @@ def sample_by_annealing(
     )
 
 
-def _helpful_centring(target: Target, x: np.ndarray, rng: np.random.Generator) -> Bijector | None:
-    """A partial centring, if it brings the reference much closer at held-out chains."""
+def _if_helpful(
+    find: Callable[[Target, np.ndarray, np.random.Generator], Bijector | None],
+    target: Target,
+    x: np.ndarray,
+    rng: np.random.Generator,
+) -> Bijector | None:
+    """The bijector that is found, if it brings the reference much closer at held-out chains."""
     train, test = (half.reshape(-1, target.dim) for half in np.array_split(x, 2, axis=1))
-    if not (centring := partial_centring(target, train, rng)):
+    if not (found := find(target, train, rng)):
         return None
 
     def misfit(bijector: Bijector) -> float:
@@ -132,22 +141,24 @@ def _helpful_centring(target: Target, x: np.ndarray, rng: np.random.Generator) -
         whitened = transformed(own, whitening)
         return States.at(whitened, whitening.forward(bijector.forward(test))).log_ratio.var()
 
-    return centring if misfit(centring) < _CENTRING_GAIN * misfit(Composed(())) else None
+    return found if misfit(found) < _CENTRING_GAIN * misfit(Composed(())) else None
 
 
 def _mixed(
     target: Target, states: States, kernel: Kernel, affordable: float, assignment: Assignment
 ) -> tuple[Trace, Kernel]:
-    """The posterior draws, from a kernel that is lengthened until their effective size suffices.
+    """The posterior draws, thinned ever more until their effective size suffices.
 
     `affordable` is in sweeps of the present kernel.
     """
     sweeps = max(-(-assignment.draws // len(states.u)), 32)
-    longest = sweeps * len(states.u) / (1.15 * min(_LEAST_ESS, assignment.draws / 4))
+    longest = sweeps * len(states.u) / (1.25 * min(_LEAST_ESS, assignment.draws / 4))
     trace = sample(target, states, kernel, sweeps, assignment.rng)
-    while longest < trace.autocorrelation_time < 0.9 * sweeps and affordable > 2 * sweeps:
+    while affordable > 2 * sweeps and (time := trace.autocorrelation_time()) < 0.9 * sweeps:
+        if time < sweeps / 4 and trace.autocorrelation_time(clip=2) < longest:
+            break
         # Every other state is kept, and half as many follow at twice the distance.
-        kernel, affordable = kernel.doubled(), affordable / 2
+        kernel, affordable = kernel._replace(thin=2 * kernel.thin), affordable / 2
         later = sample(target, trace.last, kernel, sweeps // 2, assignment.rng)
         parts = (np.concatenate([old[::2], new]) for old, new in zip(trace.states, later.states))
         trace = Trace(States(*parts), trace.step)
