@@ -22,7 +22,7 @@ from pymc_bma.engine.context import Context
 from pymc_bma.engine.smc.resampling import systematic
 from pymc_bma.marginalize.estimate import Reduced, estimate_reduced
 from pymc_bma.marginalize.graph import substitute
-from pymc_bma.marginalize.planning import Plan, best_plan
+from pymc_bma.marginalize.planning import Plan, best_plans
 from pymc_bma.marginalize.variables import Variable, Variables
 from pymc_bma.target.marginalization import variables_of
 from pymc_bma.target.problem import Problem
@@ -67,7 +67,7 @@ class FirstRows:
             for (rows, _), term in zip(terms, moved([term for _, term in terms]))
         ]
         checks = moved([holds for term in density.terms for holds, _ in term.checks])
-        plan = best_plan(Variables(x, variables, switched, checks), np.inf)
+        plan = best_plans(Variables(x, variables, switched, checks), np.inf).replacing
         is_same = plan and np.array_equal(plan.reduction.kept[:-1], reduced.reduction.kept)
         return cls(problem, reduced, plan) if plan and is_same else None
 
@@ -156,7 +156,7 @@ class FirstRows:
         guide: np.ndarray | None,
     ) -> Estimate:
         """Fit some rows from scratch, marginalised anew. Only the globals' draws are kept."""
-        plan = best_plan(_variables(self.problem, self.reduced, [x for _, x in terms]), np.inf)
+        plan = best_plans(_variables(self.problem, self.reduced, [x for _, x in terms]), np.inf).replacing
         if plan and np.array_equal(plan.reduction.kept, self.kept):
             explicit = Program([plan.theta], [plan.likelihood])
             own = self._over_globals(lambda x: (*self._prior(x), *explicit(x)), explicit.cost)

@@ -9,13 +9,14 @@ from pymc_bma.engine.estimate import estimate_evidence, estimate_from, estimate_
 from pymc_bma.engine.record import Estimate, with_usable_error
 from pymc_bma.engine.region import PATIENCE
 from pymc_bma.engine.smc.support import NoSupport
-from pymc_bma.engine.target import Intervals, Level, Target
+from pymc_bma.engine.target import Intervals, Level, Marginal, Target
 
 __all__ = [
     "PATIENCE",
     "Estimate",
     "Intervals",
     "Level",
+    "Marginal",
     "NoSupport",
     "Target",
     "estimate_evidence",

@@ -58,6 +58,7 @@ def with_angles(target: Target) -> tuple[Target, Bijector]:
         periodic=np.union1d(target.periodic, columns),
         log_odds=np.setdiff1d(target.log_odds, columns),
         coefficients=np.setdiff1d(target.coefficients, columns),
+        marginal=None,
         intervals=Intervals(*(part[others] for part in target.intervals)),
     )
     return wrapped, wrapping

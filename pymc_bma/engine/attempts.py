@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_bma.engine.annealing.joining import joined
 from pymc_bma.engine.annealing.sampling import sample_by_annealing
 from pymc_bma.engine.bridge.sampling import sample_by_bridge
 from pymc_bma.engine.budget import Budget
@@ -130,10 +131,24 @@ def by_chains(
         return sample(target, own, bijector_for(x, own, anneals), groups, x[:0], assignment)
 
     def measure_roughly(x: np.ndarray, is_brief: bool) -> Region:
-        rough = assignment._replace(draws=MissedMass.DRAWS, tolerance=_ROUGH_TOLERANCE)
+        floor = region.log_evidence - MissedMass.DEPTH
+        rough = assignment._replace(
+            draws=MissedMass.DRAWS, tolerance=_ROUGH_TOLERANCE, negligible=floor
+        )
         share = _BRIEF / (2 if anneals else 1)
         brief = Budget(min(assignment.budget.left, share * assignment.budget.spent))
         return measure_from(x, rough._replace(budget=brief) if is_brief else rough, anneals)
+
+    def with_mode(region: Region, missed: Missed) -> Region:
+        """Annealing measures each mode apart. One mixture serves for modes that overlap."""
+        if anneals and not region.fit:
+            apart = measure_from(missed.draws, assignment, anneals=True)
+            if apart.log_evidence > region.log_evidence + _OVERWHELMING:
+                return apart
+            if both := joined(region, apart, rng):
+                return both
+        x = _with_missed(region.restored(region.draws, rng), missed, rng)
+        return measure_from(x, assignment, anneals=False)
 
     region = _ESTIMATORS[anneals](target, domain, bijector, groups, known, assignment)
     missed = missed_mass(region, findings.modes, known, measure_roughly, rng)
@@ -143,9 +158,7 @@ def by_chains(
     is_confirmed = findings.is_complete or not (missed or was_told)
     for _ in range(_PASSES):
         if missed and assignment.budget.left > _LAST_SHARE * assignment.budget.total:
-            x = _with_missed(region.restored(region.draws, rng), missed, rng)
-            is_alone = missed.log_mass > _OVERWHELMING
-            region = measure_from(x, assignment, anneals and is_alone)
+            region = with_mode(region, missed)
             missed = missed_mass(region, findings.modes, known, None, rng)
 
     explored = Explored(found, tuple(run.stages for run in runs), findings, guide)

@@ -53,6 +53,16 @@ def metered(target: Target, total: float) -> tuple[Target, Budget]:
     return replace(target, terms=counted(target.terms, 1), gradient=gradient, charge=charge), budget
 
 
+def charged_to(target: Target, payer: Target) -> Target:
+    """The target, with its work charged to the budgets of another."""
+
+    def terms(x: np.ndarray) -> Sequence[np.ndarray]:
+        payer.charge(len(x) * target.work + target.overhead)
+        return target.terms(x)
+
+    return replace(target, terms=terms, charge=payer.charge)
+
+
 def total_budget(target: Target, tolerance: float) -> float:
     """The counted work that one model may use, over all attempts."""
     usual = max(_BUDGET, _LEAST_EVALUATIONS * target.cost) * 4**target.effort

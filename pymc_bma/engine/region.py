@@ -1,13 +1,13 @@
 """What every estimator is asked for, and what it returns: the mass of a region of the posterior."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from pymc_bma.engine.budget import Budget
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.proposal import Proposal, Sampler
+from pymc_bma.engine.proposal import Proposal
 from pymc_bma.engine.reparam.bijector import Bijector
 from pymc_bma.engine.settings import MissedMass
 from pymc_bma.engine.symmetry.fundamental_domain import FundamentalDomain
@@ -32,6 +32,11 @@ class Assignment(NamedTuple):
     budget: Budget
     effort: int = 0
     patience: float = np.inf
+    negligible: float = -np.inf  # a log evidence below which no accuracy is needed
+
+    def is_negligible(self, posterior_weights: np.ndarray) -> bool:
+        """Their mean is an upper bound on the log evidence, by Jensen's inequality."""
+        return bool(posterior_weights.mean() < self.negligible)
 
     def aim(self, work: float) -> float:
         """The error to aim for, given the further `work` that reaching `tolerance` would take."""
@@ -41,6 +46,10 @@ class Assignment(NamedTuple):
     def allowance(self, share: float) -> float:
         """One step's share of the remaining budget, capped so that a retry stays possible."""
         return min(share * self.budget.left, _FIRST_SHARE * 2**self.effort * self.budget.total)
+
+
+class Normalised(Protocol):
+    def log_density(self, x: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class Region:
     target: Target
     domain: FundamentalDomain
     bijector: Bijector
-    proposal: Sampler
+    proposal: Normalised
     fit: Proposal | None
     draws: np.ndarray
     log_density: np.ndarray

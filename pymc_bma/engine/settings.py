@@ -74,13 +74,6 @@ class Importance:
         return 3 if dim <= 4 else 2 if dim <= 8 else 1
 
 
-class Measuring:
-    # Aim at this share of the tolerance, so that one batch after the pilot usually suffices.
-    AIM = 0.85
-    # The largest factor by which a run grows at once, since a pilot's error is uncertain.
-    GROWTH = 10
-
-
 class Checks:
     ERRORS = 5  # A gap of this many standard errors is not put down to chance.
     # Estimates that differ by this much, beyond their errors, contradict each other.

@@ -35,6 +35,18 @@ class Level(NamedTuple):
     pull: Callable[[np.ndarray, np.ndarray, np.ndarray], Sequence[np.ndarray]]
 
 
+class Marginal(NamedTuple):
+    """The density of some `columns`, with the other coordinates integrated out at about this `cost`.
+
+    `accurate` takes posterior draws of those columns, a tolerance and a generator. It gives a
+    target that is accurate near the draws, and the error of its log integral, or else None.
+    """
+
+    columns: np.ndarray
+    cost: float
+    accurate: Callable[[np.ndarray, float, np.random.Generator], "tuple[Target, float] | None"]
+
+
 @dataclass(frozen=True)
 class Target:
     """The densities `prior * likelihood ** beta`, whose integral at `beta = 1` is the evidence.
@@ -78,6 +90,8 @@ class Target:
         Each unit makes the search for modes and the budget four times as large.
     has_bent_ridge
         Whether bounds bend the ridge of collinear coefficients. A normal reference cannot find it.
+    marginal
+        A density that may measure, with less work, the posterior that this one has sampled.
     charge
         Counts work other than evaluations against the budget.
     """
@@ -106,6 +120,7 @@ class Target:
     patience: float = np.inf
     effort: int = 0
     has_bent_ridge: bool = False
+    marginal: Marginal | None = None
     charge: Callable[[float], None] = lambda work: None
 
     @cached_property

@@ -1,13 +1,15 @@
 """The evidence of a reduced density, checked against the full one."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 from scipy.spatial import distance
 
 from pymc_bma.arrays.program import Program
-from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence, estimate_from
+from pymc_bma.engine import Estimate, Marginal, NoSupport, Target, estimate_evidence, estimate_from
 from pymc_bma.engine.context import Context
 from pymc_bma.marginalize.graph import SeveralModes, Unsuitable
 from pymc_bma.marginalize.integral import Integral, Setting, chunks
@@ -95,6 +97,42 @@ def estimate_reduced(
         problems = (_UNCOUNTED,) if isinstance(error, SeveralModes) else ()
     result = estimate_evidence(reduced.full, draws, tolerance, rng, context, guide)
     return replace(result, problems=(*result.problems, *problems), setting={"failure": failure})
+
+
+def marginal_of(reduced: Reduced) -> Marginal:
+    """The reduced density, for measuring a posterior that the full one has sampled."""
+    assert reduced.reduction.integral is not None
+    cost = reduced.explicit.cost + reduced.reduction.integral.final_cost
+    return Marginal(reduced.reduction.kept, cost, partial(_accurate_near, reduced))
+
+
+def _accurate_near(
+    reduced: Reduced, posterior: np.ndarray, tolerance: float, rng: np.random.Generator
+) -> tuple[Target, float] | None:
+    """The marginal target and its error. None if any check of the integration fails."""
+    points = _some(posterior, 12 + 2 * posterior.shape[1], rng)
+    with suppress(Unsuitable):
+        # Chains on the full model may have missed a block's other modes.
+        if np.abs(_missed(reduced, points[:16])[0]).sum(axis=1).max() > tolerance / 4:
+            return None
+        reduced, integral, _ = _with_rule(reduced, points, tolerance / 2, rng)
+        missing, uncertainty = integral.shortfall(_some(posterior, 128, rng))
+        errors = np.mean(missing), *np.sqrt([missing.var() / len(missing), np.mean(uncertainty**2)])
+        error = float(np.linalg.norm([*errors, _mean_gap(reduced, posterior, rng)]))
+        return (reduced.target, error) if error < tolerance / 2 else None
+    return None
+
+
+def _with_rule(
+    reduced: Reduced, points: np.ndarray, tolerance: float, rng: np.random.Generator
+) -> tuple[Reduced, Integral, Setting]:
+    """The reduction with an integral that is accurate near these posterior points."""
+    reduction = reduced.reduction
+    assert reduction.integral is not None
+    starts = reduced.prior_given(points, rng=rng)[0][:, reduction.continuous]
+    rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
+    integral = reduction.integral.using(rule, points)
+    return replace(reduced, reduction=replace(reduction, integral=integral)), integral, rule
 
 
 def _integrated(
@@ -200,14 +238,11 @@ def _measured(
     context: Context,
 ) -> tuple[Estimate, Setting]:
     """The estimate with an accurate integral, whose rule is chosen at the surrogate's draws."""
-    reduction, dim, worst = reduced.reduction, posterior.shape[1], posterior[:0]
-    assert reduction.integral is not None
+    dim, worst = posterior.shape[1], posterior[:0]
     for _ in range(_ROUNDS):
         points = np.concatenate([worst, _some(posterior, 12 + 2 * dim, rng)])
-        starts = reduced.prior_given(points, rng=rng)[0][:, reduction.continuous]
-        rule = reduction.integral.choose_setting(points, starts, tolerance, rng)
-        integral = reduction.integral.using(rule, points)
-        accurate = replace(reduced, reduction=replace(reduction, integral=integral)).target
+        refined, integral, rule = _with_rule(reduced, points, tolerance, rng)
+        accurate = refined.target
         aim = 0.95 * tolerance  # This leaves room for the rule's own error.
         near = estimate_from(accurate, posterior, draws, aim, rng, context) if dim else None
         # If importance sampling fails, MCMC may follow a funnel, but not on a noisy density.
@@ -260,14 +295,18 @@ def _with_integral(explicit: Target, integral: Integral | None) -> Target:
 
 def _compared(reduced: Reduced, result: Estimate, rng: np.random.Generator) -> Estimate:
     """The result, with the mean gap between the full and the reduced density added to its error."""
+    return replace(result, mcse=float(np.hypot(result.mcse, _mean_gap(reduced, result.draws, rng))))
+
+
+def _mean_gap(reduced: Reduced, draws: np.ndarray, rng: np.random.Generator) -> float:
     integral = reduced.reduction.integral
     cost = reduced.full.work + reduced.explicit.cost + (integral.cost if integral else 0.0)
-    points = _some(result.draws, int(np.clip(1e8 / cost, 32, 512)), rng)  # About 0.1 s of work.
+    points = _some(draws, int(np.clip(1e8 / cost, 32, 512)), rng)  # About 0.1 s of work.
     gaps = np.concatenate([reduced.gaps(points[chunk], rng) for chunk in chunks(len(points), 32)])
     # A draw counts for at most one nat, so one in 500 may lie where rounding error dominates.
     if (mean := float(np.fmin(np.abs(gaps), 1).mean())) > 3e-3:
         raise Unsuitable("the reduced density did not match the full one at posterior draws")
-    return replace(result, mcse=float(np.hypot(result.mcse, mean)))
+    return mean
 
 
 def _some(draws: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -39,6 +39,12 @@ from pymc_bma.marginalize.variables import Chosen, Variables
 _FEW_GLOBALS = 8
 """A plan that leaves no more global coordinates is taken without trying less exact methods."""
 
+_SEARCHED_GLOBALS = 40
+"""An integral has no gradient. Among more real coordinates it can measure, but not search."""
+
+_FITTED_GLOBALS = 200
+"""In more, no proposal that is fitted to a few thousand draws comes close to the posterior."""
+
 _FUNNELS = 4
 """How much harder the full model is to sample if its effects have several scales."""
 
@@ -83,25 +89,35 @@ def _work(size: int, cost: float, integral: Integral | None, *, has_integers: bo
     return searching * (cost + integral.cost) + (2500 + 60 * size**2) * integral.final_cost
 
 
-def best_plan(variables: Variables, work_without: float) -> Plan | None:
-    """None if no plan needs less work than sampling all the variables."""
-    best = None
+class Choice(NamedTuple):
+    """The plan that replaces the full model, and one that may measure what that has sampled."""
+
+    replacing: Plan | None
+    measuring: Plan | None = None
+
+
+def best_plans(variables: Variables, work_without: float) -> Choice:
+    """A plan replaces the full model if it needs less work than sampling all the variables."""
+    best, measuring = None, None
     for integers in integer_sets(variables):
         for plan in _plans(variables, integers):
-            has_few = plan.is_simple
-            limit = work_without * (_FUNNELS if has_few and plan.theta.size > 2 else 1)
+            has_few, integral = plan.is_simple, plan.reduction.integral
             if has_few and _multiplies_sines(variables, plan):
-                return plan
+                return Choice(plan)
             # A few coordinates fewer are not worth the loss of the gradient.
             if not (has_few or integers) and plan.reduction.size < 1.25 * plan.theta.size:
                 continue
+            # Bridge sampling needs a density without noise, which a field's is not.
+            if not (measuring or integers or isinstance(integral, Field)):
+                measuring = plan
+            limit = work_without * (_FUNNELS if has_few and plan.theta.size > 2 else 1)
             if plan.work < (best.work if best else limit):
                 best = plan
                 if has_few:
-                    return best
+                    return Choice(best, measuring)
         if best:
-            return best
-    return None
+            break
+    return Choice(best, measuring)
 
 
 def beats_annealing(plan: Plan, size: int, cost: float) -> bool:
@@ -191,8 +207,7 @@ def _plan(
         raise Unsuitable("a global parameter's prior depends on a latent variable")
     kept = frozenset(range(len(variables))) - gone
     reals = frozenset(i for i in kept if not variables[i].is_discrete)
-    # An integral has no gradient, and without one the sampler cannot search many dimensions.
-    if method and len(variables.columns(reals)) > 40:
+    if method and len(variables.columns(reals)) > _FITTED_GLOBALS:
         raise Unsuitable("too many global parameters are left")
     (theta, of_theta), (latent, of_latent) = variables.joined(kept), variables.joined(chosen)
 
@@ -241,5 +256,6 @@ def _plan(
     # Group effects that stay beside their scale make a funnel, which needs Markov chains.
     effects = (j for i in reals for j in variables.with_descendants(frozenset([i])) - {i} - gone)
     has_funnel = integral is not None and any(len(variables[j].columns) > 2 for j in effects)
+    work = np.inf if integral and len(variables.columns(reals)) > _SEARCHED_GLOBALS else work
     is_simple = theta.size <= _FEW_GLOBALS and not has_funnel
     return Plan(reduction, theta, likelihood, work * (_FUNNELS if has_funnel else 1), is_simple)

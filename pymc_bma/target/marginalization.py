@@ -17,9 +17,9 @@ from pymc_bma.marginalize import graph
 from pymc_bma.marginalize.enumeration.sums import MOST_STATES
 from pymc_bma.marginalize.pieces import Piece, find_blocks
 from pymc_bma.marginalize.planning import (
-    Plan,
+    Choice,
     beats_annealing,
-    best_plan,
+    best_plans,
     plan_over_modes,
     sampling_work,
     sines,
@@ -43,7 +43,7 @@ def plan_for(
     likelihoods: Sequence[TensorVariable],
     constrained: Collection[Parameter],
     full: Target,
-) -> Plan | None:
+) -> Choice:
     """How to integrate latent variables out, if that pays. Those `constrained` must stay."""
     terms = {term.variable: term.pointwise for term in density.terms}
     own = [terms[variable] for variable in likelihoods]
@@ -51,17 +51,17 @@ def plan_for(
     is_small = full.dim < 12 and len(full.discrete) < 2
     # A user's own code must only be shown points that the prior allows.
     if not ENABLED or not full.threadsafe:
-        return None
+        return Choice(None)
     if any(parameter.is_missing_data for parameter in density.parameters):
-        return None
+        return Choice(None)
     if is_small and not sines(own) and not any(map(_may_be_robust, density.parameters)):
-        return None
+        return Choice(None)
     work = sampling_work(full.dim, full.cost, has_integers=bool(len(full.discrete)))
     variables = variables_of(density, own, constrained, full.draw)
-    plan = best_plan(variables, 0.0 if is_small else work)
+    plan, measuring = best_plans(variables, 0.0 if is_small else work)
     if plan and (not full.suits_annealing or beats_annealing(plan, full.dim, full.cost)):
-        return plan
-    return plan_over_modes(variables)
+        return Choice(plan)
+    return Choice(plan_over_modes(variables), measuring if full.suits_annealing else None)
 
 
 def _may_be_robust(parameter: Parameter) -> bool:

@@ -14,7 +14,7 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.core.errors import EvidenceError
 from pymc_bma.engine import Estimate, NoSupport, Target, estimate_evidence
 from pymc_bma.engine.context import Context
-from pymc_bma.marginalize.estimate import Reduced, estimate_reduced
+from pymc_bma.marginalize.estimate import Reduced, estimate_reduced, marginal_of
 from pymc_bma.marginalize.graph import substitute
 from pymc_bma.marginalize.planning import Plan
 from pymc_bma.model import structure
@@ -220,10 +220,14 @@ def _problem(
 
     seen = observations(model, declared, data, plausible)
     as_written = Program([joint.x], [joint.total])
+    if not (reduced := _summed_states(reading, joint, posterior, constrained, mass)):
+        plan, measuring = plan_for(joint, reading.likelihoods, constrained, posterior)
+        if plan:
+            reduced = _reduced(reading, plan, posterior, constrained, mass)
+        elif measuring:
+            marginal = marginal_of(_reduced(reading, measuring, posterior, constrained, mass))
+            posterior = replace(posterior, marginal=marginal)
     parts = (reading.parameters, integrated, posterior, joint, as_written)
-    reduced = _summed_states(reading, joint, posterior, constrained, mass)
-    if not reduced and (plan := plan_for(joint, reading.likelihoods, constrained, posterior)):
-        reduced = _reduced(reading, plan, posterior, constrained, mass)
     reduced = reduced and replace(reduced, explicit=checked.limits.on(reduced.explicit))
     rest = (mass, seen, checked.failure_share, reduced, checked.tolerance)
     return Problem(model, declared, *parts, *rest)
@@ -260,7 +264,7 @@ def _summed_states(
         return None
     parameters, log_mass = joint.parameters, mass.log_evidence if mass else 0.0
     others = [term.variable for term in joint.terms[len(parameters) :]]
-    plan = plan_for(joint, others, [p for p in constrained if p not in states], full)
+    plan = plan_for(joint, others, [p for p in constrained if p not in states], full).replacing
     if not (plan and plan.reduction.states and plan.reduction.states.is_complete):
         return None
     kept = [p for number, p in enumerate(parameters) if number not in plan.reduction.methods]

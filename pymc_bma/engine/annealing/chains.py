@@ -57,8 +57,7 @@ class Trace(NamedTuple):
 
     @property
     def log_density(self) -> np.ndarray:
-        u = self.states.u
-        return self.states.log_ratio + StandardNormal(u.shape[-1]).log_density(u)
+        return self.states.log_ratio + StandardNormal.log_density(self.states.u)
 
     def autocorrelation_time(self, clip: float = np.inf) -> float:
         """The longest autocorrelation time, estimated from the spread of the chains' means.

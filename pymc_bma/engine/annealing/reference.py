@@ -26,16 +26,9 @@ _LEAST_STRETCH = 0.07
 class StandardNormal:
     """The reference, in whitened coordinates."""
 
-    components = 1
-
-    def __init__(self, dim: int) -> None:
-        self.dim = dim
-
-    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.standard_normal((count, self.dim))
-
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        return -(np.vecdot(x, x) + self.dim * np.log(2 * np.pi)) / 2
+    @staticmethod
+    def log_density(x: np.ndarray) -> np.ndarray:
+        return -(np.vecdot(x, x) + x.shape[-1] * np.log(2 * np.pi)) / 2
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from pymc_bma.engine.annealing.hamiltonian import QUARTER_PERIOD, States, steps_
 from pymc_bma.engine.annealing.paths import Schedule, anneal, pilot
 from pymc_bma.engine.annealing.reference import StandardNormal
 from pymc_bma.engine.annealing.skewing import fit_skewing
-from pymc_bma.engine.bridge import diagnostics
-from pymc_bma.engine.bridge.estimator import Bridge, bridge
-from pymc_bma.engine.budget import metered
+from pymc_bma.engine.annealing.marginal import Weights, marginal_weights
+from pymc_bma.engine.bridge.production import Measurement, measure
+from pymc_bma.engine.budget import Budget, metered
 from pymc_bma.engine.region import Assignment, Region
 from pymc_bma.engine.reparam.bijector import Bijector, Composed, transformed
 from pymc_bma.engine.reparam.centring import partial_centring
-from pymc_bma.engine.settings import Checks, Measuring, MissedMass, Work
+from pymc_bma.engine.settings import MissedMass, Work
 from pymc_bma.engine.symmetry.fundamental_domain import FundamentalDomain
 from pymc_bma.engine.target import Target
 
@@ -44,6 +44,9 @@ _MEASURING_SHARE = 0.75
 
 _FIRST_PATHS = 4
 """Paths for each chain in the first batch, which shows how many more are needed."""
+
+_STATE_ENTRIES = 2**23
+"""The most numbers in one batch of states, which take 64 MB."""
 
 
 def sample_by_annealing(
@@ -89,31 +92,42 @@ def sample_by_annealing(
     states = States.at(counted, kernel.whitening.forward(warm[-1]))
     trace = sample(counted, states, kernel, 4, rng, tuning=0.5)
     kernel, per_sweep = kernel._replace(step=trace.step), budget.spent / 4
+    thin = kernel.thin
     trace, kernel = _mixed(counted, trace.last, kernel, budget.total / per_sweep / 3, assignment)
     time = trace.autocorrelation_time()
 
     context.report("annealing", 0.75)
-    more = partial(sample, counted, kernel=kernel, rng=rng)
-    found, backward, forward = _measured(counted, trace, more, lambda: budget.left, assignment)
+    shortcut = None
+    # A marginal density knows nothing of the cuts between symmetric copies.
+    if not (domain.cuts or len(domain.periodic) or assignment.is_negligible(trace.states.log_ratio)):
+        per_step = per_sweep / (chains * kernel.length * thin)
+        path_work = trace.states.log_ratio.var() * QUARTER_PERIOD * per_step
+
+        def restore(u: np.ndarray) -> np.ndarray:
+            return bijector.inverse(kernel.whitening.inverse(u)[0])[0]
+
+        own = replace(whole, charge=counted.charge)
+        shortcut = marginal_weights(
+            own, restore, trace.states.u, path_work, per_sweep / chains, assignment
+        )
+    found, error = _measured(counted, trace, kernel, shortcut, budget, assignment)
     draws, logs = (
         np.swapaxes(one, 0, 1).reshape(-1, *one.shape[2:])
         for one in (trace.states.u, trace.log_density)
     )
     rows = np.linspace(0, len(draws) - 1, assignment.draws).round().astype(int)
-    excess = trace.states.log_ratio - found.log_evidence
+    excess = trace.states.log_ratio - found.bridge.log_evidence
     problems = (
         "the chains do not mix" if time > len(excess) / 3 else None,
-        diagnostics.heavy_weights(found, backward, forward),
-        diagnostics.unsettled(found, len(groups)),
-        diagnostics.directions_disagree(found, forward),
+        *found.problems(len(groups)),
     )
     return Region(
-        float(found.log_evidence),
-        found.mcse,
+        float(found.bridge.log_evidence),
+        float(np.hypot(found.bridge.mcse, error)),
         whitened,
         domain,
         Composed((bijector, kernel.whitening)),
-        proposal=StandardNormal(target.dim),
+        proposal=StandardNormal(),
         fit=None,
         draws=draws[rows],
         log_density=logs[rows],
@@ -152,7 +166,7 @@ def _mixed(
     `affordable` is in sweeps of the present kernel.
     """
     sweeps = max(-(-assignment.draws // len(states.u)), 32)
-    longest = sweeps * len(states.u) / (1.25 * min(_LEAST_ESS, assignment.draws / 4))
+    longest = sweeps * len(states.u) / (1.25 * min(_LEAST_ESS, assignment.draws / 10))
     trace = sample(target, states, kernel, sweeps, assignment.rng)
     while affordable > 2 * sweeps and (time := trace.autocorrelation_time()) < 0.9 * sweeps:
         if time < sweeps / 4 and trace.autocorrelation_time(clip=2) < longest:
@@ -168,36 +182,34 @@ def _mixed(
 def _measured(
     target: Target,
     trace: Trace,
-    more: Callable[..., Trace],
-    left: Callable[[], float],
+    kernel: Kernel,
+    shortcut: tuple[Weights, float] | None,
+    budget: Budget,
     assignment: Assignment,
-) -> tuple[Bridge, np.ndarray, np.ndarray]:
-    """The estimate, and the log weights from the posterior, by chain, and from the reference."""
-    rng, (sweeps, chains) = assignment.rng, trace.states.log_ratio.shape
-    schedule = _schedule(target, trace, left(), rng)
+) -> tuple[Measurement, float]:
+    """The bridge, by the `shortcut` or else by paths, and the error of the density itself."""
+    sweeps, chains = trace.states.log_ratio.shape
     # Paths start from states as far apart as can be, and from new ones when those run out.
     unused = [States(*(part[i] for part in trace.states)) for i in _spread_out(sweeps)]
-    backward, forward, last = np.empty((0, chains)), np.empty(0), trace.last
-    count = _FIRST_PATHS if len(schedule.betas) > 2 else sweeps
-    while count > 0:
-        before = left()
+    if shortcut:
+        # Its proposal was fitted to those states, so it needs new ones.
+        (weights, error), first, unused = shortcut, 2 * _FIRST_PATHS, []
+    else:
+        schedule = _schedule(target, trace, budget.left, assignment)
+        weights, error = partial(_both_ways, target, schedule, assignment), 0.0
+        first = _FIRST_PATHS if len(schedule.betas) > 2 else sweeps
+
+    def weigh(count: int) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal unused, trace
+        count = min(count, _STATE_ENTRIES // trace.last.u.size + 1)
         if count > len(unused):
-            trace = more(last, sweeps=count - len(unused))
-            unused, last = [*unused, *map(States._make, zip(*trace.states))], trace.last
+            trace = sample(target, trace.last, kernel, count - len(unused), assignment.rng)
+            unused = [*unused, *map(States._make, zip(*trace.states))]
         starts, unused = States(*map(np.concatenate, zip(*unused[:count]))), unused[count:]
-        back, forth = _both_ways(target, starts, schedule, assignment)
-        backward, forward = np.r_[backward, back.reshape(-1, chains)], np.r_[forward, forth]
-        found, each = bridge(backward, forward), (before - left()) / count
-        tolerance = assignment.aim(
-            each * len(backward) * ((found.mcse / assignment.tolerance) ** 2 - 1)
-        )
-        wanted = min((found.mcse / (Measuring.AIM * tolerance)) ** 2, Measuring.GROWTH / 2)
-        is_done = found.mcse <= tolerance and found.overlap > 2 * Checks.OVERLAP
-        count = (
-            0 if is_done else int(min(np.ceil(len(backward) * max(wanted - 1, 0.3)), left() / each))
-        )
-        count = min(count, 1 + 2**23 // last.u.size)
-    return found, backward, forward
+        backward, forward = weights(starts)
+        return backward.reshape(-1, chains), forward
+
+    return measure(weigh, first, budget, assignment), error
 
 
 def _spread_out(count: int) -> np.ndarray:
@@ -205,21 +217,21 @@ def _spread_out(count: int) -> np.ndarray:
     return np.argsort(np.arange(count) * (np.sqrt(5) - 1) / 2 % 1)
 
 
-def _schedule(target: Target, trace: Trace, allowance: float, rng: np.random.Generator) -> Schedule:
+def _schedule(target: Target, trace: Trace, allowance: float, assignment: Assignment) -> Schedule:
     variance = float(trace.states.log_ratio.var())
-    if variance < _BRIDGE_VARIANCE:
+    if variance < _BRIDGE_VARIANCE or assignment.is_negligible(trace.states.log_ratio):
         return Schedule(np.array([0.0, 1.0]), np.full(2, trace.step))
     # The first batch of paths may take half of the allowance.
     paths, steps = 2 * _FIRST_PATHS * len(trace.last.u), steps_for(QUARTER_PERIOD, trace.step)
     most = max(allowance / (2 * paths * steps * Work.PER_GRADIENT * target.work), 4)
     count = int(np.clip(variance / 3, 4, min(most, 60)))
     starts = States(*(np.concatenate(part[[0, -1]]) for part in trace.states))
-    schedule, variance = pilot(target, starts, trace.step, count, rng)
+    schedule, variance = pilot(target, starts, trace.step, count, assignment.rng)
     return schedule.resampled(int(np.clip(count * variance / _PATH_VARIANCE, 2, most)))
 
 
 def _both_ways(
-    target: Target, starts: States, schedule: Schedule, assignment: Assignment
+    target: Target, schedule: Schedule, assignment: Assignment, starts: States
 ) -> tuple[np.ndarray, np.ndarray]:
     """As many paths from the reference as from these posterior states, in batches."""
     size = int(np.clip(2**15 // target.dim, CHAINS, 512))
