@@ -260,27 +260,38 @@ def measure_models(
         execution.progress(len(waiting), shown=settings.progressbar) as report,
     ):
         try:
-            problems, jobs, supplied = {}, {}, {}
+            problems, jobs, supplied, reserves = {}, {}, {}, {}
             for name, one in waiting.items():
                 with blaming(name, finished):
                     how = settings.tolerance, streams[name], context, settings.work_limits
-                    problems[name] = prepare(one.model, one.declared, *how)
-                    job = job_for(problems[name], one.guide, settings, streams[name])
+                    problem = problems[name] = prepare(one.model, one.declared, *how)
+                    job = job_for(problem, one.guide, settings, streams[name])
+                    kept = name, settings.checkpoint, partial(key_of, problem)
                     if one.idata is not None:
-                        supplied[name] = read_draws(problems[name], one.idata)
-                        job = _guided(job, problems[name], one.idata, settings.chains)
-                    jobs[name] = job.checked(
-                        name, settings.checkpoint, partial(key_of, problems[name])
-                    )
+                        supplied[name] = read_draws(problem, one.idata)
+                        job = _guided(job, problem, one.idata, settings.chains)
+                        # Annealing's draws are costly, and few are needed to confirm sound ones.
+                        if job.target.suits_annealing and not supplied[name].flaw:
+                            reserves[name] = job.checked(*kept)
+                            job = replace(job, draws=_compared_draws(settings.chains))
+                    jobs[name] = job.checked(*kept)
             if same_data:
                 _check_same_data(models, problems, finished)
-            results = execution.run_jobs(jobs, settings.cores, settings.executor, context, report)
-            with closing(results):
-                for name, result in results:
-                    with blaming(name, finished):
-                        rest = settings.chains, streams[name], supplied.get(name)
-                        found = record(problems[name], result(), *rest)
-                        finished[name] = equipped(found)
+            while jobs:
+                where = settings.cores, settings.executor, context, report
+                with closing(execution.run_jobs(jobs, *where)) as results:
+                    jobs = {}
+                    for name, result in results:
+                        with blaming(name, finished):
+                            rest = settings.chains, streams[name], supplied.get(name)
+                            found = record(problems[name], result(), *rest)
+                        if (
+                            name in reserves
+                            and found.stored["smc"].attrs["supplied_draws"] != "kept"
+                        ):
+                            jobs[name] = reserves.pop(name)
+                        else:
+                            finished[name] = equipped(found)
         except KeyboardInterrupt:
             raise Interrupted(finished) from None
     return {name: finished[name] for name in models}
@@ -301,8 +312,12 @@ def job_for(
 def _guided(job: execution.Job, problem: Problem, idata: Any, chains: int) -> execution.Job:
     """With a pair's draws among its guide, and enough draws of its own to compare them with."""
     guides = [x for x in (job.guide, guide_points(problem, idata, "its idata")) if x is not None]
-    draws = max(job.draws, -(-COMPARED_DRAWS // chains) * chains)
+    draws = max(job.draws, _compared_draws(chains))
     return replace(job, guide=np.concatenate(guides) if guides else None, draws=draws)
+
+
+def _compared_draws(chains: int) -> int:
+    return -(-COMPARED_DRAWS // chains) * chains
 
 
 def key_of(problem: Problem) -> str:

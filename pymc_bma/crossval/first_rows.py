@@ -156,7 +156,9 @@ class FirstRows:
         guide: np.ndarray | None,
     ) -> Estimate:
         """Fit some rows from scratch, marginalised anew. Only the globals' draws are kept."""
-        plan = best_plans(_variables(self.problem, self.reduced, [x for _, x in terms]), np.inf).replacing
+        plan = best_plans(
+            _variables(self.problem, self.reduced, [x for _, x in terms]), np.inf
+        ).replacing
         if plan and np.array_equal(plan.reduction.kept, self.kept):
             explicit = Program([plan.theta], [plan.likelihood])
             own = self._over_globals(lambda x: (*self._prior(x), *explicit(x)), explicit.cost)

@@ -32,6 +32,7 @@ _CHAINS_PER_RUN = 512  # More would make each chain too short to show drift.
 _ROUGH_TOLERANCE = 0.3  # The error allowed in a separate estimate of a suspected mode's mass.
 _BRIEF = 4  # A suspected mode's first rough estimate may cost this many times the work so far.
 _PASSES = 3  # How often the evidence is measured again, with a missed mode added.
+_ANNEALED_MODES = (np.inf, 1 + _PASSES, 1)  # The most modes for annealing, at each level of effort.
 _LEAST_SHARE = 0.1  # The least share of chains that start in the known mass, or in the missed mass.
 _OVERWHELMING = 8  # A missed mode that is this many nats heavier gets all the chains.
 _MOST_VARIANCE = 5  # Above this variance of the importance weights, Markov chains do better.
@@ -99,8 +100,8 @@ def by_chains(
     latest = earlier[-assignment.draws :: 1 + assignment.draws // len(x)]
     domain = _domain(target, x := latest if len(latest) else x, findings, rng)
 
-    # The annealing's reference has one mode. A mixture takes over where that has not sufficed.
-    anneals = target.suits_annealing and not (assignment.effort and findings.mode_count > 1)
+    # Annealing weighs a few distinct modes. A mixture takes over where that has not sufficed.
+    anneals = target.suits_annealing and findings.mode_count <= _ANNEALED_MODES[assignment.effort]
 
     def bijector_for(x: np.ndarray, domain: FundamentalDomain, anneals: bool = anneals) -> Composed:
         summed = domain.summed(target)
@@ -155,7 +156,7 @@ def by_chains(
     # An incomplete search still counts if the proposal covers all the modes that it found, and was
     # fitted without being told of them.
     was_told = len(earlier) and not assignment.effort  # Each further effort has its own search.
-    is_confirmed = findings.is_complete or not (missed or was_told)
+    is_confirmed = findings.is_complete or not ((missed and region.elsewhere is None) or was_told)
     for _ in range(_PASSES):
         if missed and assignment.budget.left > _LAST_SHARE * assignment.budget.total:
             region = with_mode(region, missed)

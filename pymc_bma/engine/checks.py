@@ -14,7 +14,8 @@ from pymc_bma.engine.mode_search.search import Findings
 from pymc_bma.engine.record import Estimate
 from pymc_bma.engine.region import Region
 from pymc_bma.engine.settings import Checks, MissedMass, Tempering
-from pymc_bma.engine.smc.tempering import Stage
+from pymc_bma.engine.smc.tempering import Stage, particle_count
+from pymc_bma.engine.target import Target
 
 _ONE_RUN_ABOVE = 6  # By Markov's inequality, an unbiased run is this many nats high once in 400.
 _EXCLUDED = 25  # A true posterior draw has a log weight this far down with a chance of 1e-11.
@@ -60,7 +61,7 @@ def checked(
             *explored.findings.problems,
             "the proposal does not reach a mode that the search found" if missed else None,
             rare_modes(by_finders),
-            contradiction(region.log_evidence, region.mcse, tempered_evidences(stages)),
+            contradiction(region.target, region.log_evidence, region.mcse, stages),
         ]
     draws, found = region.restored(region.draws, rng), tuple(filter(None, problems))
     return Estimate(
@@ -124,11 +125,14 @@ def rare_modes(by_finders: np.ndarray) -> str | None:
 
 
 def contradiction(
-    log_evidence: float, mcse: float, explored: np.ndarray, usual_spread: float = 1.0
+    target: Target, log_evidence: float, mcse: float, stages: Stages, usual_spread: float = 1.0
 ) -> str | None:
     """Fail if tempering's own estimates are higher. Poor mixing would only make them lower."""
+    explored = tempered_evidences(stages)
     spread = explored.std(ddof=1) if len(explored) > 2 else usual_spread
-    excess = explored - log_evidence - 3 * mcse
+    # Moves that are tuned on fewer particles than dimensions inflate those estimates.
+    inflation = target.dim / particle_count(target, 0) * target.suits_annealing
+    excess = explored - log_evidence - 3 * mcse - inflation
     if excess.mean() > max(Checks.CONTRADICTION, 2 * spread) or excess.max() > _ONE_RUN_ABOVE:
         return (
             f"measuring gave {log_evidence:.2f}, but exploring gave up to "

@@ -211,8 +211,7 @@ def _judged(last: Estimate, earlier: list[Estimate], target: Target, tolerance: 
     lost = max((one.log_evidence - margin * one.mcse for one in earlier), default=-np.inf)
     # An earlier attempt's lone tempering run is often nats off, and its draws were passed on.
     problems = [
-        contradiction(last.log_evidence, last.mcse, tempered_evidences(one.stages), 3.0)
-        for one in earlier
+        contradiction(target, last.log_evidence, last.mcse, one.stages, 3.0) for one in earlier
     ]
     if last.may_lack_modes and not any(_agree(last, one) for one in earlier):
         problems.append("the search was still finding new modes, so others may have been missed")

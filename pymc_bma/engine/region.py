@@ -73,6 +73,8 @@ class Region:
         Mass at a greater `excess` than this was not counted.
     strays
         The last states of dropped chains, in the model's coordinates. They may be at other modes.
+    elsewhere
+        The states of chains that stayed at other modes, whose mass is still to be measured.
     """
 
     log_evidence: float
@@ -89,6 +91,7 @@ class Region:
     rise: float = 0.0
     reach: float = MissedMass.BEYOND
     strays: np.ndarray | None = None
+    elsewhere: np.ndarray | None = None
 
     def mapped(self, x: np.ndarray) -> np.ndarray:
         """The model's points in the region's coordinates."""

@@ -90,11 +90,11 @@ def record(
     }
     if supplied:
         own = posterior.points
-        if len(own) < COMPARED_DRAWS and problem.reduced:
+        if len(own) < COMPARED_DRAWS and problem.reduced and not supplied.flaw:
             some = np.linspace(0, len(estimate.draws) - 1, COMPARED_DRAWS).astype(int)
             reduction = problem.reduced.reduction.using(dict(estimate.setting or {}))
             own = reduction.complete(estimate.draws[some], rng)[0]
-        reason = objection(problem, supplied.points, own)
+        reason = objection(problem, supplied, own)
         groups["posterior"] = posterior.draws if reason else supplied.posterior
         groups["smc"].attrs["supplied_draws"] = reason or "kept"
     if posterior.methods:

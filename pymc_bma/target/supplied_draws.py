@@ -29,12 +29,19 @@ _LEAST_EFFECT = 0.2
 
 _BATCHES, _PAIRS = 32, 300
 
+_SCORED_DRAWS = 2000
+"""Draws at which the gradient is tested. They show a shift of a fifth of an sd."""
+
 
 class SuppliedDraws(NamedTuple):
-    """The free variables as given, and some of them as (chain, draw, coordinate) of the target."""
+    """The free variables as given, and some of them as (chain, draw, coordinate) of the target.
+
+    `flaw` says why they cannot be a posterior, if that shows without the engine's draws.
+    """
 
     posterior: xr.Dataset
     points: np.ndarray
+    flaw: str | None
 
 
 def read_draws(problem: Problem, idata: Any) -> SuppliedDraws:
@@ -59,7 +66,8 @@ def read_draws(problem: Problem, idata: Any) -> SuppliedDraws:
     posterior = model.dataset(arrays, lead)
     if isinstance(idata, xr.DataTree):
         _check_data(problem, idata)
-    return SuppliedDraws(posterior, points_of(problem, posterior, what))
+    points = points_of(problem, posterior, what)
+    return SuppliedDraws(posterior, points, _flaw(problem, _comparable(problem, points)))
 
 
 def _check_data(problem: Problem, idata: xr.DataTree) -> None:
@@ -92,18 +100,21 @@ def _check_data(problem: Problem, idata: xr.DataTree) -> None:
         )
 
 
-def objection(problem: Problem, supplied: np.ndarray, own: np.ndarray) -> str | None:
-    """Why the supplied points are not the posterior, of which `own` are the engine's draws."""
-    target = problem.target
-    if not target.dim:
-        return None
-    names = [p.rv.name for p in problem.integrated for _ in p.columns]
+def _comparable(problem: Problem, x: np.ndarray) -> np.ndarray:
     # A value that was rounded onto its bound has an infinite coordinate.
-    supplied, own = (np.nan_to_num(x, nan=np.nan, posinf=30, neginf=-300) for x in (supplied, own))
-    theirs, ours = supplied.copy(), own[None].copy()
-    for x in (theirs, ours):
-        x[..., target.discrete] = np.rint(x[..., target.discrete])
-        x[..., target.periodic] %= 2 * np.pi
+    x, target = np.nan_to_num(x, nan=np.nan, posinf=30, neginf=-300), problem.target
+    x[..., target.discrete] = np.rint(x[..., target.discrete])
+    x[..., target.periodic] %= 2 * np.pi
+    return x
+
+
+def _names(problem: Problem) -> list[str]:
+    return [p.rv.name for p in problem.integrated for _ in p.columns]
+
+
+def _flaw(problem: Problem, theirs: np.ndarray) -> str | None:
+    if not (names := _names(problem)):
+        return None
     if np.isnan(theirs).any():
         return (
             f"some values of {names[np.isnan(theirs).any(axis=(0, 1)).argmax()]!r} are impossible"
@@ -117,13 +128,25 @@ def objection(problem: Problem, supplied: np.ndarray, own: np.ndarray) -> str | 
         )
     if ess.min() < _LEAST_ESS:
         return f"{names[ess.argmin()]!r} has an effective sample size of only {ess.min():.0f}"
+    return None
+
+
+def objection(problem: Problem, supplied: SuppliedDraws, own: np.ndarray) -> str | None:
+    """Why the supplied draws are not the posterior, of which `own` are the engine's draws."""
+    target, names = problem.target, _names(problem)
+    if supplied.flaw or not names:
+        return supplied.flaw
+    theirs, ours = (_comparable(problem, x) for x in (supplied.points, own[None]))
     if (gradient := target.gradient) is not None and target.threadsafe:
-        found = (
-            gradient(x.reshape(-1, target.dim), 1.0)[2].reshape(x.shape) for x in (theirs, ours)
-        )
-        scores, control = (np.nan_to_num(one, posinf=0, neginf=0) for one in found)
+
+        def scores(x: np.ndarray) -> np.ndarray:
+            x = x[:, :: max(x[..., 0].size // _SCORED_DRAWS, 1)]
+            found = gradient(x.reshape(-1, target.dim), 1.0)[2].reshape(x.shape)
+            return np.nan_to_num(found, posinf=0, neginf=0)
+
         # Stein's identity. Where the density has a wall or a jump, the engine's draws break it too.
-        effects = np.minimum(_effects(scores, None), _effects(scores, control))
+        if (effects := _effects(found := scores(theirs), None)).any():
+            effects = np.minimum(effects, _effects(found, scores(ours)))
         if effects.any():
             return (
                 f"the gradient of the log density in {names[effects.argmax()]!r} does not have "

@@ -13,6 +13,7 @@ from pymc_bma.engine.annealing.hamiltonian import (
 )
 from pymc_bma.engine.annealing.reference import StandardNormal, Whitening, fit_whitening
 from pymc_bma.engine.budget import metered
+from pymc_bma.engine.mode_search.missed_mass import has_valley
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.smc.moves import gradient_at
@@ -33,6 +34,8 @@ momenta than from longer ones."""
 
 _KEPT = 100
 """The most sweeps that a window keeps."""
+
+_LONG_WINDOW = 60
 
 
 class Kernel(NamedTuple):
@@ -78,11 +81,13 @@ class WarmedUp(NamedTuple):
     """The tuned kernel, and the points `x` of the last window, as (sweeps, chains, dim).
 
     `dropped` holds the last point of each chain that was replaced for lagging in log density.
+    `is_apart` marks the chains that stayed at other modes than the highest chain.
     """
 
     kernel: Kernel
     x: np.ndarray
     dropped: np.ndarray
+    is_apart: np.ndarray
 
 
 def sample(
@@ -100,7 +105,9 @@ def sample(
         length = kernel.length * rng.uniform(0.5, 1.5)
         # Once tuned, some trajectories take finer steps, which free the chains in stiff places.
         steps = steps_for(length, step if tuning else step * rng.uniform(0.45, 1.15))
-        states, chance = trajectory(target, states, 1.0, min(1.15 * step, length / steps), steps, rng)
+        states, chance = trajectory(
+            target, states, 1.0, min(1.15 * step, length / steps), steps, rng
+        )
         step = tuned(step, chance, tuning)
         walled.append(np.isnan(chance).mean())
         kept += [states] * (sweep % kernel.thin == 0)
@@ -124,7 +131,7 @@ def warm_up(
     kernel, first = Kernel(whitening_for(target, x, rng), 0.5), 3 * (len(x) > 1)
     # The previous window helps to fit the metric too, unless the chains have drifted since.
     earlier = [x, gradient_at(target, x.reshape(-1, target.dim), 1.0)[1].reshape(x.shape)]
-    x, dropped, before = x[-1], x[0, :0], np.inf
+    x, dropped, before, is_apart = x[-1], x[0, :0], np.inf, np.zeros(x.shape[1], bool)
     for number, sweeps in list(enumerate(_WINDOWS))[first:]:
         whitened, spent = transformed(target, kernel.whitening), budget.spent
         # A poor metric is cheaper to refit than to make up for by many steps.
@@ -149,20 +156,21 @@ def warm_up(
         target.charge(0.3 * xs.size * min(target.dim, 300))
         misfit = float(trace.states.log_ratio[sweeps // 2 :, ~lags].var())
         is_improving, before = misfit < 0.6 * before and misfit > 1, misfit
-        # Chains that are as far apart as ever after so many trajectories are at several modes.
-        is_stuck = thin > 1 and time > 0.9 * sweeps and not is_drifting
-        is_settled = is_stuck or (
-            not (is_drifting or lags.any() or is_improving) and time < 0.4 * sweeps
-        )
+        is_steady, is_mixed = not (is_drifting or lags.any()), time < 0.4 * sweeps
+        # Chains are at several modes if none has crossed a valley in two long windows.
+        was_apart, is_apart = is_apart, np.zeros(len(x), bool)
+        if is_steady and not is_mixed and sweeps >= _LONG_WINDOW:
+            is_apart = _at_other_modes(target, xs)
+        is_stuck = is_apart.any() and np.array_equal(is_apart, was_apart)
+        is_settled = is_stuck or (is_steady and is_mixed and not is_improving)
         if (
             is_settled
             or (length < QUARTER_PERIOD / 2 and stop_at_walls)
             or budget.left < 1.5 * (budget.spent - spent)
         ):
             break
-    return WarmedUp(
-        kernel, np.concatenate([xs[:-1, np.arange(len(x)) % xs.shape[1]], x[None]]), dropped
-    )
+    window = np.concatenate([xs[:-1, np.arange(len(x)) % xs.shape[1]], x[None]])
+    return WarmedUp(kernel, window, dropped, is_apart & is_stuck)
 
 
 def whitening_for(target: Target, x: np.ndarray, rng: np.random.Generator) -> Whitening:
@@ -182,6 +190,13 @@ def _unwhitened(
     slopes = whitening.forward(whitening.centre + whitening.scale * gradients.reshape(flat))
     x = whitening.inverse(u.reshape(flat))[0]
     return x.reshape(u.shape), (slopes / whitening.scale).reshape(u.shape)
+
+
+def _at_other_modes(target: Target, x: np.ndarray) -> np.ndarray:
+    """Which chains a valley parts from the highest one, on the way between their means."""
+    means = x.mean(axis=0)
+    highest = means[[target.at(means).log_density().argmax()]]
+    return np.array([has_valley(target, mean, highest) for mean in means])
 
 
 def _is_drifting(log_density: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ from scipy import special
 from pymc_bma.engine.region import Region
 
 _OVERLAP = 0.01
-"""If a larger share of one region's draws are within the other's reach, they are not apart."""
+"""Regions are apart if no greater share of either's draws is within the other's reach."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,17 @@ class _References:
 
 
 def joined(first: Region, second: Region, rng: np.random.Generator) -> Region | None:
-    """The two regions as one. None unless each holds only mass that the other lacks."""
+    """The mass of both. None if they overlap in part, so that neither a sum nor one will do."""
     theirs, ours = (
         one.mapped(other.restored(other.draws, rng))
         for one, other in ((first, second), (second, first))
     )
-    for one, u in ((first, theirs), (second, ours)):
-        if np.mean(one.excess(u[:: 1 + len(u) // 500]) <= one.reach) > _OVERLAP:
-            return None
+    reached = [
+        np.mean(one.excess(u[:: 1 + len(u) // 500]) <= one.reach)
+        for one, u in ((first, theirs), (second, ours))
+    ]
+    if max(reached) > _OVERLAP:
+        return second if min(reached) > 1 - _OVERLAP else None
     shares = special.softmax(masses := [first.log_evidence, second.log_evidence])
     is_second = rng.random(len(theirs)) < shares[1]
     draws, logs = first.draws.copy(), first.log_density.copy()
@@ -47,5 +50,6 @@ def joined(first: Region, second: Region, rng: np.random.Generator) -> Region | 
         draws=draws,
         log_density=logs,
         problems=(*first.problems, second.domain.problem, *second.problems),
+        elsewhere=second.elsewhere,
         reach=max(first.reach, second.reach),
     )

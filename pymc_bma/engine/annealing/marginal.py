@@ -6,6 +6,7 @@ coordinates are weighed.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pymc_bma.engine.bridge.production import points_needed
 from pymc_bma.engine.budget import charged_to
 from pymc_bma.engine.proposal import fit_proposal
 from pymc_bma.engine.region import Assignment
+from pymc_bma.engine.reparam.bijector import Bijector
 from pymc_bma.engine.target import Target
 
 _SETTING_UP = 1e9
@@ -26,32 +28,41 @@ type Weights = Callable[[States], tuple[np.ndarray, np.ndarray]]
 """From posterior states to their log weights, and as many of the reference's."""
 
 
+class Works(NamedTuple):
+    """The counted work of one annealing path, and of one new state of a chain."""
+
+    path: float
+    state: float
+
+
 def marginal_weights(
     target: Target,
-    restore: Callable[[np.ndarray], np.ndarray],
+    bijector: Bijector,
     u: np.ndarray,
-    path_work: float,
-    sweep_work: float,
+    works: Works,
     assignment: Assignment,
 ) -> tuple[Weights, float] | None:
     """The weights, and the error of the marginal density. None if paths are less work.
 
-    `u` holds states of shape (sweeps, chains, dim), to which the proposal is fitted. `restore`
-    takes states to the target's coordinates. The works are those of one path and of one new state.
+    `u` holds states of shape (sweeps, chains, dim), in the bijector's coordinates. The proposal is
+    fitted to them.
     """
-    paths = 2 * path_work * points_needed(1.0, assignment.tolerance)
+    paths = 2 * works.path * points_needed(1.0, assignment.tolerance)
     tolerance, rng = assignment.aim(paths), assignment.rng
-    paths = 2 * path_work * points_needed(1.0, tolerance)
+    paths = 2 * works.path * points_needed(1.0, tolerance)
     if not (marginal := target.marginal):
         return None
 
+    def global_part(u: np.ndarray) -> np.ndarray:
+        return bijector.inverse(u)[0][:, marginal.columns]
+
     def work(variance: float, cost: float) -> float:
         points = points_needed(variance, tolerance)
-        return _SETTING_UP + 6 * len(marginal.columns) * cost + 2 * points * (cost + sweep_work)
+        return _SETTING_UP + 6 * len(marginal.columns) * cost + 2 * points * (cost + works.state)
 
     if work(2.0, marginal.cost) > paths:
         return None
-    x = np.concatenate([restore(chain)[:, marginal.columns] for chain in np.swapaxes(u, 0, 1)])
+    x = np.concatenate([global_part(chain) for chain in np.swapaxes(u, 0, 1)])
     if not (found := marginal.accurate(x, tolerance, rng)):
         return None
     reduced = charged_to(found[0], target)
@@ -62,7 +73,7 @@ def marginal_weights(
         return None
 
     def weights(states: States) -> tuple[np.ndarray, np.ndarray]:
-        theta = restore(states.u)[:, marginal.columns]
+        theta = global_part(states.u)
         at_posterior = proposal.log_weights(theta, reduced.at(theta).log_density())
         return at_posterior, proposal_weights(proposal, len(theta), rng, assignment.context)
 

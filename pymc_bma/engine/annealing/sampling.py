@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from pymc_bma.engine.annealing.chains import Kernel, Trace, sample, warm_up, whitening_for
+from pymc_bma.engine.annealing.chains import Kernel, Trace, WarmedUp, sample, warm_up, whitening_for
 from pymc_bma.engine.annealing.hamiltonian import QUARTER_PERIOD, States, steps_for
+from pymc_bma.engine.annealing.marginal import Weights, Works, marginal_weights
 from pymc_bma.engine.annealing.paths import Schedule, anneal, pilot
 from pymc_bma.engine.annealing.reference import StandardNormal
 from pymc_bma.engine.annealing.skewing import fit_skewing
-from pymc_bma.engine.annealing.marginal import Weights, marginal_weights
 from pymc_bma.engine.bridge.production import Measurement, measure
 from pymc_bma.engine.budget import Budget, metered
 from pymc_bma.engine.region import Assignment, Region
@@ -33,8 +33,8 @@ Longer paths save no work in total, and shorter ones overlap too little.
 _BRIDGE_VARIANCE = 4.0
 """Below this variance of the log ratio, paths need no temperature between their ends."""
 
-_CENTRING_GAIN = 0.6
-"""A partial centring is used only if it leaves less than this share of that variance."""
+_BIJECTOR_GAIN = 0.6
+"""A further bijector is used only if it leaves less than this share of that variance."""
 
 _LEAST_ESS = 400
 """The ESS wanted for each coordinate, given enough draws (Vehtari and others 2021)."""
@@ -70,53 +70,45 @@ def sample_by_annealing(
         bijector.forward(domain.canonical(x))[None],
         assignment.allowance(Work.ADAPTING_SHARE),
     )
-    kernel, warm, dropped = warm_up(target, u, allowance, rng, stop_at_walls=bool(domain.cuts))
-    if domain.cuts and kernel.length < QUARTER_PERIOD / 2:
+    first = warm_up(target, u, allowance, rng, stop_at_walls=bool(domain.cuts))
+
+    def restored(u: np.ndarray, bijector: Bijector = bijector) -> np.ndarray:
+        return domain.scattered(bijector.inverse(u.reshape(-1, target.dim))[0], rng)
+
+    if domain.cuts and first.kernel.length < QUARTER_PERIOD / 2:
         # Trajectories keep hitting the cuts, so the symmetric copies overlap. Drop the cuts and
         # start chains in many copies, where they must show that they mix.
-        x = domain.scattered(bijector.inverse(warm[-1])[0], rng)
-        uncut, groups = replace(domain, cuts=(), copies=None), np.array_split(x, len(groups))
+        uncut = replace(domain, cuts=(), copies=None)
+        groups = np.array_split(restored(first.x[-1]), len(groups))
         return sample_by_annealing(whole, uncut, bijector, groups, guide[:0], assignment)
-    strays = domain.scattered(bijector.inverse(dropped)[0], rng)
-    original = target
-    for find in (partial_centring, fit_skewing):
-        if step := _if_helpful(find, target, warm, rng):
-            target, bijector = transformed(target, step), Composed((bijector, step))
-            warm = step.forward(warm.reshape(-1, target.dim)).reshape(warm.shape)
-    if target is not original:
-        kernel, warm, _ = warm_up(target, warm, assignment.allowance(Work.ADAPTING_SHARE), rng)
+    steps, kernel, starts = _reparametrised(target, first, assignment)
+    steps = (*steps, kernel.whitening)
+    whitened, bijector = transformed(target, Composed(steps)), Composed((bijector, *steps))
 
     context.report("sampling", 0.6)
-    whitened = transformed(target, kernel.whitening)
     counted, budget = metered(whitened, _MEASURING_SHARE * assignment.budget.left)
-    states = States.at(counted, kernel.whitening.forward(warm[-1]))
+    states = States.at(counted, kernel.whitening.forward(starts))
     trace = sample(counted, states, kernel, 4, rng, tuning=0.5)
     kernel, per_sweep = kernel._replace(step=trace.step), budget.spent / 4
-    thin = kernel.thin
+    per_move = per_sweep / (chains * kernel.thin)
     trace, kernel = _mixed(counted, trace.last, kernel, budget.total / per_sweep / 3, assignment)
-    time = trace.autocorrelation_time()
+    time, ratios = trace.autocorrelation_time(), trace.states.log_ratio
 
     context.report("annealing", 0.75)
     shortcut = None
     # A marginal density knows nothing of the cuts between symmetric copies.
-    if not (domain.cuts or len(domain.periodic) or assignment.is_negligible(trace.states.log_ratio)):
-        per_step = per_sweep / (chains * kernel.length * thin)
-        path_work = trace.states.log_ratio.var() * QUARTER_PERIOD * per_step
-
-        def restore(u: np.ndarray) -> np.ndarray:
-            return bijector.inverse(kernel.whitening.inverse(u)[0])[0]
-
+    if not (domain.cuts or len(domain.periodic) or assignment.is_negligible(ratios)):
+        # A path takes about as many moves as the log ratio has variance.
+        works = Works(ratios.var() * per_move, kernel.thin * per_move)
         own = replace(whole, charge=counted.charge)
-        shortcut = marginal_weights(
-            own, restore, trace.states.u, path_work, per_sweep / chains, assignment
-        )
+        shortcut = marginal_weights(own, bijector, trace.states.u, works, assignment)
     found, error = _measured(counted, trace, kernel, shortcut, budget, assignment)
     draws, logs = (
         np.swapaxes(one, 0, 1).reshape(-1, *one.shape[2:])
         for one in (trace.states.u, trace.log_density)
     )
     rows = np.linspace(0, len(draws) - 1, assignment.draws).round().astype(int)
-    excess = trace.states.log_ratio - found.bridge.log_evidence
+    excess = ratios - found.bridge.log_evidence
     problems = (
         "the chains do not mix" if time > len(excess) / 3 else None,
         *found.problems(len(groups)),
@@ -126,7 +118,7 @@ def sample_by_annealing(
         float(np.hypot(found.bridge.mcse, error)),
         whitened,
         domain,
-        Composed((bijector, kernel.whitening)),
+        bijector,
         proposal=StandardNormal(),
         fit=None,
         draws=draws[rows],
@@ -134,8 +126,25 @@ def sample_by_annealing(
         excess_at_draws=excess,
         problems=problems,
         reach=float(excess.max()) + MissedMass.BEYOND,
-        strays=strays,
+        strays=restored(first.dropped),
+        elsewhere=restored(first.x[:, first.is_apart]) if first.is_apart.any() else None,
     )
+
+
+def _reparametrised(
+    target: Target, first: WarmedUp, assignment: Assignment
+) -> tuple[tuple[Bijector, ...], Kernel, np.ndarray]:
+    """The bijectors that bring the highest chain's mode closer to normal, a kernel, and states."""
+    rng, steps = assignment.rng, list[Bijector]()
+    # Chains at other modes are replaced by copies of the rest, which the warm-up parts again.
+    x = first.x[:, np.sort(np.resize(np.flatnonzero(~first.is_apart), len(first.is_apart)))]
+    for find in (partial_centring, fit_skewing):
+        if step := _if_helpful(find, target, x, rng):
+            target, x = transformed(target, step), step.forward(np.concatenate(x)).reshape(x.shape)
+            steps.append(step)
+    if steps or first.is_apart.any():
+        first = warm_up(target, x, assignment.allowance(Work.ADAPTING_SHARE), rng)
+    return tuple(steps), first.kernel, first.x[-1]
 
 
 def _if_helpful(
@@ -155,7 +164,7 @@ def _if_helpful(
         whitened = transformed(own, whitening)
         return States.at(whitened, whitening.forward(bijector.forward(test))).log_ratio.var()
 
-    return found if misfit(found) < _CENTRING_GAIN * misfit(Composed(())) else None
+    return found if misfit(found) < _BIJECTOR_GAIN * misfit(Composed(())) else None
 
 
 def _mixed(

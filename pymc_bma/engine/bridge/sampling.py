@@ -73,7 +73,9 @@ def _measured(
     fresh = min(max(_FRESH_PER_VARIANCE * adapted.variance, _LEAST_FRESH), most)
 
     def weigh(sweeps: int) -> tuple[np.ndarray, np.ndarray]:
-        traces.append(advance(proposal, traces[-1].x[-1], traces[-1].step, sweeps, kept, rng, context))
+        traces.append(
+            advance(proposal, traces[-1].x[-1], traces[-1].step, sweeps, kept, rng, context)
+        )
         count = max(int(fresh * chains * sweeps), _LEAST_DRAWS)
         return traces[-1].log_weights, proposal_weights(proposal, count, rng, context)
 

@@ -48,6 +48,8 @@ def missed_mass(
     `measure_from`, if given, roughly measures the mass that chains find from some starting points.
     Its second argument says whether to be brief.
     """
+    if region.elsewhere is not None:
+        return Missed(0.0, region.elsewhere)
     modes = modes if region.strays is None else np.r_[modes, region.strays]
     suspects = [_at_modes(region, modes, rng), _among_draws(region, draws, rng)]
     # The chains' own visits beyond the proposal were counted already.
@@ -108,7 +110,7 @@ def _in_another_basin(
         # A mode that is a nat lower for each dimension would have to be three times as wide in all.
         lowest = ends.log_density[: len(own)].max() - MissedMass.DEPTH - target.dim
         modes = modes[(ends.converged & (ends.log_density > lowest))[len(own) :]]
-    modes = _unreached_of(region, modes[[_has_valley(target, mode, own) for mode in modes]])
+    modes = _unreached_of(region, modes[[has_valley(target, mode, own) for mode in modes]])
     if len(modes) and target.dim <= _COMPARED_DIMENSIONS:
         (_, measured), (others, log_mass) = (
             laplace_mixture(target, x, 10 * scale, most) for x, most in ((own, 1), (modes, 3))
@@ -165,10 +167,10 @@ def _unreached_of(region: Region, x: np.ndarray) -> np.ndarray:
 
 
 def _lies_apart(region: Region, point: np.ndarray) -> bool:
-    return _has_valley(region.target, point, region.draws[:: 1 + len(region.draws) // 4])
+    return has_valley(region.target, point, region.draws[:: 1 + len(region.draws) // 4])
 
 
-def _has_valley(target: Target, point: np.ndarray, ends: np.ndarray) -> bool:
+def has_valley(target: Target, point: np.ndarray, ends: np.ndarray) -> bool:
     """Whether the density dips on the straight way from the point to each of the `ends`."""
     ways = point + np.linspace(0, 1, 9)[:, None, None] * (ends - point)
     log_densities = target.at(ways.reshape(-1, len(point))).log_density().reshape(len(ways), -1)

@@ -89,3 +89,30 @@ def test_chains_that_miss_mass_disagree_with_the_paths_from_the_reference():
     assert not diagnostics.directions_disagree(bridge(backward, forward), forward)
     forward += np.where(rng.random(1280) < 0.05, special.logit(0.97), 0)
     assert diagnostics.directions_disagree(bridge(backward, forward), forward)
+
+
+def two_skewed_modes(dim, gap):
+    """A mixture of two products of log-gamma densities, whose likelihood is that over the prior."""
+    is_apart, shares = np.arange(dim) < 10, np.log([[0.3], [0.7]])
+    scales = np.where(is_apart, [[[-3.0]], [[2.5]]], 3.0)
+
+    def parts(x):
+        z = scales * x - 3 * gap * is_apart
+        return z, shares + (2 * z - np.exp(z) + np.log(abs(scales))).sum(axis=2)
+
+    def slope(x):
+        z, logs = parts(x)
+        return x + (special.softmax(logs, axis=0)[..., None] * scales * (2 - np.exp(z))).sum(axis=0)
+
+    def log_likelihood(x):
+        return special.logsumexp(parts(x)[1], axis=0) - stats.norm.logpdf(x).sum(axis=1)
+
+    return with_normal_prior(dim, log_likelihood, slope)
+
+
+@pytest.mark.slow
+def test_each_of_two_skewed_modes_gets_its_own_reference():
+    result = run(two_skewed_modes(150, 1.0))
+    assert not result.problems
+    assert result.log_evidence == pytest.approx(0, abs=3 * result.mcse)
+    assert np.mean(result.draws[:, :10].mean(axis=1) > 0) == pytest.approx(0.7, abs=0.06)
