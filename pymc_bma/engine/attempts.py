@@ -13,7 +13,7 @@ from pymc_bma.engine.importance.pool import Pool
 from pymc_bma.engine.importance.sampling import Limits, sample_by_importance
 from pymc_bma.engine.mode_search.laplace import laplace_mixture, mode_proposal
 from pymc_bma.engine.mode_search.missed_mass import Missed, missed_mass
-from pymc_bma.engine.mode_search.search import Findings
+from pymc_bma.engine.mode_search.search import Findings, outweighs
 from pymc_bma.engine.proposal import Proposal
 from pymc_bma.engine.record import Estimate
 from pymc_bma.engine.region import Assignment, Region
@@ -38,6 +38,7 @@ _OVERWHELMING = 8  # A missed mode that is this many nats heavier gets all the c
 _MOST_VARIANCE = 5  # Above this variance of the importance weights, Markov chains do better.
 # The weights' variance that is borne where chains could not pass between modes.
 _RUGGED_VARIANCE = 100
+_PLAIN_VARIANCE = 2  # The weights' variance that is borne from a proposal that is never refitted.
 _EXTENSIONS = 5  # The most times the proposal is extended along a ridge before MCMC takes over.
 _STRAY_POINTS = 100  # How many tempered particles are used to test the proposal's coverage.
 _STRAY_SHARE = 0.02  # The share of those particles that it may fail to cover.
@@ -185,6 +186,27 @@ def unmeasured(target: Target, assignment: Assignment) -> Estimate:
     return Estimate(float(particles.log_likelihood.max()), np.inf, draws, UNTEMPERED, (problem,))
 
 
+def without_chains(
+    target: Target, runs: list[Run], findings: Findings, guide: np.ndarray, assignment: Assignment
+) -> Estimate | None:
+    """Importance sampling from one proposal, if it suits the target and passes every check.
+
+    For a cheap density with one mode, that is far less work than Markov chains. Its draws repeat
+    more often than theirs, so it serves only where nobody reads them.
+    """
+    has_one_mode = findings.mode_count == 1 and findings.is_complete and not findings.is_rugged
+    if assignment.effort or not (target.may_skip_chains and has_one_mode):
+        return None
+    if outweighs(target, findings, runs[0]):
+        return None
+    # A coarse tolerance would let uneven weights pass.
+    fine = assignment._replace(tolerance=min(assignment.tolerance, Work.USUAL_TOLERANCE))
+    found, stages = [run.particles.x for run in runs], tuple(run.stages for run in runs)
+    pool = Pool.empty(target)
+    result = by_importance(target, pool, found, stages, findings, guide, fine, refits=False)
+    return None if result.problems else result
+
+
 def by_importance(
     target: Target,
     pool: Pool,
@@ -193,6 +215,8 @@ def by_importance(
     findings: Findings,
     guide: np.ndarray,
     assignment: Assignment,
+    *,
+    refits: bool = True,
 ) -> Estimate:
     """Estimate the evidence by importance sampling.
 
@@ -201,7 +225,7 @@ def by_importance(
     rng, posterior = assignment.rng, np.concatenate(runs)
     others = [guide[rng.integers(len(guide), size=len(posterior))]] if len(guide) else []
     domain = _domain(target, x := np.concatenate([posterior, *others]), findings, rng)
-    region = importance_region(target, domain, pool, x, findings, assignment)
+    region = importance_region(target, domain, pool, x, findings, assignment, refits=refits)
     missed = missed_mass(region, findings.modes, guide, None, rng)
     result = checked(region, Explored(runs, stages, findings, guide), missed, rng)
     return replace(result, is_doubtful=False, may_lack_modes=not findings.is_complete)
@@ -214,6 +238,8 @@ def importance_region(
     posterior: np.ndarray,
     findings: Findings | None,
     assignment: Assignment,
+    *,
+    refits: bool = True,
 ) -> Region:
     """Importance sampling that starts from rough posterior points and any modes found."""
     assignment.context.report("importance sampling", 0.5)
@@ -226,7 +252,7 @@ def importance_region(
     if findings:
         x = domain.canonical(findings.modes)
         modes = mode_proposal(domain.summed(target), x, findings.scale, domain.centres)
-        smooth = Limits(_MOST_VARIANCE, _EXTENSIONS)
+        smooth = Limits(_MOST_VARIANCE if refits else _PLAIN_VARIANCE, _EXTENSIONS, refits)
         limits = Limits(_RUGGED_VARIANCE) if findings.is_rugged else smooth
     pool = pool if restricted is target else Pool.empty(target)
     sample = sample_by_importance(restricted, pool, posterior, modes, limits, assignment)

@@ -26,6 +26,7 @@ from pymc_bma.engine.attempts import (
     importance_region,
     unmeasured,
     with_ridge_judged,
+    without_chains,
 )
 from pymc_bma.engine.bridge.sampling import sample_by_bridge
 from pymc_bma.engine.budget import metered, total_budget
@@ -169,6 +170,8 @@ def _attempts(target: Target, guide: np.ndarray, assignment: Assignment) -> Iter
         found, records = [run.particles.x for run in runs], tuple(run.stages for run in runs)
         x = np.concatenate(found)
         findings = _searched(target, x, assignment) if effort or not findings else findings
+        if plain := without_chains(target, runs, findings, guide, assignment):
+            yield plain
         has_many_modes = findings.is_rugged or findings.mode_count >= _MANY_MODES
         is_measured = False
         if suits_importance and (has_many_modes or outweighs(target, findings, runs[0])):

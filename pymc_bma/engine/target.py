@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_bma.engine.settings import Importance
+
 _FITTED_DIMENSIONS = 36
 """Up to here, mixtures and transport maps can learn a posterior from a few thousand draws."""
 
@@ -36,7 +38,7 @@ class Level(NamedTuple):
 
 
 class Marginal(NamedTuple):
-    """The density of some `columns`, with the other coordinates integrated out at about this `cost`.
+    """The density of some `columns`, with the others integrated out at about this `cost`.
 
     `accurate` takes posterior draws of those columns, a tolerance and a generator. It gives a
     target that is accurate near the draws, and the error of its log integral, or else None.
@@ -78,6 +80,8 @@ class Target:
         The first of `terms` alone, if that is cheaper.
     initial
         Points that hold the user's initial values, if there are any.
+    is_one_of_many
+        Whether it is part of a study that reads no posterior draws.
     may_hide_modes
         Whether the likelihood may be a mixture, whose narrow modes cannot be seen from afar.
     trusted_depth
@@ -112,6 +116,7 @@ class Target:
     log_prior: Callable[[np.ndarray], np.ndarray] | None = None
     levels: tuple[Level, ...] = ()
     initial: np.ndarray | None = None
+    is_one_of_many: bool = False
     may_hide_modes: bool = False
     trusted_depth: float = np.inf
     cost: float = 1e3
@@ -137,6 +142,14 @@ class Target:
         """Whether it is smooth, and too large for a fitted proposal to come close to it."""
         is_smooth = self.gradient is not None and not len(self.discrete)
         return is_smooth and self.dim > _FITTED_DIMENSIONS and not self.has_bent_ridge
+
+    @property
+    def may_skip_chains(self) -> bool:
+        """Whether importance sampling from one rough proposal is tried, if there is one mode."""
+        # In more dimensions, such a proposal is seldom close enough.
+        is_small = self.dim <= 8 and self.cost < Importance.COSTLY
+        is_awkward = len(self.discrete) or self.levels or self.may_hide_modes
+        return self.is_one_of_many and is_small and not is_awkward
 
     @property
     def work(self) -> float:

@@ -261,6 +261,7 @@ class _Study:
         is_first: bool,
     ) -> _Refit:
         job = job_for(problem, None, self.settings, rng).checked("", None, str)
+        job = replace(job, target=replace(job.target, is_one_of_many=not problem.reduced))
         results = execution.run_jobs({"": job}, cores, executor, context, lambda *_: None)
         (estimate,) = [result() for _, result in results]
         points = (

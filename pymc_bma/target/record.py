@@ -130,6 +130,8 @@ def _why_no_plan(problem: Problem) -> str:
         return "it calls Python code, which must see only points that the prior allows"
     if any(parameter.is_missing_data for parameter in problem.integrated):
         return "it imputes entries of a multivariate observation"
+    if problem.target.marginal:
+        return "the search needs the full model's gradient; an integral may still have measured it"
     return "no variables were found whose integral would be less work than sampling them"
 
 

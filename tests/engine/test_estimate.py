@@ -180,7 +180,18 @@ def test_one_lucky_tempering_run_does_not_outvote_a_later_attempt():
 def test_checks_of_the_explorations():
     assert checks.rare_modes(np.array([0, 0.3, 0, 0, 0.7]))
     assert not checks.rare_modes(np.array([0, 0.01, 0.1, 0, 0.89]))
-    assert not checks.contradiction(0.0, 0.01, np.array([-30.0, -20, -25, -40]))
+
+
+@pytest.mark.parametrize(
+    ("dim", "explored", "fails"),
+    [(2, -25, False), (2, 8, True), (2000, 8, False), (2000, 300, True)],
+)
+def test_tempering_contradicts_a_lower_estimate_unless_few_particles_inflate_it(
+    dim, explored, fails
+):
+    target = bumps([[0] * dim], [1.0], [1.0])[0]
+    stages = tuple((Stage(1.0, 1.0, 1.0, explored + noise),) for noise in (-1, 0, 0, 1))
+    assert bool(checks.contradiction(target, 0.0, 0.01, stages)) == fails
 
 
 def test_checks_of_the_measuring_pass():

@@ -7,6 +7,8 @@ import xarray as xr
 from scipy import signal, stats
 
 import pymc_bma as bma
+from pymc_bma.execution import Job
+from pymc_bma.target import marginalization
 
 QUIET = {"cores": 1, "progressbar": False, "random_seed": 1}
 Y = np.array([0.3, 1.1, 0.7])
@@ -133,3 +135,20 @@ def test_draws_alone_get_an_error_that_shows_the_pair():
             bma.fit(models)
     with pytest.raises(TypeError, match=r"\(model, idata\)"):
         bma.sample_evidence(idata)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_annealing_makes_all_its_draws_only_if_the_supplied_ones_fail(shift, monkeypatch):
+    y, sizes, run = np.linspace(-1, 1, 50), [], Job.run
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effect", shape=50), observed=y)
+    monkeypatch.setattr(marginalization, "ENABLED", False)
+    monkeypatch.setattr(
+        Job, "run", lambda job, *a, **k: sizes.append(job.draws) or run(job, *a, **k)
+    )
+    draws = y / 2 + (chains(50) + shift) / np.sqrt(2)
+    fit = bma.sample_evidence(model, idata_of(effect=draws), **QUIET)
+    assert fit.log_evidence == pytest.approx(stats.norm.logpdf(y, 0, 2**0.5).sum(), abs=0.03)
+    assert sizes == ([1000, 4000] if shift else [1000])
+    assert fit.stored["posterior"].sizes["draw"] == (1000 if shift else 500)

@@ -36,6 +36,7 @@ _KEPT = 100
 """The most sweeps that a window keeps."""
 
 _LONG_WINDOW = 60
+"""In fewer sweeps, chains that have not met may only be slow, and not at different modes."""
 
 
 class Kernel(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 
 from pymc_bma.engine.bridge.chains import BridgeTrace, advance, proposal_weights, sweep_work
 from pymc_bma.engine.bridge.estimator import Bridge, bridge
+from pymc_bma.engine.bridge.production import points_needed
 from pymc_bma.engine.budget import metered
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.moments import robust_scale
@@ -110,7 +111,8 @@ def adapt_proposal(
         tolerance = assignment.aim(budget.spent - before)
         is_coarse = tolerance > assignment.tolerance
         rise = _rise(records, target.dim, tolerance * (2 if is_coarse else 1))
-        rounds_to_measure = _measuring_work(record, tolerance) / record.work
+        measuring = points_needed(record.variance, tolerance) * record.work_per_sweep
+        rounds_to_measure = measuring / record.work
         is_done = not rise and _is_done(records, target.dim, rounds_to_measure)
         # The far tails hold only hundredths of a nat, which a coarse estimate can do without.
         is_steady = not rise and not record.is_drifting and len(records) >= 3
@@ -248,13 +250,3 @@ def _frontier_share(proposal: Proposal, training: Particles, held_out: BridgeTra
 def _is_drifting(log_density: np.ndarray) -> bool:
     change = log_density[-1] - log_density[0]
     return abs(change.mean()) > 3 * change.std() / np.sqrt(len(change)) + _LEAST_DRIFT
-
-
-def _measuring_work(record: _Record, tolerance: float) -> float:
-    """The work needed to reach the tolerance.
-
-    The formula approximates the error of bridge sampling with normal log weights.
-    """
-    variance = min(record.variance, 200)
-    points = 2 * (np.exp(variance / 8) * np.sqrt(1 + variance / 3.5) - 1) / tolerance**2
-    return points * record.work_per_sweep

@@ -35,6 +35,7 @@ _LEAST_SHARES = (0.1, 0.1, 0.12, 0.03)  # Lower limits on those weights, once th
 _DRAWS_PER_MODE = 10  # Extra draws in the first batch, for each mode.
 _SHARE_STEPS = 10  # Steps of EM that fit the mixture weights.
 _FIRST_SAMPLE = 8  # The first batch after a refit has at least this many times `least_size` draws.
+_UNREFITTED = 5000  # The first batch, if no refit follows. A rare large weight must show in it.
 _STALLED = 0.8  # Refits have stalled if two leave this share of the weights' variance.
 _MARGIN = 1.2  # A factor on the draws that seem needed, so that the next batch is usually the last.
 _ESS_PER_DRAW = 0.4  # The ESS wanted for each posterior draw, as from a good Markov chain.
@@ -55,11 +56,12 @@ _LONG = 30  # Weights count as uneven only after this many times `least_size` dr
 class Limits(NamedTuple):
     """When to give up: above a variance of the weights, or after extending a ridge so often.
 
-    With no `extensions`, ridges are not looked for.
+    With no `extensions`, ridges are not looked for. Without `refits`, the first proposal must do.
     """
 
     variance: float
     extensions: int = 0
+    refits: bool = True
 
 
 class ImportanceSample(NamedTuple):
@@ -136,7 +138,8 @@ def sample_by_importance(
     """Adapt and sample, from rough `posterior` points, until the error is met or out of reach."""
     rng, least = assignment.rng, least_size(target.dim)
     target, budget = metered(target, assignment.allowance(Work.MEASURING_SHARE))
-    rough = fit_mixture(posterior, target.discrete, Importance.components(target.dim), rng)
+    components = Importance.components(target.dim) if limits.refits else 1
+    rough = fit_mixture(posterior, target.discrete, components, rng)
     modes = modes or rough
     blend = Blend(
         [Proposal(target, rough, None), _heavy_tailed(rough), _along_axes(posterior), modes],
@@ -144,6 +147,7 @@ def sample_by_importance(
     )
     sample = ImportanceSample(blend, posterior[:0], np.empty(0))
     count, spent = int(Importance.BATCH * least) + _DRAWS_PER_MODE * len(modes.means), 0
+    count = count if limits.refits else _UNREFITTED
     known: list[Sampler] = [modes]  # and the ends of ridges, as they are found
     finest = min(assignment.tolerance, Work.USUAL_TOLERANCE)
     variances: list[float] = []  # of the weights, before each refit
@@ -156,18 +160,18 @@ def sample_by_importance(
         tolerance = assignment.aim(min(missing, spent) * target.work)
         missing = (sample.shortfall(assignment.draws, tolerance) - 1) * size
         sample = sample._replace(tolerance=tolerance)
-        is_enough = missing <= 0 and bool(variances)
+        is_enough = missing <= 0 and (bool(variances) or not limits.refits)
         # If a long sample stays uneven, the end of a ridge is a likely cause.
         is_uneven = variance > _UNEVEN and size > _LONG * least
         looks_further = limits.extensions and (is_enough or is_uneven)
         unseen = _unseen(target, sample, assignment) if looks_further else None
-        if unseen and (len(known) > limits.extensions or not budget.left):
+        if unseen and (len(known) > limits.extensions or not budget.left or not limits.refits):
             return sample._replace(is_on_a_ridge=True)
         tried = spent / (_PATIENCE * least)
         is_hopeless = min(missing * finest**2, tried) > limits.variance or not budget.left
         if not unseen and (is_enough or is_hopeless):
             return sample
-        if can_refit := len(pool) < Importance.POOL:
+        if can_refit := limits.refits and len(pool) < Importance.POOL:
             pool = pool.extended(sample.proposal, new)
         if unseen:
             pool, known = pool.extended(*unseen), [*known, unseen[0]]

@@ -165,7 +165,7 @@ class _Memory(NamedTuple):
     def remember(self, rows: np.ndarray, step: np.ndarray, fall: np.ndarray) -> None:
         product, old = np.vecdot(step, fall), self.diagonal[rows]
         for history, new in zip(self, (step, fall, 1 / product)):
-            history[rows] = np.concatenate([new[:, None], history[rows, :-1]], axis=1)
+            history[rows, 1:], history[rows, 0] = history.take(rows, axis=0)[:, :-1], new
         stretch = (np.vecdot(fall**2, old) / product)[:, None]
         along = step**2 / old / np.vecdot(step**2, 1 / old)[:, None]
         new = 1 / (stretch * (1 - along) / old + fall**2 / product[:, None])
@@ -186,7 +186,7 @@ class _Iterates(NamedTuple):
 
 
 def _rows[T: (_Iterates, _Memory)](record: T, kept: np.ndarray) -> T:
-    return record if kept.all() else type(record)(*(array[kept] for array in record))
+    return type(record)(*(array.take(kept, axis=0) for array in record))
 
 
 def maximise(
@@ -207,15 +207,18 @@ def maximise(
         iterates, gain = _stepped(target, iterates, memory, prior_power)
         target.charge(_WORK_PER_PAIR * pairs * (iterates.scale.size + _CALL_ENTRIES))
         going = iterates.calm < _PATIENCE
+        if iteration == Search.USUAL_ITERATIONS:
+            going[np.argsort(np.where(going, -iterates.log_density, np.inf))[_FINISHERS:]] = False
+        going &= iteration < (_ITERATIONS - 1 if budget.left else Search.USUAL_ITERATIONS)
+        if len(kept := np.flatnonzero(going)) == len(going):
+            continue
         ends.x[iterates.row], ends.log_density[iterates.row] = iterates.x, iterates.log_density
         # A run can also stall at a boundary, or from rounding in a funnel. That is no maximum.
         is_top = (gain < _HOP_GAIN) & np.isfinite(iterates.log_density)
-        ends.converged[iterates.row] = ~going & is_top
-        if iteration == Search.USUAL_ITERATIONS:
-            going[np.argsort(np.where(going, -iterates.log_density, np.inf))[_FINISHERS:]] = False
-        if not going.any() or (iteration >= Search.USUAL_ITERATIONS and not budget.left):
+        ends.converged[iterates.row] = (iterates.calm >= _PATIENCE) & is_top
+        if not len(kept):
             break
-        iterates, memory = _rows(iterates, going), _rows(memory, going)
+        iterates, memory = _rows(iterates, kept), _rows(memory, kept)
     return ends
 
 
@@ -226,14 +229,15 @@ def _stepped(
     step = memory.newton_step(old.gradient)
     gain, reach = np.vecdot(step, old.gradient), old.radius / np.abs(step / old.scale).max(axis=1)
     taken = np.minimum(old.fraction, reach)
-    step, x = np.nan_to_num(step * taken[:, None]), old.x.copy()
+    step, x = step * taken[:, None], old.x.copy()
+    step[~np.isfinite(step)] = 0
     x[:, target.continuous] += step
     log_density, gradient = _probe(target, x, old.scale, prior_power, old.log_density)
 
     better, fall = log_density > old.log_density, old.gradient - gradient
     flattening = np.vecdot(step, fall) / np.vecdot(step, old.gradient)
     curved = np.flatnonzero(better & (flattening > 1e-8))
-    memory.remember(curved, step[curved], fall[curved])
+    memory.remember(curved, step.take(curved, axis=0), fall.take(curved, axis=0))
     # A step that hardly flattened the slope was too short, and one that failed too long.
     was_short = better & (flattening < _FLATTENING)
     longer = np.where(was_short, 3 * taken, np.minimum(3 * old.fraction, 1))

@@ -12,6 +12,10 @@ from pymc_bma.engine import estimate_evidence
 from pymc_bma.engine.annealing.reference import fit_whitening
 from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.estimator import bridge
+from pymc_bma.engine.bridge.production import measure
+from pymc_bma.engine.budget import Budget
+from pymc_bma.engine.context import Context
+from pymc_bma.engine.region import Assignment
 from tests.engine.targets import bumps, with_normal_prior
 
 GRID = np.arange(-12, 12, 0.002)
@@ -116,3 +120,18 @@ def test_each_of_two_skewed_modes_gets_its_own_reference():
     assert not result.problems
     assert result.log_evidence == pytest.approx(0, abs=3 * result.mcse)
     assert np.mean(result.draws[:, :10].mean(axis=1) > 0) == pytest.approx(0.7, abs=0.06)
+
+
+@pytest.mark.parametrize(("negligible", "batches"), [(-np.inf, 2), (5.0, 1)])
+def test_mass_that_cannot_matter_is_not_measured_further(negligible, batches):
+    rng, sizes, budget = np.random.default_rng(0), [], Budget(1e6)
+
+    def weigh(sweeps):
+        sizes.append(sweeps)
+        budget.charge(sweeps)
+        return rng.normal(1, 2**0.5, (sweeps, 32)), rng.normal(-1, 2**0.5, 32 * sweeps)
+
+    assignment = Assignment(100, 0.04, rng, Context(), budget, negligible=negligible)
+    found = measure(weigh, 8, budget, assignment).bridge
+    assert min(len(sizes), 2) == batches
+    assert found.log_evidence == pytest.approx(0, abs=3 * found.mcse)
