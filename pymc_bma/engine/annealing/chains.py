@@ -13,7 +13,7 @@ from pymc_bma.engine.annealing.hamiltonian import (
 )
 from pymc_bma.engine.annealing.reference import StandardNormal, Whitening, fit_whitening
 from pymc_bma.engine.budget import metered
-from pymc_bma.engine.mode_search.missed_mass import has_valley
+from pymc_bma.engine.mode_search.valleys import has_valley
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.smc.moves import gradient_at

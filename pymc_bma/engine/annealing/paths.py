@@ -79,4 +79,6 @@ def pilot(
     spreads = robust_scale(np.array([ratios[0], *ratios]).T)[1]
     spreads = np.convolve(np.pad(spreads, 2, "edge"), np.ones(5) / 5, "valid")
     schedule = Schedule(betas, np.array([steps[0], *steps])).resampled(count, spreads)
-    return schedule, float((np.diff(betas) @ np.array(ratios)).var())
+    # A few paths that stick in a funnel would dominate the variance, yet hardly harm the bridge.
+    weights = np.diff(betas) @ np.array(ratios)
+    return schedule, float(min(weights.var(), 1.5 * robust_scale(weights[:, None])[1][0] ** 2))

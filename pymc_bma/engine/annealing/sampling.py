@@ -243,7 +243,7 @@ def _both_ways(
     target: Target, schedule: Schedule, assignment: Assignment, starts: States
 ) -> tuple[np.ndarray, np.ndarray]:
     """As many paths from the reference as from these posterior states, in batches."""
-    size = int(np.clip(2**15 // target.dim, CHAINS, 512))
+    size = int(np.clip(2**15 // target.dim, 2 * CHAINS, 512))
     batches = [slice(start, start + size) for start in range(0, len(starts.u), size)]
 
     def run(task: tuple[tuple[slice, bool], np.random.Generator]) -> np.ndarray:

@@ -15,6 +15,7 @@ from pymc_bma.engine.budget import Budget
 from pymc_bma.engine.mixture import Mixture, fit_mixture
 from pymc_bma.engine.mode_search.laplace import laplace_mixture, widths_at
 from pymc_bma.engine.mode_search.lbfgs import maximise
+from pymc_bma.engine.mode_search.valleys import has_valley, share_a_ridge
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.region import Region
 from pymc_bma.engine.settings import MissedMass
@@ -26,7 +27,6 @@ _LEAST_ESS = 20  # With a smaller effective sample, their estimate may be far to
 _LAPLACE_DIMENSIONS = 200  # In more dimensions, a Hessian says little about a mode's mass.
 # Up to this dimension, Hessians can still rank modes at a bearable cost.
 _COMPARED_DIMENSIONS = 600
-_VALLEY = 3.0  # A dip in log density that chains seldom cross.
 
 
 class Missed(NamedTuple):
@@ -106,18 +106,19 @@ def _in_another_basin(
     ends = maximise(target, np.r_[own, modes[: MissedMass.MODES]], scale, Budget(np.inf))
     own, modes = ends.x[: len(own)], ends.x[len(own) :]
     if target.dim > _COMPARED_DIMENSIONS:
-        # Starts that have not converged lie along one curved valley, and would seem to be apart.
         # A mode that is a nat lower for each dimension would have to be three times as wide in all.
         lowest = ends.log_density[: len(own)].max() - MissedMass.DEPTH - target.dim
-        modes = modes[(ends.converged & (ends.log_density > lowest))[len(own) :]]
+        modes = modes[ends.log_density[len(own) :] > lowest]
     modes = _unreached_of(region, modes[[has_valley(target, mode, own) for mode in modes]])
     if len(modes) and target.dim <= _COMPARED_DIMENSIONS:
         (_, measured), (others, log_mass) = (
             laplace_mixture(target, x, 10 * scale, most) for x, most in ((own, 1), (modes, 3))
         )
-        is_heavy = log_mass > min(measured, region.log_evidence) - MissedMass.DEPTH / 3
-        modes = others.means[[others.log_weights.argmax()]][: int(is_heavy)]
-    return _about(region, modes[:1], 10 * scale, rng) if len(modes) else None
+        least = min(measured, region.log_evidence) - MissedMass.DEPTH / 3
+        order = np.argsort(-others.log_weights)
+        modes = others.means[order][others.log_weights[order] + log_mass > least]
+    apart = (mode for mode in modes if not share_a_ridge(target, mode, own))
+    return next((_about(region, mode[None], 10 * scale, rng) for mode in apart), None)
 
 
 def _among_draws(region: Region, draws: np.ndarray, rng: np.random.Generator) -> _Suspect | None:
@@ -168,13 +169,6 @@ def _unreached_of(region: Region, x: np.ndarray) -> np.ndarray:
 
 def _lies_apart(region: Region, point: np.ndarray) -> bool:
     return has_valley(region.target, point, region.draws[:: 1 + len(region.draws) // 4])
-
-
-def has_valley(target: Target, point: np.ndarray, ends: np.ndarray) -> bool:
-    """Whether the density dips on the straight way from the point to each of the `ends`."""
-    ways = point + np.linspace(0, 1, 9)[:, None, None] * (ends - point)
-    log_densities = target.at(ways.reshape(-1, len(point))).log_density().reshape(len(ways), -1)
-    return bool(np.all(log_densities.min(axis=0) < log_densities[[0, -1]].min(axis=0) - _VALLEY))
 
 
 def _weighed(
