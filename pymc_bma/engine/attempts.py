@@ -46,9 +46,9 @@ _STRAY_SHARE = 0.02  # The share of those particles that it may fail to cover.
 _ESTIMATORS = {True: sample_by_annealing, False: sample_by_bridge}  # By whether to anneal.
 
 
-def explore(target: Target, runs: int, assignment: Assignment) -> list[Run]:
-    """Independent tempering runs."""
-    count, context = particle_count(target, assignment.effort), assignment.context
+def explore(target: Target, runs: int, assignment: Assignment, size: int = 1) -> list[Run]:
+    """Independent tempering runs, with `size` times the usual particles."""
+    count, context = size * particle_count(target, assignment.effort), assignment.context
     windowed = one_turn(target).restricted(target)
     allowance = assignment.allowance(_TEMPERING_SHARE) / Tempering.RUNS
 
@@ -187,7 +187,7 @@ def unmeasured(target: Target, assignment: Assignment) -> Estimate:
 
 
 def without_chains(
-    target: Target, runs: list[Run], findings: Findings, guide: np.ndarray, assignment: Assignment
+    target: Target, run: Run, findings: Findings, guide: np.ndarray, assignment: Assignment
 ) -> Estimate | None:
     """Importance sampling from one proposal, if it suits the target and passes every check.
 
@@ -195,14 +195,11 @@ def without_chains(
     more often than theirs, so it serves only where nobody reads them.
     """
     has_one_mode = findings.mode_count == 1 and findings.is_complete and not findings.is_rugged
-    if assignment.effort or not (target.may_skip_chains and has_one_mode):
-        return None
-    if outweighs(target, findings, runs[0]):
+    if not has_one_mode or outweighs(target, findings, run):
         return None
     # A coarse tolerance would let uneven weights pass.
     fine = assignment._replace(tolerance=min(assignment.tolerance, Work.USUAL_TOLERANCE))
-    found, stages = [run.particles.x for run in runs], tuple(run.stages for run in runs)
-    pool = Pool.empty(target)
+    pool, found, stages = Pool.empty(target), [run.particles.x], (run.stages,)
     result = by_importance(target, pool, found, stages, findings, guide, fine, refits=False)
     return None if result.problems else result
 

@@ -152,6 +152,12 @@ def _attempts(target: Target, guide: np.ndarray, assignment: Assignment) -> Iter
         yield unmeasured(target, assignment)
         return
     assignment, first_effort = next(numbered), 0
+    if target.may_skip_chains:
+        # One run has the particles of all, and the overhead of one.
+        (run,) = explore(target, 1, assignment, size=Tempering.RUNS)
+        findings = _searched(target, run.particles.x, assignment)
+        if plain := without_chains(target, run, findings, guide, assignment):
+            yield plain
     is_costly = suits_importance and target.cost >= Importance.COSTLY
     windowed = one_turn(target).restricted(target)
     if is_costly and (tempered := temper_pool(windowed, rng, assignment.context)):
@@ -170,8 +176,6 @@ def _attempts(target: Target, guide: np.ndarray, assignment: Assignment) -> Iter
         found, records = [run.particles.x for run in runs], tuple(run.stages for run in runs)
         x = np.concatenate(found)
         findings = _searched(target, x, assignment) if effort or not findings else findings
-        if plain := without_chains(target, runs, findings, guide, assignment):
-            yield plain
         has_many_modes = findings.is_rugged or findings.mode_count >= _MANY_MODES
         is_measured = False
         if suits_importance and (has_many_modes or outweighs(target, findings, runs[0])):

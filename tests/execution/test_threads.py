@@ -159,7 +159,13 @@ NOTEBOOK = """
 import pymc as pm, pymc_bma as bma
 with pm.Model() as model:
     pm.Normal("y", pm.Normal("a"), observed=[1.0])
-bma.fit({"<b>name</b>": model});
+bma.fit([model])
+
+from contextlib import suppress
+from pymc_bma.execution import progress
+with suppress(KeyboardInterrupt), progress(2, shown=True) as report:
+    report("<b>name</b>", 0)
+    raise KeyboardInterrupt
 """
 
 

@@ -49,7 +49,7 @@ def take_census(target: Target, x: np.ndarray, counts: np.ndarray, scale: np.nda
     if len(x) < 2:
         return Census(x, logs, counts)
     distances = distance.cdist(x[1:] / scale, x / scale, "sqeuclidean")
-    nearest = np.where(np.tri(*distances.shape, dtype=bool), distances, np.inf).argmin(axis=1)
+    nearest = np.where(np.tri(*distances.shape), distances, np.inf).argmin(axis=1)
     # Uneven fractions, since evenly spaced modes would have another at the midpoint.
     between = x[1:] + np.array([0.38, 0.71])[:, None, None] * (x[nearest] - x[1:])
     lowest = target.at(between.reshape(-1, target.dim)).log_density().reshape(2, -1).min(axis=0)

@@ -20,7 +20,6 @@ from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.region import Region
 from pymc_bma.engine.settings import MissedMass
 from pymc_bma.engine.smc.resampling import effective_size, systematic
-from pymc_bma.engine.target import Target
 
 _DRAWS_PER_MODE = 300  # Importance draws that weigh each suspected mode.
 _LEAST_ESS = 20  # With a smaller effective sample, their estimate may be far too low.

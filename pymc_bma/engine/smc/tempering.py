@@ -49,8 +49,7 @@ def particle_count(target: Target, effort: int) -> int:
     if target.gradient is None:
         wanted = _PARTICLES_PER_DIMENSION * target.dim
         count = max(count, int(np.clip(wanted, *_PARTICLES_WITHOUT_GRADIENT)))
-    # Without chains there are only half of the runs, and they must explore as much as all would.
-    return count // 2 * 2 * 4**effort * (2 if target.may_skip_chains and not effort else 1)
+    return count // 2 * 2 * 4**effort
 
 
 def temper(
