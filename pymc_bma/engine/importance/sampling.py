@@ -158,6 +158,8 @@ def sample_by_importance(
         variance, size = sample.weights.var(), len(sample.log_weights)
         missing = (sample.shortfall(assignment.draws, assignment.tolerance) - 1) * size
         tolerance = assignment.aim(min(missing, spent) * target.work)
+        # Uneven weights understate their own error, unless the sample is long.
+        tolerance = tolerance if variance <= limits.variance else finest
         missing = (sample.shortfall(assignment.draws, tolerance) - 1) * size
         sample = sample._replace(tolerance=tolerance)
         is_enough = missing <= 0 and (bool(variances) or not limits.refits)
