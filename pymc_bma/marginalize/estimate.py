@@ -283,14 +283,27 @@ def _with_integral(explicit: Target, integral: Integral | None) -> Target:
         log_prior, log_likelihood = explicit.terms(x)
         possible, logs = np.isfinite(log_prior + log_likelihood), np.full(len(x), -np.inf)
         with np.errstate(all="ignore"):
-            outside, inside = log_likelihood[possible], integral(x[possible])
-            # Terms this large can only cancel, and their rounding error must not attract draws.
-            is_lost = np.maximum(outside, inside) > 1e13
-            logs[possible] = np.where(is_lost, -np.inf, outside + inside)
+            logs[possible] = _sum(log_likelihood[possible], integral(x[possible]))
         return log_prior, logs
 
+    def with_gradient(x: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        assert explicit.gradient is not None
+        log_prior, log_likelihood, gradient = explicit.gradient(x, beta)
+        possible, logs = np.isfinite(log_prior + log_likelihood), np.full(len(x), -np.inf)
+        with np.errstate(all="ignore"):
+            inside, slopes = integral.with_gradient(x[possible])
+            logs[possible] = _sum(log_likelihood[possible], inside)
+            gradient[possible] += beta * slopes
+        return log_prior, logs, gradient
+
+    gradient = with_gradient if integral.has_gradient and explicit.gradient else None
     cost, overhead = explicit.cost + integral.cost, explicit.overhead + integral.overhead
-    return replace(explicit, terms=terms, gradient=None, cost=cost, overhead=overhead)
+    return replace(explicit, terms=terms, gradient=gradient, cost=cost, overhead=overhead)
+
+
+def _sum(outside: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Huge terms can only cancel, and their rounding error must not attract draws."""
+    return np.where(np.maximum(outside, inside) > 1e13, -np.inf, outside + inside)
 
 
 def _compared(reduced: Reduced, result: Estimate, rng: np.random.Generator) -> Estimate:

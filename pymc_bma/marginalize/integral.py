@@ -44,6 +44,7 @@ class Integral(ABC):
 
     method: str
     is_exact = False
+    has_gradient = False
 
     @property
     @abstractmethod
@@ -63,6 +64,10 @@ class Integral(ABC):
     @abstractmethod
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         """The logarithm of the integral at each point."""
+
+    def with_gradient(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same with its gradient, if it `has_gradient`."""
+        raise NotImplementedError
 
     @abstractmethod
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

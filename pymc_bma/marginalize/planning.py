@@ -40,7 +40,7 @@ _FEW_GLOBALS = 8
 """A plan that leaves no more global coordinates is taken without trying less exact methods."""
 
 _SEARCHED_GLOBALS = 40
-"""An integral has no gradient. Among more real coordinates it can measure, but not search."""
+"""Among more real coordinates, an integral without a gradient can measure, but not search."""
 
 _FITTED_GLOBALS = 200
 """In more, no proposal that is fitted to a few thousand draws comes close to the posterior."""
@@ -79,6 +79,8 @@ def _by_chains(size: int) -> float:
 
 
 def _work(size: int, cost: float, integral: Integral | None, *, has_integers: bool) -> float:
+    if integral and integral.has_gradient:
+        cost, integral = cost + integral.cost, None
     if integral is None:
         # For a costly density of few dimensions, the engine uses importance sampling, not MCMC.
         if cost >= Importance.COSTLY and size <= _FEW_GLOBALS:
@@ -256,6 +258,7 @@ def _plan(
     # Group effects that stay beside their scale make a funnel, which needs Markov chains.
     effects = (j for i in reals for j in variables.with_descendants(frozenset([i])) - {i} - gone)
     has_funnel = integral is not None and any(len(variables[j].columns) > 2 for j in effects)
-    work = np.inf if integral and len(variables.columns(reals)) > _SEARCHED_GLOBALS else work
+    if integral and not integral.has_gradient and len(variables.columns(reals)) > _SEARCHED_GLOBALS:
+        work = np.inf
     is_simple = theta.size <= _FEW_GLOBALS and not has_funnel
     return Plan(reduction, theta, likelihood, work * (_FUNNELS if has_funnel else 1), is_simple)

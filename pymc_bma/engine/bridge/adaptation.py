@@ -55,6 +55,7 @@ class Adapted(NamedTuple):
     """A proposal, the variance of its log weights, and the held-out chains' last states.
 
     `rise` is by how much the evidence was still growing when the budget ran out, if it was.
+    `uncovered` is an allowance, as an error in nats, for tails that an early stop left out.
     """
 
     proposal: Proposal
@@ -62,6 +63,7 @@ class Adapted(NamedTuple):
     x: np.ndarray
     step: float
     rise: float
+    uncovered: float
 
 
 class _State(NamedTuple):
@@ -129,7 +131,12 @@ def adapt_proposal(
         is_slow = is_slow or rounds_to_measure > _WORTH_A_ROUND
         if record.is_too_short or (is_slow and not is_at_edge):
             sweeps *= 2
-    return Adapted(state.fit.proposal, state.fit.variance, state.held_out, state.step, rise)
+    # On long-tailed posteriors, the mass that was lost has been about half the frontier's share.
+    is_early = not is_done and record.frontier_share > _FRONTIER_SHARE
+    uncovered = record.frontier_share / 2 if is_early else 0.0
+    return Adapted(
+        state.fit.proposal, state.fit.variance, state.held_out, state.step, rise, uncovered
+    )
 
 
 def _round(

@@ -49,7 +49,8 @@ def sample_by_bridge(
     adapted = adapt_proposal(target, training, held_out, allowance, assignment)
     context.report("bridge sampling", 0.7)
     found, draws, log_density = _measured(adapted, assignment)
-    log_evidence, mcse = float(found.bridge.log_evidence), found.bridge.mcse
+    log_evidence = float(found.bridge.log_evidence)
+    mcse = float(np.hypot(found.bridge.mcse, adapted.uncovered))
     return Region(
         *(log_evidence, mcse, target, domain, bijector, adapted.proposal, adapted.proposal),
         *(draws, log_density, found.posterior_weights - log_evidence),

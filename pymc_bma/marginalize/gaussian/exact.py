@@ -6,13 +6,19 @@ Random Fields", chapter 2.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from pymc_bma.arrays import shapes as sh
+from pymc_bma.arrays.algebra import add, apply
 from pymc_bma.arrays.expr import Expr
+from pymc_bma.arrays.gradient import gradient
 from pymc_bma.arrays.program import Program
+from pymc_bma.marginalize import graph
 from pymc_bma.marginalize.gaussian.cholesky import LEAST_PIVOT, Factor, Pattern
+from pymc_bma.marginalize.gaussian.exchangeable import closed_form
 from pymc_bma.marginalize.gaussian.forms import AffineForms
 from pymc_bma.marginalize.integral import LOG_ROOT_TWO_PI, Integral, chunks, runs
 from pymc_bma.marginalize.pieces import Piece, summed
@@ -50,7 +56,7 @@ class Quadratic:
         self._linear_rows = entries.rows[~inner & ~last]
         self._weights = entries.weights[np.argsort(~inner, kind="stable")]
         self._constant = -0.5 * entries.weights[last].sum(axis=0)
-        self._atoms = Program([theta], [entries.atoms])
+        self._atom_values, self._atoms = entries.atoms, Program([theta], [entries.atoms])
         self._by_rows = Program([theta, latent], [summed([piece.row_sum for piece in pieces])])
         self.cost = self._atoms.cost + 1.5 * self._weights.nnz
 
@@ -72,6 +78,19 @@ class Quadratic:
         """The value at each column of `latent`, from residuals, which avoids cancellation in Q."""
         return self._by_rows.columns(point[:, None], latent)[0]
 
+    def closed_form(self) -> tuple[Expr, Expr, Expr] | None:
+        """For exchangeable blocks: the log integral less its 2π, the pivots, and c's magnitude."""
+        atoms, count, rows = self._atom_values, len(self.rows), self._linear_rows
+        linear = graph.selection(rows, self.size).T @ -self._weights[count : count + len(rows)]
+        found = closed_form(atoms, self.rows, self.columns, self._weights[:count], linear.tocsr())
+        if not found:
+            return None
+        constant, magnitude = (
+            sh.reshape(sh.linear(weights[None], x), ())
+            for weights, x in ((self._constant, atoms), (abs(self._constant), apply(np.abs, atoms)))
+        )
+        return add(constant, found.value), found.pivots, magnitude
+
     def bordered(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each point: the lower triangle of Q with -b below it, c, and the magnitude of c."""
         (atoms,), count = self._atoms(theta), len(self.rows) + len(self._linear_rows)
@@ -82,6 +101,14 @@ class Quadratic:
         return matrices, atoms @ self._constant, np.abs(atoms) @ np.abs(self._constant)
 
 
+def _if_safe(
+    logs: np.ndarray, pivots: np.ndarray, magnitudes: np.ndarray, least_pivot: float = LEAST_PIVOT
+) -> np.ndarray:
+    """NaN where rounding may have spoilt a value."""
+    least = pivots.min(axis=1)
+    return np.where((least > least_pivot) & (magnitudes < LARGEST_TERM * least), logs, np.nan)
+
+
 class GaussianIntegral(Integral):
     method = "exact Gaussian integral"
     is_exact = True
@@ -89,7 +116,12 @@ class GaussianIntegral(Integral):
     def __init__(self, theta: Expr, latent: Expr, pieces: Sequence[Piece]) -> None:
         self._quadratic = Quadratic(theta, latent, pieces, AffineForms(latent))
         self._pattern = Pattern(latent.size, self._quadratic.rows, self._quadratic.columns)
-        self._size = latent.size
+        self._size, self._closed = latent.size, None
+        if latent.size > _SMALL and (found := self._quadratic.closed_form()):
+            self._closed = Program([theta], found)
+            with suppress(NotImplementedError):
+                self._with_gradient = Program([theta], [*found, gradient(found[0], theta)])
+                self.has_gradient = True
 
     @property
     def cost(self) -> float:
@@ -99,12 +131,22 @@ class GaussianIntegral(Integral):
 
     @property
     def final_cost(self) -> float:
+        if self._closed:
+            return self._closed.cost
         return 1e4 + self._quadratic.cost + self._pattern.cost + self._pattern.solve_cost
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        logs = np.full(len(theta), np.nan)
+        logs = _if_safe(*self._closed(theta)) if self._closed else np.full(len(theta), np.nan)
         for rows, factors, logps in self._batched(theta, LEAST_PIVOT):
             logs[rows] = logps - np.log(np.einsum("pii->pi", factors)[:, :-1]).sum(axis=1)
+        return self._completed(theta, logs)
+
+    def with_gradient(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logs, pivots, magnitudes, slopes = self._with_gradient(theta)
+        return self._completed(theta, _if_safe(logs, pivots, magnitudes)), slopes
+
+    def _completed(self, theta: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        """The log integrals, with those that a batch left undone found one by one."""
         (left,) = np.nonzero(~np.isfinite(logs))
         logs[left] = -np.inf
         for index, factor, _, logp in self._modes(theta[left]):
@@ -128,10 +170,8 @@ class GaussianIntegral(Integral):
             except np.linalg.LinAlgError:
                 continue
             pivots, diagonals = (np.einsum("pii->pi", x)[:, :-1] for x in (factors, matrices))
-            centres, least = factors[:, -1, :-1], (pivots**2 / diagonals).min(axis=1)
-            is_safe = (least > least_pivot) & (magnitudes < LARGEST_TERM * least)
-            logps = constants + 0.5 * np.vecdot(centres, centres)
-            yield rows, factors, np.where(is_safe, logps, np.nan)
+            logps = constants + 0.5 * np.vecdot(factors[:, -1, :-1], factors[:, -1, :-1])
+            yield rows, factors, _if_safe(logps, pivots**2 / diagonals, magnitudes, least_pivot)
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         noise, logs = rng.standard_normal((len(theta), self._size)), np.full(len(theta), np.nan)
