@@ -136,7 +136,10 @@ class GaussianIntegral(Integral):
         return 1e4 + self._quadratic.cost + self._pattern.cost + self._pattern.solve_cost
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        logs = _if_safe(*self._closed(theta)) if self._closed else np.full(len(theta), np.nan)
+        logs = np.full(len(theta), np.nan)
+        if self._closed:
+            logs, pivots, magnitudes = self._closed(theta)
+            logs = _if_safe(logs, pivots, magnitudes)
         for rows, factors, logps in self._batched(theta, LEAST_PIVOT):
             logs[rows] = logps - np.log(np.einsum("pii->pi", factors)[:, :-1]).sum(axis=1)
         return self._completed(theta, logs)

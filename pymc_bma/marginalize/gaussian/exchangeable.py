@@ -83,7 +83,8 @@ def _eliminated(
     for k in range(len(linear)):
         pivot = lower[k, k]
         squares = divide(multiply(linear[k], linear[k]), sh.take(pivot, of_rows))
-        gain, loss = (sh.reduce(np.add, x, [0]) for x in (squares, multiply(counts, log(pivot))))
+        logs = multiply(constant(counts.astype(float)), log(pivot))
+        gain, loss = (sh.reduce(np.add, x, [0]) for x in (squares, logs))
         value = add(value, multiply(0.5, subtract(gain, loss)))
         shares.append(divide(pivot, diagonal[k]))
         for i in range(k + 1, len(linear)):

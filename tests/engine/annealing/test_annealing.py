@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from pymc_bma.engine import estimate_evidence
+from pymc_bma.engine.annealing.hamiltonian import States
+from pymc_bma.engine.annealing.paths import pilot
 from pymc_bma.engine.annealing.reference import fit_whitening
 from pymc_bma.engine.bridge import diagnostics
 from pymc_bma.engine.bridge.estimator import bridge
@@ -135,3 +137,15 @@ def test_mass_that_cannot_matter_is_not_measured_further(negligible, batches):
     found = measure(weigh, 8, budget, assignment).bridge
     assert min(len(sizes), 2) == batches
     assert found.log_evidence == pytest.approx(0, abs=3 * found.mcse)
+
+
+def test_a_few_stuck_paths_do_not_lengthen_the_schedule():
+    """One start in 64 lies in a spike, which a short path cannot leave."""
+
+    def spike(x):
+        return 200 * np.exp(-1e8 * np.square(x - 5).sum(axis=1))
+
+    target = with_normal_prior(2, lambda x: x[:, 0] + spike(x), lambda x: np.eye(1, 2) + 0 * x)
+    rng = np.random.default_rng(0)
+    states = States.at(target, np.r_[[[5.0, 5.0]], rng.normal([1, 0], 1, (63, 2))])
+    assert pilot(target, states, 1.0, 4, rng)[1] < 1

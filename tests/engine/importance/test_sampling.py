@@ -45,3 +45,18 @@ def test_a_noisy_density_from_a_start_that_is_off():
     assert not result.problems
     assert result.log_evidence == pytest.approx(truth, abs=4 * result.mcse)
     assert result.draws.mean(axis=0) == pytest.approx([1 / 1.01, 0], abs=0.02)
+
+
+@pytest.mark.slow
+def test_uneven_weights_do_not_pass_at_a_coarse_tolerance():
+    """A short sample of such weights usually lacks the largest, and understates its error."""
+    target = bumps([[1, 0]], [0.1], [1.0], gradient=False)[0]
+
+    def jagged(x):
+        log_prior, log_likelihood = target.terms(x)
+        return log_prior, log_likelihood + 1.8 * stats.norm.ppf(1e6 * x[:, 0] % 1)
+
+    rng = np.random.default_rng(0)
+    start = rng.normal([1, 0], 0.1, (1000, 2))
+    result = estimate_from(replace(target, terms=jagged), start, 1000, 0.1, rng)
+    assert result.problems == ("the importance weights are too uneven",)
