@@ -170,21 +170,28 @@ def _if_helpful(
 def _mixed(
     target: Target, states: States, kernel: Kernel, affordable: float, assignment: Assignment
 ) -> tuple[Trace, Kernel]:
-    """The posterior draws, thinned ever more until their effective size suffices.
+    """The posterior draws, extended and thinned until their effective size suffices.
 
     `affordable` is in sweeps of the present kernel.
     """
-    sweeps = max(-(-assignment.draws // len(states.u)), 32)
-    longest = sweeps * len(states.u) / (1.25 * min(_LEAST_ESS, assignment.draws / 10))
+    sweeps, wanted = max(-(-assignment.draws // len(states.u)), 32), assignment.draws / 10
+    wanted = 1.25 * min(_LEAST_ESS, wanted) / len(states.u)  # for each chain
     trace = sample(target, states, kernel, sweeps, assignment.rng)
-    while affordable > 2 * sweeps and (time := trace.autocorrelation_time()) < 0.9 * sweeps:
-        if time < sweeps / 4 and trace.autocorrelation_time(clip=2) < longest:
+    while (time := trace.autocorrelation_time()) < 0.9 * (length := len(trace.states.u)):
+        needed = max(4 * time, wanted * trace.autocorrelation_time(clip=2))
+        more = int(np.clip(1.1 * needed - length, length / 4, length))
+        if needed < length or length + more > affordable:
             break
-        # Every other state is kept, and half as many follow at twice the distance.
-        kernel, affordable = kernel._replace(thin=2 * kernel.thin), affordable / 2
-        later = sample(target, trace.last, kernel, sweeps // 2, assignment.rng)
-        parts = (np.concatenate([old[::2], new]) for old, new in zip(trace.states, later.states))
-        trace = Trace(States(*parts), trace.step)
+        if length + more >= 2 * sweeps:
+            # Every other state is kept, and the further ones follow at twice the distance.
+            kernel, affordable, more = (
+                kernel._replace(thin=2 * kernel.thin),
+                affordable / 2,
+                more // 2,
+            )
+            trace = trace._replace(states=States(*(one[::-2][::-1] for one in trace.states)))
+        later = sample(target, trace.last, kernel, more, assignment.rng)
+        trace = Trace(States(*map(np.concatenate, zip(trace.states, later.states))), trace.step)
     return trace, kernel
 
 

@@ -23,6 +23,7 @@ from pymc_bma.engine.smc.resampling import effective_size, systematic
 
 _DRAWS_PER_MODE = 300  # Importance draws that weigh each suspected mode.
 _LEAST_ESS = 20  # With a smaller effective sample, their estimate may be far too low.
+_FAR = 8  # In posterior sds. No mode lies this far from its own draws.
 _LAPLACE_DIMENSIONS = 200  # In more dimensions, a Hessian says little about a mode's mass.
 # Up to this dimension, Hessians can still rank modes at a bearable cost.
 _COMPARED_DIMENSIONS = 600
@@ -116,8 +117,23 @@ def _in_another_basin(
         least = min(measured, region.log_evidence) - MissedMass.DEPTH / 3
         order = np.argsort(-others.log_weights)
         modes = others.means[order][others.log_weights[order] + log_mass > least]
-    apart = (mode for mode in modes if not share_a_ridge(target, mode, own))
-    return next((_about(region, mode[None], 10 * scale, rng) for mode in apart), None)
+    for mode in modes:
+        if not share_a_ridge(target, mode, own):
+            return _about(region, _out_of_funnels(region, mode, own), 10 * scale, rng)
+    return None
+
+
+def _out_of_funnels(region: Region, mode: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The mode, with typical values for the coordinates that ran off as they did from the draws.
+
+    Where a density is unbounded, as when a noise scale vanishes, every optimiser run ends deep in
+    that funnel. Chains would take very long to climb out.
+    """
+    middle, spread = robust_scale(region.bijector.inverse(region.draws)[0])
+    x = region.bijector.inverse(np.r_[mode[None], own])[0]
+    offsets = (x - middle) / spread
+    ran_off = (offsets.min(axis=0) > _FAR) | (offsets.max(axis=0) < -_FAR)
+    return region.bijector.forward(np.where(ran_off, middle, x[:1]))
 
 
 def _among_draws(region: Region, draws: np.ndarray, rng: np.random.Generator) -> _Suspect | None:

@@ -142,7 +142,8 @@ def _search(
             break
 
     problems = []
-    if is_rising and (grids or _unseen(target, census) > 0.5):
+    # In a large model's funnels the optimiser never stops rising. Such points are weighed later.
+    if is_rising and (grids or (_unseen(target, census) > 0.5 and not target.suits_annealing)):
         problems.append("the search was still finding higher modes when its budget ended")
     if len(scanned) < len(grids) or any(g.unresolved > Scan.NEGLIGIBLE_SHARE for g in grids):
         problems.append(
