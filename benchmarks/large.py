@@ -3,6 +3,7 @@
 python -m benchmarks.large seeds --seeds 10
 python -m benchmarks.large peers horseshoe irt_2pl
 python -m benchmarks.large scaling
+python -m benchmarks.large rejections --seeds 100
 
 Times are CPU seconds on one core, from the call until every variable has been read. nutpie starts
 on an empty compilation cache, and is stopped after LIMIT seconds, an environment variable.
@@ -120,11 +121,29 @@ def scaling(names, _):
             print(f"{name}({size}): {seconds:.1f} s, {memory:.2f} GiB, {mcse=:.3f}, {reliable=}")
 
 
+def rejections(_, count):
+    """How often nutpie's sound draws of three small models are refused as the posterior."""
+    import nutpie
+
+    import pymc_bma as bma
+    from tests.cases.reference import CASES
+
+    for name in ("line_3", "pima_5", "crime_16"):
+        model = CASES[name]().model
+        compiled, refused = nutpie.compile_pymc_model(model), 0
+        for seed in range(count):
+            idata = nutpie.sample(compiled, chains=4, cores=1, seed=seed, progress_bar=False)
+            fit = bma.sample_evidence(model, idata, random_seed=seed, cores=1, progressbar=False)
+            refused += fit.resampled_because is not None
+        print(f"{name}: {refused} of {count} runs refused", flush=True)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["seeds", "peers", "scaling"])
+    studies = {study.__name__: study for study in (seeds, peers, scaling, rejections)}
+    parser.add_argument("study", choices=studies)
     parser.add_argument("names", nargs="*", default=list(MODELS))
     parser.add_argument("--seeds", type=int, default=10)
     args = parser.parse_intermixed_args()
-    {"seeds": seeds, "peers": peers, "scaling": scaling}[args.study](args.names, args.seeds)
+    studies[args.study](args.names, args.seeds)
