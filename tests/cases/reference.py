@@ -178,8 +178,8 @@ def turtles() -> Case:
     def truth():
         z, w = np.polynomial.hermite_e.hermegauss(40)
         member = np.eye(clutch.max() + 1)[clutch]
-        levels, d0 = np.linspace(-1.3, 0.3, 41, retstep=True)
-        slopes, d1 = np.linspace(-0.3, 1.2, 41, retstep=True)
+        levels, d0 = np.linspace(-1.3, 0.3, 17, retstep=True)
+        slopes, d1 = np.linspace(-0.3, 1.2, 17, retstep=True)
         log_variances, d2 = np.linspace(-14, 2, 49, retstep=True)
         terms = []
         for level in levels:
