@@ -340,11 +340,7 @@ class ModelAverage(Result, SameData):
     def _display(self) -> list[display.Section]:
         table, notes = display.model_table(self.summary())
         notes.append(f"Bayes factors are against {self.reference_model()!r}.")
-        for name, evidence in self.evidences.items():
-            if not evidence.reliable:
-                notes.append(f"Unreliable evidence for {name!r}: {with_advice(evidence.problems)}")
-            if reason := evidence.resampled_because:
-                notes.append(f"The draws given for {name!r} were replaced by new ones: {reason}.")
+        notes += fit_notes(self.evidences)
         for name in table.index:
             if priors := self.evidences[name].priors:
                 notes.append(f"Priors of {name!r}: {'; '.join(map(' ~ '.join, priors.items()))}.")
@@ -354,6 +350,17 @@ class ModelAverage(Result, SameData):
         count = f"{len(self.names)} model{'s' * (len(self.names) > 1)}"
         title = f"ModelAverage of {count}, with {self.weight_kind} weights"
         return [("\n".join([*unequal_prior_notes(self.evidences), title]), table, notes)]
+
+
+def fit_notes(evidences: Mapping[str, Evidence]) -> list[str]:
+    """What a printed result says of unreliable fits, and of given draws that were not used."""
+    notes = []
+    for name, evidence in evidences.items():
+        if not evidence.reliable:
+            notes.append(f"Unreliable evidence for {name!r}: {with_advice(evidence.problems)}")
+        if reason := evidence.resampled_because:
+            notes.append(f"The draws given for {name!r} were replaced by new ones: {reason}.")
+    return notes
 
 
 def kind_of(weights: Any, kind: str | None, reserved: str = EVIDENCE) -> str:

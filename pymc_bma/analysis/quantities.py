@@ -191,7 +191,8 @@ def average_quantity(
     if absent is not None and not isinstance(quantity, str):
         raise ValueError("absent goes with the name of a variable as the quantity.")
     stand_ins = check_absent(
-        absent if absent is None or isinstance(absent, Mapping) else {str(quantity): absent}
+        absent if absent is None or isinstance(absent, Mapping) else {str(quantity): absent},
+        may_be_infinite=True,
     )
     mixture = as_mixture(result, rng)
     # The mixture of a result of `fit_subsets` is one pool of draws, and not the models' own fits.
@@ -304,6 +305,8 @@ def _evaluate(recipe: Any, evidence: Evidence, model: str, name: str) -> xr.Data
         if any(repr(hidden) in str(error) for hidden in out_of_reach(evidence)):
             source_of(evidence, model, "its deterministics")
         error.add_note(f"This was the quantity of model {model!r}, which has {list(posterior)}.")
+        if isinstance(recipe, str):
+            error.add_note("To say what it is in the models that lack it, pass `absent`.")
         raise
     if isinstance(value, np.ndarray) and value.shape[:2] == shape:
         dims = [f"{_stored(name)}_dim_{axis}" for axis in range(value.ndim - 2)]

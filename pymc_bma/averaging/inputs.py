@@ -62,6 +62,19 @@ def are_dates(index: pd.Index | None) -> bool:
     return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
 
 
+def as_dates(labels: pd.Index) -> pd.DatetimeIndex | None:
+    """Labels as local times, with periods at their starts, or None if they are not dates."""
+    if labels.inferred_type == "string" and labels.str.match(r"\d{4}-\d\d").all():
+        # A fit stores periods, and times with a zone, as text.
+        local = labels.str.replace(r"(:\d\d)[+-]\d\d:\d\d$", r"\1", regex=True)
+        dates = pd.to_datetime(local, format="ISO8601", errors="coerce", utc=True)
+        labels = labels if dates.hasnans else dates
+    if isinstance(labels, pd.PeriodIndex):
+        labels = labels.to_timestamp()
+    is_dated = labels.inferred_type in ("date", "datetime", "datetime64")
+    return pd.DatetimeIndex(labels).tz_localize(None) if is_dated else None
+
+
 def is_numbering(index: pd.Index) -> bool:
     """Whether labels only count the rows from zero, as those of any new table do."""
     return index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))

@@ -218,15 +218,17 @@ def align_all(
     return found
 
 
-def check_absent(absent: Absent | None) -> dict[str, Any]:
-    """An `absent` argument as a dict of finite numbers and names."""
+def check_absent(absent: Absent | None, *, may_be_infinite: bool = False) -> dict[str, Any]:
+    """An `absent` argument as a dict of numbers and names."""
     if absent is not None and not isinstance(absent, Mapping | pd.Series):
         raise TypeError(f"absent maps variables to values, as in {{'beta': 0}}, not {absent!r}.")
     values = {} if absent is None else dict(absent)
     for name, value in values.items():
-        if not (isinstance(value, str) or (isinstance(value, Real) and np.isfinite(float(value)))):
+        is_infinite = isinstance(value, Real) and np.isinf(float(value))
+        if not isinstance(value, str | Real) or value != value or is_infinite > may_be_infinite:
             raise ValueError(
                 f"absent[{name!r}] must be one finite number or a variable's name, not {value!r}."
+                + " Only `average_quantity` takes an infinite one." * bool(is_infinite)
             )
     return values
 

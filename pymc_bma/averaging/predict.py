@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_bma.averaging.average import draw_slots
-from pymc_bma.averaging.inputs import agree, by_name, merge_inputs
+from pymc_bma.averaging.inputs import agree, are_dates, as_index, by_name, merge_inputs
 from pymc_bma.averaging.matching import Matching, whole_name
 from pymc_bma.averaging.parameters import warn_across_scales
 from pymc_bma.averaging.responses import fitted_inputs
@@ -81,7 +81,7 @@ def requests_by_model(
     """
     if request.same_rows:
         _check_one_order(matching)
-    data, wanted, needs = request.data, {}, {}
+    data, wanted, needs = _dated(request.data, matching), {}, {}
     for model, fit in evidences.items():
         wanted[model] = request.var_names and [
             _own_name(matching, model, n) for n in request.var_names
@@ -103,6 +103,19 @@ def requests_by_model(
         )
         for model in evidences
     }
+
+
+def _dated(data: Any, matching: Matching) -> Any:
+    """A frame's column of dates labels its rows, if it has the name of the response's dimension."""
+    if not isinstance(data, pd.DataFrame) or are_dates(data.index):
+        return data
+    for dim in (dim for dim in matching.observed.dims if dim in data):
+        labels = as_index(data[dim])
+        if are_dates(matching.observed.get_index(dim)) and labels.inferred_type == "string":
+            labels = pd.to_datetime(labels, format="ISO8601", errors="coerce")
+        if are_dates(labels) and not labels.hasnans:
+            return data.set_axis(labels)
+    return data
 
 
 def _check_bounds(sources: Mapping[str, Source]) -> None:

@@ -105,7 +105,8 @@ def plot_coefficient(
         labels = f"models with {var_name}", f"{absent[var_name]} in the others"
         canvas.legend({label: {"color": color} for label, color in zip(labels, canvas.colors(2))})
     elif not entries.present[:, shown].all():
-        canvas.note(f"Spike: the {what} of exclusion. A density peaks at that of inclusion.")
+        spike = f"Spike: the {what} of exclusion, drawn at absent={absent[var_name]:g}"
+        canvas.note(f"{spike}. A density peaks at that of inclusion.")
     return canvas.collection
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_bma.averaging.inputs import as_dates
 from pymc_bma.plots.canvas import BLACK, GREY, Canvas
 
 BAND = "__band__"
@@ -128,15 +129,8 @@ def as_text(value: Any) -> str:
 
 def positions(labels: pd.Index) -> np.ndarray:
     """Labels as a backend can place them: periods at their starts, and durations in days."""
-    if labels.inferred_type == "string" and labels.str.match(r"\d{4}-\d\d").all():
-        # A fit stores periods, and times with a zone, as text. The local time is kept.
-        local = labels.str.replace(r"(:\d\d)[+-]\d\d:\d\d$", r"\1", regex=True)
-        dates = pd.to_datetime(local, format="ISO8601", errors="coerce", utc=True)
-        labels = labels if dates.hasnans else dates
-    if isinstance(labels, pd.PeriodIndex):
-        labels = labels.to_timestamp()
-    if labels.inferred_type in ("date", "datetime", "datetime64"):
-        return pd.DatetimeIndex(labels).tz_localize(None).to_numpy()
+    if (dates := as_dates(labels)) is not None:
+        return dates.to_numpy()
     if isinstance(labels, pd.TimedeltaIndex):
         return (labels / pd.Timedelta(days=1)).to_numpy()
     return labels.to_numpy()

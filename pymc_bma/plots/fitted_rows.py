@@ -208,18 +208,42 @@ class FittedRows:
                 return one_column(data[name], name)
         return self.trials if np.ptp(self.trials) else self.trials[:1]
 
-    def along(self, x: str, points: int | None) -> tuple[dict[str, Any], dict[str, str]]:
+    def by_row(self, x: str) -> dict[str, ByModel]:
+        """The other inputs that have a value for each of `x`'s."""
+        shape = self.column(x).shape
+        return {
+            name: own
+            for name, own in self.inputs.items()
+            if name != x and all(values.shape[:1] == shape for values in own.values())
+        }
+
+    def named(self, data: Any) -> dict[str, Any]:
+        """The inputs in the user's data. A frame may hold other columns, and those of a matrix."""
+        if not isinstance(data, pd.DataFrame):
+            return dict(data)
+        matrices = {
+            matrix: data[labels]
+            for matrix, own in self.columns.items()
+            if set(labels := next(iter(own.values()))) <= set(data)
+        }
+        return matrices | {name: data[name] for name in data if name in self.inputs}
+
+    def is_complete(self, x: str, data: Any) -> bool:
+        """Whether the data give `x` and every other input of the rows, and not as single values."""
+        if x not in self.inputs:
+            return True
+        given = self.named(data)
+        return all(name in given and not np.isscalar(given[name]) for name in [x, *self.by_row(x)])
+
+    def along(
+        self, x: str, points: int | None, given: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
         """Inputs at which only `x` varies, and in words what each of the others does.
 
         A number runs over so many `points`. None keeps the fitted rows, for models that cannot
-        take others.
+        take others. Inputs that are `given` keep those values.
         """
-        fitted = self.column(x)
-        by_row = {
-            name: own
-            for name, own in self.inputs.items()
-            if name != x and all(values.shape[:1] == fitted.shape for values in own.values())
-        }
+        fitted, by_row = self.column(x), self.by_row(x)
         derived = [] if self.from_formula else [n for n in by_row if self._follows(n, fitted)]
         rows = (
             np.arange(len(fitted))
@@ -228,10 +252,12 @@ class FittedRows:
         )
         grid = fitted[rows]
         continuous = fitted.dtype.kind in ("fiu" if self.from_formula else "f")
-        if continuous and points and not (derived or self.is_factor(x, grid)):
-            # On an even grid, a periodic curve can pass for a smooth one of a longer period.
-            places = np.arange(points) + np.r_[0, np.arange(1, points - 1) ** 2 * 0.618 % 0.7, 0]
-            grid = fitted.min() + np.ptp(fitted.astype(float)) * places / (points - 1)
+        if x in given:
+            grid = one_column(np.atleast_1d(given[x]) if np.isscalar(given[x]) else given[x], x)
+            if lacking := [name for name in derived if name not in given]:
+                raise ValueError(f"The inputs {lacking} follow {x!r}, so data must give them too.")
+        elif continuous and points and not (derived or self.is_factor(x, grid)):
+            grid = _grid(np.sort(grid).astype(float), points)
         # A Gaussian process takes even one input as a matrix.
         data: dict[str, Any] = {x: grid.reshape(-1, *next(iter(self.inputs[x].values())).shape[1:])}
         held = {
@@ -240,6 +266,8 @@ class FittedRows:
             if name != x
         }
         for name, own in by_row.items():
+            if name in given:
+                continue
             if name in derived:
                 values = {model: array[rows] for model, array in own.items()}
                 held[name] = f"{name} following {x}"
@@ -260,6 +288,12 @@ class FittedRows:
                 )
             first = next(iter(values.values()))
             data[name] = first if all(np.array_equal(first, v) for v in values.values()) else values
+        for name, value in ((name, value) for name, value in given.items() if name != x):
+            is_single = not isinstance(value, Mapping) and np.size(value) == 1
+            held[name] = (
+                _held(name, np.asarray(value), "as given") if is_single else f"{name} as given"
+            )
+            data[name] = np.repeat(value, len(grid)) if is_single and name in by_row else value
         return data, held
 
     def points(self, x: str, rows: Any = slice(None)) -> Points | None:
@@ -337,6 +371,14 @@ def one_column(values: Any, name: str) -> np.ndarray:
             f"A matrix's column is '{name}[label]', or '{name}[0]' if it has none."
         )
     return first.ravel()
+
+
+def _grid(fitted: np.ndarray, points: int) -> np.ndarray:
+    """Half of the points spread over the range, and half go where the sorted values are dense."""
+    # On an even grid, a periodic curve can pass for a smooth one of a longer period.
+    places = np.arange(points) + np.r_[0, np.arange(1, points - 1) ** 2 * 0.618 % 0.7, 0]
+    shares = (fitted - fitted[0]) / (np.ptp(fitted) or 1) + np.linspace(0, 1, len(fitted))
+    return np.interp(places / (points - 1), shares / 2, fitted)
 
 
 def _are_sinusoids(columns: np.ndarray) -> bool:

@@ -74,6 +74,8 @@ def plot_check(
         canvas.draw(
             "observed_scatter", "scatter", x, check.pit[name], panel=1, size=8, **styles[name]
         )
+        if x.dtype.kind == "M":
+            canvas.date_ticks(1)
         canvas.label(1, xlabel=column, ylabel="leave-one-out PIT")
 
     canvas.draw("ref_line", "vline", 0, panel=2, color=GREY, linestyle="C1")

@@ -20,6 +20,7 @@ from pymc_bma.core.display import shares
 from pymc_bma.core.draws import as_names
 from pymc_bma.core.errors import check_counts
 from pymc_bma.core.labels import own_dims
+from pymc_bma.core.request import NewGroups
 from pymc_bma.mixing import HierarchicalStacking
 from pymc_bma.plots.canvas import BLACK, GREY, Canvas, Visuals
 from pymc_bma.plots.curves import (
@@ -47,6 +48,7 @@ def plot_predictions(
     *,
     var_name: str | None = None,
     coords: Mapping[str, Sequence[Any]] | None = None,
+    new_groups: NewGroups = None,
     overlay: bool = False,
     by: str | Iterable[str] | None = None,
     category: str | int | None = None,
@@ -69,9 +71,9 @@ def plot_predictions(
     x
         What is on the horizontal axis: an input; a column of a matrix, as in "X[age]" or, without
         labels, "X[2]"; or a dimension of the variable. Further dimensions have a panel each.
-    data, coords
-        New inputs, as for `predict`. By default `x` runs over its fitted range, other numbers are
-        at their medians, factors at their most common levels, and a formula's groups are typical.
+    data, coords, new_groups
+        As for `predict`. Unless `data` gives them, `x` runs over its fitted range, other numbers
+        are at their medians, factors at their most common levels, and a formula's groups typical.
     var_name
         An observed variable or a deterministic. By default the first observed variable or, for
         binomial data, its probability if that is a deterministic, and else simulated shares.
@@ -109,7 +111,11 @@ def plot_predictions(
     options, colours = (visuals, backend, figure_kwargs), as_names(by) or []
     data = None if data is None else as_data(data)
     # With one seed for all the curves, a model that has all the weight lies on the average.
-    seed = int(rng.integers(2**63))
+    asked: dict[str, Any] = {
+        "coords": coords,
+        "new_groups": new_groups,
+        "random_seed": int(rng.integers(2**63)),
+    }
     # Each row's band needs only that row's mixture, so the weights may vary by row.
     models = result.result if isinstance(result, HierarchicalStacking) else result
     if isinstance(as_result(result), SubsetAverage):
@@ -120,7 +126,7 @@ def plot_predictions(
         fitted = FittedRows.of_fits(mixture, var_name).with_columns([x, *colours])
         name = var_name or fitted.chance or fitted.response
         if (dim := _dimension(mixture, name, x)) is not None:
-            predict = {"data": data, "coords": coords, "var_names": name, "random_seed": seed}
+            predict = {"data": data, "var_names": name, **asked}
             where = ""
             if data is None:
                 inputs, where = _held_or_fitted(mixture, fitted, x, name)
@@ -140,22 +146,27 @@ def plot_predictions(
         fitted = fitted.of_category(next(iter(fitted.counts)) if every_category else category)
         name = "mu" if name == fitted.response else name
     levels = None if by is None else _levels(fitted, colours, x)
-    band = partial(_band, name, x, probability, fitted=fitted, coords=coords, random_seed=seed)
+    band = partial(_band, name, x, probability, fitted=fitted, **asked)
     held: dict[str, str] = {}
-    if data is not None:
-        data = fitted.apart(data) if fitted.split else data
+    if data is not None and fitted.split and not set(data) <= set(fitted.inputs):
+        data = fitted.apart(data)
+    if data is not None and fitted.is_complete(x, data):
         along, average = band(result, data)
     else:
+        given = {} if data is None else fitted.named(data)
+        has_held_groups = bool(fitted.groups - {x, *given})
         try:
-            typical = partial(band, new_groups="typical" if fitted.groups - {x} else None)
+            typical = partial(band, new_groups=new_groups or "typical") if has_held_groups else band
             for points in GRIDS:
-                data, held = fitted.along(x, points)
+                data, held = fitted.along(x, points, given)
                 along, average = typical(result, data)
-                if len(along) != points or _is_smooth(along, average):
+                if x in given or len(along) != points or _is_smooth(along, average):
                     break
             band = typical
         except ValueError:  # A model holds a plain array with a value for each fitted row.
-            data, held = fitted.along(x, None)
+            if x in given:
+                raise
+            data, held = fitted.along(x, None, given)
             band = partial(band, same_rows=True)
             along, average = band(result, data)
     rows = len(one_column(data[x], x))
@@ -256,7 +267,7 @@ def _held_or_fitted(
     if x in inputs:
         dims = {key: next(iter(own.values())).dims[:1] for key, own in inputs.items()}
         beside = {key: own for key, own in fitted.inputs.items() if dims[key] == dims[x]}
-        data, held = replace(fitted, inputs=beside).along(x, GRIDS[1])
+        data, held = replace(fitted, inputs=beside).along(x, GRIDS[1], {})
         with suppress(ValueError):  # A model holds a plain array along that dimension.
             result.predict(data, var_names=name, random_seed=0)
             texts = [*held.values(), *(f"{key} as fitted" for key in inputs if key not in beside)]

@@ -32,7 +32,7 @@ def plot_quantity(
     kind: Literal["auto", "forest", "curve", "caterpillar"] = "auto",
     x: str | None = None,
     by: str | Iterable[str] | None = None,
-    observed: xr.DataArray | None = None,
+    observed: xr.DataArray | pd.Series | None = None,
     reference: float | None = None,
     ci_prob: float | None = None,
     bound: Literal["both", "lower", "upper"] = "both",
@@ -106,13 +106,16 @@ def plot_quantity(
     interval = f"{percent} interval" if bound == "both" else f"{percent} {bound} bound"
     name, colours = quantity.label, as_names(by) or []
     if kind == "forest":
-        canvas = _forests(name, table, interval, max_models or 20, options)
+        canvas = _forests(name, quantity.name, table, interval, max_models or 20, options)
     elif kind == "caterpillar":
         canvas = _caterpillar(name, average, models, options)
     else:
         if not (dims := [dim for dim in average.dims[1:] if dim not in colours]):
             raise ValueError(f"{name!r} has no dimension for a curve to run along.")
         along = along if x or along in dims else max(dims, key=average.sizes.__getitem__)
+        if isinstance(observed, pd.Series):
+            has_one_level = observed.index.nlevels == 1
+            observed = (observed.rename_axis(along) if has_one_level else observed).to_xarray()
         canvas = draw_dimension(average, models, observed, along, colours, name, options)
     if kind != "forest":
         credible = interval.replace(" ", " credible ", 1)
@@ -200,12 +203,23 @@ def _caterpillar(
 
 
 def _forests(
-    name: str, whole: pd.DataFrame, interval: str, max_models: int, options: tuple[Any, ...]
+    name: str,
+    stored: str,
+    whole: pd.DataFrame,
+    interval: str,
+    max_models: int,
+    options: tuple[Any, ...],
 ) -> Canvas:
-    """A point's area grows with the model's weight. An infinite bound ends in an arrow."""
+    """A point's area grows with the model's weight. An infinite bound ends in an arrow.
+
+    `stored` is the name that the table's entries start with.
+    """
     tables = {name: whole}
     if whole.index.nlevels > 1:
-        tables = {key: own.droplevel("entry") for key, own in whole.groupby("entry", sort=False)}
+        tables = {
+            name + key.removeprefix(stored): own.droplevel("entry")
+            for key, own in whole.groupby("entry", sort=False)
+        }
     if (count := len(tables)) > MOST_PANELS:
         raise ValueError(f"A forest has at most {MOST_PANELS} entries, and {name!r} has {count}.")
     models = len(whole) // count - 1

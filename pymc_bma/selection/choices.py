@@ -22,7 +22,7 @@ from pymc_bma.core.storage import Archive, pack_evidences, unpack_evidences
 from pymc_bma.fitting import fit
 from pymc_bma.interface import Supplied
 from pymc_bma.model.snapshot import Snapshot
-from pymc_bma.result import ModelAverage
+from pymc_bma.result import ModelAverage, fit_notes
 from pymc_bma.selection.space import options
 from pymc_bma.selection.space.cached_kernel import explore_by_fitting
 from pymc_bma.selection.space.posterior import SpacePosterior
@@ -80,6 +80,10 @@ class ChoiceAverage(SpaceAverage):
     def fits(self) -> Mapping[str, xr.DataTree]:
         """Each listed model's own DataTree."""
         return self.mixture.fits
+
+    @property
+    def _notes(self) -> list[str]:
+        return fit_notes(self.evidences)
 
     def _fit_of(self, position: int) -> Evidence:
         return self.evidences[self.space.name(self.posterior.members[position])]

@@ -9,10 +9,12 @@ import xarray as xr
 from scipy import stats
 from scipy.special import softmax
 
+from pymc_bma.averaging.inputs import as_dates
 from pymc_bma.averaging.slots import Seed
 from pymc_bma.core import display
 from pymc_bma.core.draws import group_of
 from pymc_bma.crossval import censoring
+from pymc_bma.crossval.folds import group_folds, observables
 from pymc_bma.crossval.refits import MAX_REFITS, CvOptions
 from pymc_bma.crossval.schemes import LeaveOut, Scores
 from pymc_bma.result import ModelAverage, as_mixture, leading_models
@@ -94,6 +96,11 @@ class AveragingCheck(display.Shown):
     def advice(self) -> str:
         """What to do next."""
         failed, use = self.failed, "use `result.with_weights(stacking_weights(result))`"
+        if failed["drift"] and self.drift and self.drift[2].dtype.kind == "M":
+            return (
+                f"The average's errors change over {self.drift[1]!r}, so add a model with a trend, "
+                "a season or autocorrelated errors."
+            )
         if failed["drift"] and self.drift:
             return (
                 f"The average's errors change with {self.drift[1]!r}, so try "
@@ -172,9 +179,11 @@ def check_averaging(
         result = result.with_prior(np.exp(result.log_prior))
     whole, leading = as_mixture(result, rng), leading_models(result, LEADING_MODELS, rng)
     options = CvOptions(rng, cores, progressbar, max_refits)
+    if not isinstance(leave_out, str):  # Groups take refits, so they are counted first.
+        folds = group_folds(whole, observables(whole), leave_out)
+        _check_count(1 + max(codes.max() for codes in folds.values()), "groups")
     scores = own_scores = Scores.of(whole, None, leave_out, options, pit=True)
-    if (count := scores.log_density.shape[1]) < _LEAST_POINTS:
-        raise ValueError(f"The check needs {_LEAST_POINTS} points, and there are {count}.")
+    _check_count(scores.log_density.shape[1], "points")
     if leading is not whole:
         own_scores = Scores.of(leading, None, leave_out, options)
     pit, drifts = _pit_and_drifts(whole, scores, rng)
@@ -194,6 +203,11 @@ def check_averaging(
         leading.weights,
         xr.DataArray(resampled, {"model": leading.names}, ("resample", "model")),
     )
+
+
+def _check_count(count: int, what: str) -> None:
+    if count < _LEAST_POINTS:
+        raise ValueError(f"The check needs {_LEAST_POINTS} {what}, and there are {count}.")
 
 
 def _pit_and_drifts(
@@ -219,18 +233,21 @@ def _pit_and_drifts(
         for key, column in _predictors(result, name).items()
         if len(levels) >= _LEAST_POINTS
     ]
-    return pit, [(_drift(pit[one[0]], one[2]), one) for one in columns]
+    return pit, [(_drift(pit[one[0]], one[2], rng), one) for one in columns]
 
 
 def _predictors(result: ModelAverage, name: str) -> dict[str, np.ndarray]:
-    """The inputs that vary over a variable's rows, except those derived from its own values."""
-    model, values = result.names[0], result.matching.observed[name].values.ravel()
+    """The dates and inputs that vary over a variable's rows, but for any made from its values."""
+    model, observed = result.names[0], result.matching.observed[name]
+    values = observed.values.ravel()
+    labels = {str(dim): as_dates(observed.get_index(dim)) for dim in observed.dims}
+    dates = {dim: own.to_numpy() for dim, own in labels.items() if own is not None}
     pair = result.matching.pairings[model][name]
     point_mass = group_of(result.evidences[model], "point_mass")[pair.name].values
     point_mass = pair.flatten(point_mass[None])[0].astype(bool)
     return {
         key: column
-        for key, column in fitted_columns(result, name).items()
+        for key, column in (dates | fitted_columns(result, name)).items()
         if len(column) == len(values) and len(np.unique(column)) > 1
         if not censoring.reveals_outcome(column, values, point_mass)
     }
@@ -246,8 +263,8 @@ def _smallest(p_values: list[float]) -> float:
     return float(min(1, len(p_values) * min(p_values))) if p_values else np.nan
 
 
-def _drift(levels: np.ndarray, column: np.ndarray) -> float:
-    """The p-value that the PIT has one centre and one spread in all bins of an input."""
+def _drift(levels: np.ndarray, column: np.ndarray, rng: np.random.Generator) -> float:
+    """The p-value that the PIT has one centre and spread in all bins of an input, and no runs."""
     values, codes = np.unique(column, return_inverse=True)
     if len(values) > _BINS:
         codes = (stats.rankdata(codes, "min") - 1) * _BINS // len(codes)
@@ -255,4 +272,10 @@ def _drift(levels: np.ndarray, column: np.ndarray) -> float:
         return 1.0
     bins = [codes == code for code in np.unique(codes)]
     aspects = (levels, abs(levels - 0.5))
-    return _smallest([stats.kruskal(*(aspect[at] for at in bins)).pvalue for aspect in aspects])
+    p_values = [stats.kruskal(*(aspect[at] for at in bins)).pvalue for aspect in aspects]
+    if len(values) >= _LEAST_POINTS:
+        # Bins miss errors that are alike only among neighbours. The test is one-sided, since under
+        # a true model with a latent series, neighbours' left-out errors have opposite signs.
+        ordered = levels[np.lexsort([rng.random(len(column)), column])]  # Tied rows may be sorted.
+        p_values.append(stats.spearmanr(ordered[:-1], ordered[1:], alternative="greater").pvalue)
+    return _smallest(p_values)

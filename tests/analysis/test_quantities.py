@@ -120,3 +120,18 @@ def test_a_space_gives_each_of_its_models_a_row():
     assert table.loc["average", "mean"] == pytest.approx(exact["mean"], abs=0.06 * exact["sd"])
     numbers = average_quantity(result, {"1": 0, "x0": 0, "x1": 1, "x0 + x1": 1})
     assert numbers.summary()["mean"].item() == pytest.approx(exact["inclusion"])
+
+
+def test_a_variable_may_be_infinite_where_it_is_absent():
+    draws = {"theta": (SAMPLE, np.ones((1, 100)))}
+    fits = {
+        "with": fit_of(xr.Dataset(draws)),
+        "without": fit_of(xr.Dataset(draws).rename(theta="b")),
+    }
+    result = ModelAverage.from_evidences(fits).with_prior([3, 1])
+    row = average_quantity(result, "theta", absent=np.inf).summary(above=1e9).iloc[0]
+    assert_allclose(row[["median", "mean", "probability_above"]], [1, np.inf, 0.25])
+    with pytest.raises(KeyError, match="pass `absent`"):
+        average_quantity(result, "theta")
+    with pytest.raises(ValueError, match="Only `average_quantity`"):
+        result.average(absent={"theta": np.inf})

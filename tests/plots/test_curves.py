@@ -262,3 +262,55 @@ def test_a_dimension_of_the_response_is_the_axis(x):
     assert_allclose(mean, 5 / at, atol=0.03)
     assert_allclose(high.collections[1].get_offsets(), np.c_[hours, 5 / hours + 0.1])
     assert len(axes(bma.plot_predictions(result, x, by="dose"))) == 1
+
+
+def test_the_grid_is_fine_where_the_inputs_are_dense():
+    dose = np.geomspace(0.1, 100, 10)
+    result = regression(lambda dose: dose / (1 + dose), dose / (1 + dose), dose=dose)
+    (ax,) = axes(bma.plot_predictions(result, "dose", var_name="mu", overlay=True))
+    assert_allclose(np.interp(dose, *ax.lines[0].get_data()), dose / (1 + dose), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("data", "z", "words"),
+    [
+        ({"x": [0.0, 9]}, 2, "z = 2"),
+        (pd.DataFrame({"x": [0.0, 9], "unused": "a"}), 2, "z = 2"),
+        ({"z": 7}, 7, "z = 7"),
+        ({"z": [7]}, 7, "z = 7"),
+        ({"x": [0.0, 9], "z": 7}, 7, "z = 7"),
+    ],
+)
+def test_inputs_that_data_leaves_out_are_held(data, z, words):
+    x, other = np.arange(10.0), np.array([0, 4, 1, 3, 2, 0, 4, 1, 3, 2.0])
+    result = regression(lambda x, z: x + z, x + other, x=x, z=other)
+    plot = bma.plot_predictions(result, "x", data, var_name="mu", overlay=True)
+    at, mean = axes(plot)[0].lines[0].get_data()
+    assert (at[0], at[-1]) == (0, 9) and words in note(plot)
+    assert_allclose(mean, at + z, atol=0.02)
+
+
+@pytest.mark.slow
+def test_a_curve_for_a_new_group():
+    x, group = np.arange(12.0), np.arange(12) % 3
+    with pm.Model() as model:
+        effect = pm.Normal("effect", 5, shape=3)[pm.Data("group", group)]
+        pm.Normal("y", pm.Deterministic("mu", effect + pm.Data("x", x)), observed=x)
+    options = {"var_name": "mu", "new_groups": "typical", "overlay": True}
+    plot = bma.plot_predictions(bma.fit([model], **QUICK), "x", {"group": 3}, **options)
+    at, mean = axes(plot)[0].lines[0].get_data()
+    assert_allclose(mean, at + 5)
+
+
+def test_a_series_gives_the_observed_points():
+    quantity = times(hour=[1.0, 2, 4, 8], factor=np.ones(4))
+    (ax,) = axes(bma.plot_quantity(quantity, observed=pd.Series([5.0, 7], [3, 6])))
+    assert_allclose(ax.collections[1].get_offsets(), [[3, 5], [6, 7]])
+
+
+def test_the_panels_of_a_forest_are_named_for_the_function():
+    def doubled(posterior):
+        return posterior["theta"] * xr.DataArray([2, 2], {"lot": ["A", "B"]})
+
+    panels = axes(bma.plot_quantity(normal_fits(a=0, b=3), doubled))
+    assert [ax.get_xlabel() for ax in panels] == ["doubled[A]", "doubled[B]"]

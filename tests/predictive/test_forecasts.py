@@ -275,3 +275,17 @@ def test_each_path_of_an_average_comes_from_one_model():
     assert_joint(paths[source == "walk"], Y[-1] + ahead * (Y[-1] - Y[0]) / N, covariance)
     assert_joint(paths[source == "level"], [Y.sum() / (N + 0.01)] * H, np.eye(H) + 1 / (N + 0.01))
     assert_allclose(np.mean(source == "walk"), 0.5)
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", str])
+def test_a_column_of_dates_labels_the_steps(dtype):
+    days = pd.date_range("2020-01-01", periods=8)
+    with pm.Model(coords={"day": days[:5]}) as model:
+        x = pm.Data("x", np.arange(5.0), dims="day")
+        pm.Normal("y", pm.Normal("b", 1, 1e-4) * x, 1e-3, observed=np.arange(5.0), dims="day")
+    result = bma.fit([model], draws=50, progressbar=False, random_seed=1)
+    future = pd.DataFrame({"day": days[5:].astype(dtype), "x": [5.0, 6, 7]})
+    found = result.forecast(3, future[::-1])["predictions"]["y"]
+    assert_allclose(found.mean(["chain", "draw"]), [5, 6, 7], atol=0.01)
+    with pytest.raises(ValueError, match="one row for each"):
+        result.forecast(2, future[1:])

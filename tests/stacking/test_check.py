@@ -1,9 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pymc as pm
+import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
 
 import pymc_bma as bma
 from tests.lines import QUIET, arms, covariance, fit, polynomial, vee
@@ -45,3 +47,27 @@ def test_counts_are_calibrated():
             "y", pm.Exponential("rate", 1), observed=np.random.default_rng(0).poisson(0.5, 300)
         )
     assert bma.check_averaging(fit([model]), **QUIET).passed
+
+
+@pytest.mark.parametrize("labels", [pd.date_range, pd.period_range])
+@pytest.mark.parametrize("correlation", [0, 0.5])
+def test_errors_that_are_alike_on_neighbouring_dates_are_drift(labels, correlation):
+    rng = np.random.default_rng(0)
+    y = signal.lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], rng.normal(size=150))
+    order, days = rng.permutation(150), labels("2020-01-01", periods=150, freq="D")
+    check = bma.check_averaging(fit([polynomial(np.ones(150), y[order], 0, days[order])]), **QUIET)
+    assert (check.drift_p < 1e-4) if correlation else check.passed
+    assert ("autocorrelated" in check.advice) == bool(correlation)
+    assert bma.plot_check(check).get_viz("figure").axes[1].get_xlabel() == "obs"
+
+
+def test_rows_that_are_sorted_by_the_response_are_no_drift():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(12, size=300) / 10, np.sort(rng.normal(size=300))
+    assert bma.check_averaging(fit([polynomial(x, y, 0)]), **QUIET).passed
+
+
+def test_too_few_groups_are_refused_before_any_refit():
+    result = fit([polynomial(np.arange(12.0), np.arange(12.0), 0)])
+    with pytest.raises(ValueError, match="needs 10 groups, and there are 3"):
+        bma.check_averaging(result, leave_out=np.arange(12) // 4, max_refits=0, **QUIET)

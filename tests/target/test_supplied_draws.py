@@ -152,3 +152,11 @@ def test_annealing_makes_all_its_draws_only_if_the_supplied_ones_fail(shift, mon
     assert fit.log_evidence == pytest.approx(stats.norm.logpdf(y, 0, 2**0.5).sum(), abs=0.03)
     assert sizes == ([1000, 4000] if shift else [1000])
     assert fit.stored["posterior"].sizes["draw"] == (1000 if shift else 500)
+
+
+@pytest.mark.slow
+def test_fit_choices_says_that_draws_were_replaced():
+    def build(chosen):
+        return (level(), idata_of(Y, level=MEAN + 3 + SD * chains())) if chosen else level()
+
+    assert "given for 'own' were replaced" in repr(bma.fit_choices(build, ["own"], **QUIET))

@@ -21,6 +21,7 @@ _PRIOR_DRAWS = 100  # Used to estimate the prior's scales.
 _INFLATION = 1.2  # A coefficient with a lower variance inflation factor is left alone.
 _LEAST_CURVATURE = 0.1  # A floor on the prior's curvature, in units of its width.
 _STRAIGHTER = 2  # The gain in log mass for which bounded coefficients keep their own scale.
+_COMPARISONS = 6  # The points are split in so many parts, and all but one must show that gain.
 
 
 @dataclass(frozen=True)
@@ -79,21 +80,27 @@ class Untransformed:
 
 def own_scales(target: Target, x: np.ndarray, rng: np.random.Generator) -> Untransformed | None:
     """Undo the transforms of bounded, collinear coefficients, if that straightens their ridge."""
-    bounded = target.log_odds, target.logarithms
-    if not np.isin(np.concatenate(bounded), target.coefficients).any():
+    if not np.isin(np.r_[target.log_odds, target.logarithms], target.coefficients).any():
         return None
+    # One comparison can be ten nats off, and needless walls cost far more than a slight bend.
+    found = []
+    for part in np.array_split(x, _COMPARISONS):
+        found.append(_straightening(target, part, rng))
+        if found.count(None) > 1:
+            return None
+    return found[-1] or found[0]
+
+
+def _straightening(target: Target, x: np.ndarray, rng: np.random.Generator) -> Untransformed | None:
     if not (bent := shared_axes(target, x, rng)):
         return None
+    bounded = target.log_odds, target.logarithms
     bijector = Untransformed(*(np.intersect1d(columns, bent.columns) for columns in bounded))
     trial = replace(transformed(target, bijector), coefficients=bent.columns)
     if not (straight := shared_axes(trial, bijector.forward(x), rng)):
         return None
-    return (
-        bijector
-        if _log_mass_nearby(trial, straight, rng)
-        > _log_mass_nearby(target, bent, rng) + _STRAIGHTER
-        else None
-    )
+    gain = _log_mass_nearby(trial, straight, rng) - _log_mass_nearby(target, bent, rng)
+    return bijector if gain > _STRAIGHTER else None
 
 
 def _log_mass_nearby(target: Target, bijector: Rotated, rng: np.random.Generator) -> float:

@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pymc_bma as bma
-from pymc_bma.engine import estimate_evidence
+from pymc_bma.engine import attempts, estimate_evidence
 from pymc_bma.engine.annealing import sampling
 from pymc_bma.engine.annealing.skewing import Skewing
+from pymc_bma.engine.reparam.likelihood_informed import Untransformed
 from pymc_bma.target import marginalization
+from tests.cases.collinear import positive_effects
+from tests.cases.large import MODELS
 from tests.engine.targets import with_normal_prior
 
 
@@ -74,3 +77,23 @@ def test_partial_centring_shortens_the_paths_of_local_scales(misfits, monkeypatc
     monkeypatch.setattr(sampling, "partial_centring", lambda *_: None)
     bma.sample_evidence(model, **options)
     assert misfits[0] < misfits[-1] / 2
+
+
+@pytest.mark.parametrize(
+    ("build", "is_needed"),
+    [(MODELS["marketing_mix"], False), (lambda: positive_effects(30, 300).model, True)],
+)
+@pytest.mark.slow
+def test_bounded_coefficients_keep_their_scale_only_for_a_sure_gain(build, is_needed, monkeypatch):
+    """Weak advertising effects pile up at zero, where a wall would slow the chains tenfold."""
+    found = []
+
+    def stop(target, domain, bijector, *_):
+        found.append(any(isinstance(step, Untransformed) for step in bijector.steps))
+        raise RuntimeError
+
+    monkeypatch.setitem(attempts._ESTIMATORS, False, stop)
+    for seed in range(5):
+        with pytest.raises(bma.EvidenceError):
+            bma.sample_evidence(build(), random_seed=seed, cores=1, progressbar=False)
+    assert found == [is_needed] * 5
