@@ -36,6 +36,9 @@ _BRIDGE_VARIANCE = 4.0
 _BIJECTOR_GAIN = 0.6
 """A further bijector is used only if it leaves less than this share of that variance."""
 
+_BIJECTOR_WORK = 14
+"""What such a bijector adds to the work of a point, for each coordinate. Budgets leave it out."""
+
 _LEAST_ESS = 400
 """The ESS wanted for each coordinate, given enough draws (Vehtari and others 2021)."""
 
@@ -82,6 +85,8 @@ def sample_by_annealing(
         groups = np.array_split(restored(first.x[-1]), len(groups))
         return sample_by_annealing(whole, uncut, bijector, groups, guide[:0], assignment)
     steps, kernel, starts = _reparametrised(target, first, assignment)
+    slowing = 1 + _BIJECTOR_WORK * target.dim * len(steps) / target.work
+    assignment = assignment._replace(patience=assignment.patience / slowing)
     steps = (*steps, kernel.whitening)
     whitened, bijector = transformed(target, Composed(steps)), Composed((bijector, *steps))
 
@@ -103,6 +108,8 @@ def sample_by_annealing(
         own = replace(whole, charge=counted.charge)
         shortcut = marginal_weights(own, bijector, trace.states.u, works, assignment)
     found, error = _measured(counted, trace, kernel, shortcut, budget, assignment)
+    if shortcut and any(found.problems(len(groups))):  # Paths need no close proposal.
+        found, error = _measured(counted, trace, kernel, None, budget, assignment)
     draws, logs = (
         np.swapaxes(one, 0, 1).reshape(-1, *one.shape[2:])
         for one in (trace.states.u, trace.log_density)

@@ -14,7 +14,7 @@ from pymc_bma.engine.annealing.skewing import Skewing
 from pymc_bma.engine.reparam.likelihood_informed import Untransformed
 from pymc_bma.target import marginalization
 from tests.cases.collinear import positive_effects
-from tests.cases.large import MODELS
+from tests.cases.large import MODELS, TRUTHS
 from tests.engine.targets import with_normal_prior
 
 
@@ -97,3 +97,11 @@ def test_bounded_coefficients_keep_their_scale_only_for_a_sure_gain(build, is_ne
         with pytest.raises(bma.EvidenceError):
             bma.sample_evidence(build(), random_seed=seed, cores=1, progressbar=False)
     assert found == [is_needed] * 5
+
+
+@pytest.mark.slow
+def test_the_work_of_bijectors_counts_against_a_fine_error():
+    """Partial centring doubles the cost of this density, so that 0.01 would take 20 seconds."""
+    fit = bma.sample_evidence(MODELS["student_t_walk"](), random_seed=2, progressbar=False)
+    assert fit.reliable and 0.02 < fit.mcse <= 0.05
+    assert fit.log_evidence == pytest.approx(TRUTHS["student_t_walk"][0], abs=3 * fit.mcse)
