@@ -146,7 +146,9 @@ def plot_predictions(
         fitted = fitted.of_category(next(iter(fitted.counts)) if every_category else category)
         name = "mu" if name == fitted.response else name
     levels = None if by is None else _levels(fitted, colours, x)
-    band = partial(_band, name, x, probability, fitted=fitted, **asked)
+    band: partial[tuple[np.ndarray, np.ndarray]] = partial(
+        _band, name, x, probability, fitted=fitted, **asked
+    )
     held: dict[str, str] = {}
     if data is not None and fitted.split and not set(data) <= set(fitted.inputs):
         data = fitted.apart(data)
