@@ -169,7 +169,7 @@ def average_quantity(
         infinite in some draws.
     absent
         If `quantity` is a variable's name, what it is in the models that lack it: a number,
-        another variable's name, or a mapping as in `inclusion_summary`.
+        even an infinite one, another variable's name, or a mapping as in `inclusion_summary`.
     name
         What the result calls it.
     random_seed
