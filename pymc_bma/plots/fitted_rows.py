@@ -254,8 +254,6 @@ class FittedRows:
         continuous = fitted.dtype.kind in ("fiu" if self.from_formula else "f")
         if x in given:
             grid = one_column(np.atleast_1d(given[x]) if np.isscalar(given[x]) else given[x], x)
-            if lacking := [name for name in derived if name not in given]:
-                raise ValueError(f"The inputs {lacking} follow {x!r}, so data must give them too.")
         elif continuous and points and not (derived or self.is_factor(x, grid)):
             grid = _grid(np.sort(grid).astype(float), points)
         # A Gaussian process takes even one input as a matrix.
@@ -266,7 +264,8 @@ class FittedRows:
             if name != x
         }
         for name, own in by_row.items():
-            if name in given:
+            if name in given or (name in derived and x in given):
+                del held[name]  # A function of new values of x cannot be held, and must be given.
                 continue
             if name in derived:
                 values = {model: array[rows] for model, array in own.items()}
