@@ -3,11 +3,12 @@
 If a model's components are nearly exchangeable, swapping their values in one mode leads close to
 another, so the optimiser starts from such images. And if separate parts of a model each have
 several modes, all their combinations are modes, so it also starts from crossovers, which mix the
-coordinates of two modes.
+coordinates of two modes. A scan of a period misses the modes in which a wave's amplitude has the
+other sign and its phase makes up for that, so on a rugged target those are tried too.
 """
 
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,9 @@ _EXCHANGES = 16
 _CROSSOVERS = 12
 """How many crossovers are tried for each known mode, in each round."""
 
+_LEVELS = 16
+"""Prior quantiles at which a coordinate is tried, to make up for another's change of sign."""
+
 _NEGLIGIBLE = 0.003
 """The search ends when a round adds no more than this share of the mass."""
 
@@ -57,6 +61,8 @@ def recombine(
     prior_draws: np.ndarray,
     rng: np.random.Generator,
     budget: Budget,
+    *,
+    is_rugged: bool,
 ) -> Recombined:
     """Add images and crossovers of the modes, until they lead to no new mass."""
     scale, top = robust_scale(prior_draws)[1], census.x[:1]
@@ -71,6 +77,7 @@ def recombine(
     exchanges, frontier, found = exchanges[np.array(is_useful, bool)], census.x, top[:0]
     while budget.left:
         starts = [_images(target, frontier, exchanges), _crossovers(target, census, count, rng)]
+        starts += _compensated_flips(target, frontier, prior_draws) if is_rugged else []
         ends = maximise(target, np.concatenate(starts), scale, budget)
         x = ends.x[ends.log_density > census.log_density[0] - DEPTH]
         # A derived mode was not found by luck. Counting it twice keeps it out of `Census.unseen`.
@@ -107,6 +114,28 @@ def _crossovers(
     return _beyond(count(np.r_[census.x, x], np.ones(len(census.x) + len(x), int)), census)
 
 
+def _compensated_flips(target: Target, x: np.ndarray, prior_draws: np.ndarray) -> list[np.ndarray]:
+    """Each mode with one sign changed, if moving one other coordinate undoes most of the loss."""
+    lift, flips, found = Lift.of(target), _signed(target, prior_draws), []
+    levels = np.quantile(prior_draws, (np.arange(_LEVELS) + 0.5) / _LEVELS, axis=0)
+    most = max(int(_WORK / (1 + len(flips) * levels.size * target.work)), 4)
+    for mode, column in product(x[:most], flips):
+        sign = lift.swapped(lift.identity, column, lift.negative(column))
+        flipped = _images(target, mode[None], sign[None])
+        is_moved = np.delete(np.eye(target.dim, dtype=bool), column, axis=0)
+        tried = np.where(is_moved[:, None], levels, flipped).reshape(-1, target.dim)
+        top, low, *logs = target.at(np.r_[mode[None], flipped, tried]).log_density()
+        if -np.inf < low < top and top - max(logs, default=low) < (top - low) / 4:
+            found.append(tried[[np.argmax(logs)]])
+    return found
+
+
+def _signed(target: Target, prior_draws: np.ndarray) -> np.ndarray:
+    """The coordinates whose priors are centred near zero."""
+    middle, spread = robust_scale(_values(target, prior_draws)[:, : target.dim])
+    return np.flatnonzero(np.abs(middle) < spread)
+
+
 def _values(target: Target, x: np.ndarray) -> np.ndarray:
     """Lifted points with each interval on its own scale, since their bounds may differ."""
     x, (columns, lower, upper) = x.copy(), target.intervals
@@ -137,7 +166,7 @@ def _exchanges(target: Target, mode: np.ndarray, prior_draws: np.ndarray) -> np.
     pairs = pairs[:, np.argsort(unlike, kind="stable")[:most]]
     # Swapping the components of a two-component mixture turns its weight w into 1 - w, which
     # negates logit(w). So each coordinate whose prior is centred near zero may also change sign.
-    flips = np.arange(target.dim)[np.abs(middle[: target.dim]) < spread[: target.dim]][:most]
+    flips = _signed(target, prior_draws)[:most]
     moves = [
         lift.swapped(lift.identity, *pair) for pair in (*pairs.T, *np.c_[flips, flips + lift.size])
     ]

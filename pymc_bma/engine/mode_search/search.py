@@ -154,7 +154,9 @@ def _search(
     modes, derived, is_closed = ends.x[rows], census.x[: len(census.x) * bool(grids)], True
     logs = ends.log_density[rows]
     if _has_several_modes(target, ends, census):
-        census, found, is_closed = recombine(target, census, count, draws, rng, budget)
+        census, found, is_closed = recombine(
+            target, census, count, draws, rng, budget, is_rugged=bool(grids)
+        )
         modes, derived = np.r_[modes, found], np.r_[derived, found]
         logs = np.r_[logs, target.at(found).log_density()]
     is_complete = is_closed and (bool(grids) or _unseen(target, census) <= _UNSEEN)

@@ -151,8 +151,16 @@ def fit_domain(target: Target, x: np.ndarray, rng: np.random.Generator) -> Funda
             domain = _with_cuts(domain, target, elements, x, are_exact)
     if domain.cuts and not are_exact:
         domain = _with_copies(domain, target, x)
-    angles = domain.canonical(x)[:, target.periodic]
-    return replace(domain, centres=np.angle(np.exp(1j * angles).sum(axis=0)))
+    return replace(domain, centres=_centres(domain.canonical(x)[:, target.periodic]))
+
+
+def _centres(angles: np.ndarray) -> np.ndarray:
+    """The middles of ranges that end in the widest gap between each column's angles."""
+    angles = np.sort(angles, axis=0)
+    gaps = np.diff(angles, axis=0, append=angles[:1] + 2 * np.pi)
+    # Not halfway: a mode that the points lack often lies half a turn from one that they have.
+    ends = (angles + 0.38 * gaps)[gaps.argmax(axis=0), np.arange(angles.shape[1])]
+    return ends % (2 * np.pi) - np.pi
 
 
 def _with_cuts(

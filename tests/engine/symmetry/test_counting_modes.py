@@ -28,7 +28,7 @@ def fitted(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(set(SYMMETRIC) - {"mixture_6", "two_signed_signals"}))
+@pytest.mark.parametrize("name", sorted(set(SYMMETRIC) - {"mixture_6"}))
 def test_the_evidence_counts_each_mode_once(name):
     case, fit = fitted(name)
     assert fit.reliable
@@ -97,7 +97,7 @@ def test_too_many_unequal_copies_are_a_problem(monkeypatch):
 @pytest.mark.slow
 def test_a_search_that_keeps_finding_new_modes_is_not_reliable(monkeypatch):
     """Without crossovers, the optimiser reaches only some of the 1,024 modes."""
-    monkeypatch.setattr(search, "recombine", lambda t, c, *_: Recombined(c, c.x[:0], True))
+    monkeypatch.setattr(search, "recombine", lambda t, c, *_, **__: Recombined(c, c.x[:0], True))
     monkeypatch.setattr("pymc_bma.engine.budget._BUDGET", 2e8)
     monkeypatch.setattr("pymc_bma.engine.budget._LEAST_EVALUATIONS", 1e2)
     centres = 0.2 + np.array([[-1], [1]]) * np.linspace(0.8, 1.2, 10)
