@@ -7,9 +7,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pymc_bma.engine import Level
+from pymc_bma.engine.bridge.chains import advance
 from pymc_bma.engine.bridge.estimator import bridge
+from pymc_bma.engine.context import Context
 from pymc_bma.engine.mixture import fit_mixture
 from pymc_bma.engine.moments import covariance_root
+from pymc_bma.engine.proposal import Proposal
+from pymc_bma.engine.reparam.bijector import transformed
 from pymc_bma.engine.reparam.centring import LocScale
 from pymc_bma.engine.reparam.likelihood_informed import Rotated, Untransformed
 from pymc_bma.engine.reparam.transport_map import fit_transport_map
@@ -69,6 +73,19 @@ def test_a_warp_straightens_a_bent_funnel():
     u = fit_transport_map(x, with_normal_prior(4, None)).forward(x)
     assert stats.kurtosis(x)[1:].min() > 3
     assert np.abs(stats.kurtosis(u)).max() < 1
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_chain_at_which_the_transport_map_overflows_restarts():
+    rng = np.random.default_rng(1)
+    x, target = bent_funnel(rng, 2000), with_normal_prior(4, lambda x: np.zeros(len(x)))
+    transport = fit_transport_map(x, target)
+    mixture = fit_mixture(transport.forward(x), target.discrete, 1, rng)
+    x[0, 0] = -1e4
+    assert not np.isfinite(transport.forward(x[:1])).all()
+    proposal = Proposal(transformed(target, transport), mixture, transport)
+    trace = advance(proposal, x[:50], 0.5, 3, 3, rng, Context())
+    assert np.isfinite(trace.x).all() and np.isfinite(trace.log_weights).all()
 
 
 @seeded

@@ -78,7 +78,10 @@ def _run(
     adapt: bool,
 ) -> BridgeTrace:
     target, mixture = proposal.target, proposal.mixture
-    particles: Particles = target.at(proposal.forward(x))
+    particles = target.at(proposal.forward(x))
+    # The transport map can overflow at a stray chain, which then restarts at another's state.
+    is_finite = np.isfinite(particles.log_density())
+    particles = particles.rows(np.where(is_finite, np.arange(len(x)), is_finite.argmax()))
     roots = mixture.roots_of(np.arange(target.dim)[target.continuous])
     log_weights, states, log_density, rates = [], [], [], []
     for sweep in range(sweeps):
