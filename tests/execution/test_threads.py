@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,7 @@ from nbclient import NotebookClient
 
 import pymc_bma as bma
 from pymc_bma import fitting
-from pymc_bma.execution import remote
+from pymc_bma.execution import progress, remote
 
 OPTIONS = {"random_seed": 1, "progressbar": False, "tolerance": 0.05, "draws": 100}
 _rng = np.random.default_rng(0)
@@ -152,7 +153,12 @@ def test_progress_in_a_terminal(monkeypatch, capsys):
     assert capsys.readouterr() == ("", "")
     bma.fit(models, **OPTIONS | {"progressbar": True})
     out, err = capsys.readouterr()
-    assert not out and "[/bold] name" in err and "1/1" in err and "\x1b[" in err
+    assert not out and "Done" in err and "1/1" in err and "\x1b[" in err
+    # A quick fit can end before its name is drawn. An interrupted bar always shows the last one.
+    with suppress(KeyboardInterrupt), progress(1, shown=True) as report:
+        report("[/bold] name", 0)
+        raise KeyboardInterrupt
+    assert "[/bold] name" in capsys.readouterr().err
 
 
 NOTEBOOK = """
