@@ -20,7 +20,7 @@ from pymc_bma.arrays import log_functions as logs
 from pymc_bma.arrays.expr import Expr, in_order
 
 _LEAST_ENTRIES = 1000
-"""`in_place` leaves arrays with fewer entries for each point to NumPy, to save loading numba."""
+"""Arrays with fewer entries for each point are left to NumPy, to save loading numba."""
 
 _NUMPY_IS_FAST = any(
     "baseline" not in way["current"]
@@ -266,9 +266,10 @@ VECTORISED: dict[Any, Vectorised] = {
 _IN_NUMPY = (np.exp, np.log, np.log1p, np.tanh, np.power, fn.sigmoid, fn.softplus)
 
 
-def fastest(function: Any) -> Callable[..., np.ndarray]:
-    """The best way to compute one of `VECTORISED` on this processor."""
-    return function if _NUMPY_IS_FAST and function in _IN_NUMPY else VECTORISED[function].function
+def fastest(function: Any, entries: float = inf) -> Callable[..., np.ndarray]:
+    """The best form of one of `VECTORISED` on this processor, for so many entries at each point."""
+    is_plain = entries < _LEAST_ENTRIES or (_NUMPY_IS_FAST and function in _IN_NUMPY)
+    return function if is_plain else VECTORISED[function].function
 
 
 def saving(x: Expr) -> float:
@@ -287,5 +288,4 @@ def saving(x: Expr) -> float:
 
 def in_place(function: Any, x: np.ndarray) -> np.ndarray:
     """One of `KERNELS`, of a fresh array that has the points last and may be overwritten."""
-    is_long = x.size >= _LEAST_ENTRIES * x.shape[-1]
-    return (fastest(function) if is_long else function)(x, out=x)
+    return fastest(function, x.size / max(x.shape[-1], 1))(x, out=x)

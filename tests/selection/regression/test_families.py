@@ -5,6 +5,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 from pymc_bma import load
+from pymc_bma.arrays import simd
 from pymc_bma.selection import fit_subsets
 from pymc_bma.selection.regression import methods
 from pymc_bma.selection.regression.glm import Glm
@@ -77,6 +78,17 @@ def test_gradients_match_finite_differences(family):
     point, steps = np.linspace(0.1, 0.4, glm.dim), 1e-6 * np.eye(glm.dim)
     expected = (sum(glm._terms(point + steps)) - sum(glm._terms(point - steps))) / 2e-6
     np.testing.assert_allclose(glm._gradient(point[None], 1.0)[2][0], expected, rtol=1e-5)
+
+
+def test_a_long_binomial_likelihood_matches_scipy_in_vector_code(monkeypatch):
+    monkeypatch.setattr(simd, "_NUMPY_IS_FAST", False)
+    data, eta = table(1200), np.linspace(-12, 12, 2400).reshape(2, -1)
+    result = fit_subsets(FORMULAS["binomial"], data, family="binomial", draws=10, random_seed=0)
+    family, n, hits = result.regression.family, data.n.values, data.hits.values
+    logs, slope, _ = family.expansion(eta, [])
+    for found in (logs, family.log_density(eta, [])):
+        np.testing.assert_allclose(found, stats.binom.logpmf(hits, n, expit(eta)), atol=1e-9)
+    np.testing.assert_allclose(slope, hits - n * expit(eta), atol=1e-9)
 
 
 @pytest.mark.parametrize("family", FORMULAS)

@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import betaln, digamma, expit, gammaln, logit
 
 from pymc_bma.arrays.functions import softplus
+from pymc_bma.arrays.simd import fastest
 from pymc_bma.selection.regression.families.base import Family, Params, Priors
 
 
@@ -46,14 +47,14 @@ class Binomial(Family):
         return -np.log1p(trials) - betaln(y + 1, trials - y + 1)
 
     def log_density(self, eta: np.ndarray, shape: Params) -> np.ndarray:
-        return self._log_density(eta, softplus(eta))
+        return self._log_density(eta, fastest(softplus, self.design.y.size)(eta))
 
     def _log_density(self, eta: np.ndarray, log_total: np.ndarray) -> np.ndarray:
         return self.design.y * eta - self.design.trials * log_total + self._log_choose
 
     def expansion(self, eta: np.ndarray, shape: Params) -> tuple[np.ndarray, ...]:
-        log_total = softplus(eta)
-        chance = np.exp(eta - log_total)
+        log_total = fastest(softplus, self.design.y.size)(eta)
+        chance = fastest(np.exp, self.design.y.size)(eta - log_total)
         hits = self.design.trials * chance
         return self._log_density(eta, log_total), self.design.y - hits, hits * (1 - chance)
 
