@@ -33,6 +33,7 @@ from pymc_bma.plots.curves import (
     mean_band,
 )
 from pymc_bma.plots.fitted_rows import FittedRows, one_column
+from pymc_bma.plots.grid import inputs_along
 from pymc_bma.plots.models import each_alone, heaviest
 from pymc_bma.result import ModelAverage, alone, as_mixture, as_result, leading_models
 from pymc_bma.selection import SubsetAverage
@@ -160,7 +161,7 @@ def plot_predictions(
         try:
             typical = partial(band, new_groups=new_groups or "typical") if has_held_groups else band
             for points in GRIDS:
-                data, held = fitted.along(x, points, given)
+                data, held = inputs_along(fitted, x, points, given)
                 along, average = typical(result, data)
                 if x in given or len(along) != points or _is_smooth(along, average):
                     break
@@ -168,7 +169,7 @@ def plot_predictions(
         except ValueError:  # A model holds a plain array with a value for each fitted row.
             if x in given:
                 raise
-            data, held = fitted.along(x, None, given)
+            data, held = inputs_along(fitted, x, None, given)
             band = partial(band, same_rows=True)
             along, average = band(result, data)
     rows = len(one_column(data[x], x))
@@ -269,7 +270,7 @@ def _held_or_fitted(
     if x in inputs:
         dims = {key: next(iter(own.values())).dims[:1] for key, own in inputs.items()}
         beside = {key: own for key, own in fitted.inputs.items() if dims[key] == dims[x]}
-        data, held = replace(fitted, inputs=beside).along(x, GRIDS[1], {})
+        data, held = inputs_along(replace(fitted, inputs=beside), x, GRIDS[1], {})
         with suppress(ValueError):  # A model holds a plain array along that dimension.
             result.predict(data, var_names=name, random_seed=0)
             texts = [*held.values(), *(f"{key} as fitted" for key in inputs if key not in beside)]
