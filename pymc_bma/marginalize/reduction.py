@@ -24,7 +24,7 @@ class Reduction:
     restore
         From the global and the integral's coordinates to the model's own, the log Jacobian of that
         change, and the table that `states` draws from.
-    has_waves
+    has_sines
         Whether the density has a sine in it, so that a deep trough may hide a higher mode.
     """
 

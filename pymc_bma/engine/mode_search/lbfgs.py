@@ -16,6 +16,7 @@ from pymc_bma.engine.smc.moves import gradient_at
 from pymc_bma.engine.target import Target
 
 _ITERATIONS = 200  # The most iterations for one start.
+_LEAST_STARTS = 2  # The fewest starts of each kind, however costly the density.
 _FINISHERS = 16  # This many of the highest unconverged starts go on past the usual iterations.
 _MEMORY = (4, 12)  # The fewest and most pairs that L-BFGS keeps. Nocedal and Wright advise 3 to 20.
 _FIRST_STEP = 0.1  # The length of the first step, in units of `scale`.
@@ -46,6 +47,9 @@ class Optima(NamedTuple):
     def joined(cls, *parts: "Optima") -> "Optima":
         return cls(*map(np.concatenate, zip(*parts)))
 
+    def rows(self, index: np.ndarray) -> "Optima":
+        return Optima(*(part[index] for part in self))
+
 
 def maximise_and_hop(
     target: Target,
@@ -54,28 +58,28 @@ def maximise_and_hop(
     prior_draws: np.ndarray,
     rng: np.random.Generator,
     budget: Budget,
-    prior_power: float = 1.0,
 ) -> Optima:
     """Alternate L-BFGS and hops until no hop gains. Modes passed on the way are returned too."""
-    found = [maximise(target, x, scale, budget, prior_power)]
+    found = [maximise(target, x, scale, budget)]
     for _ in range(_ALTERNATIONS):
-        hopped, log_density = _hop(target, found[-1].x, prior_draws, prior_power, rng)
+        hopped, log_density = _hop(target, found[-1].x, prior_draws, rng)
         if not (gained := log_density > found[-1].log_density + _HOP_GAIN).any():
             break
-        further = maximise(target, hopped[gained], scale, budget, prior_power)
+        further = maximise(target, hopped[gained], scale, budget)
         found.append(further._replace(origin=found[-1].origin[gained]))
     return Optima.joined(*found)
 
 
-def _log_densities(target: Target, x: np.ndarray, prior_power: float) -> np.ndarray:
-    return target.at(x).log_density(1 / prior_power) * prior_power
+def affordable_starts(target: Target, effort: float, most: int) -> int:
+    evaluations = 2 if target.has_gradient else 1 + target.dim
+    each = Search.USUAL_ITERATIONS * evaluations * target.work * (1 + target.dim / 10)
+    return int(np.clip(Search.WORK / each, _LEAST_STARTS, most) * 4**effort)
 
 
 def _hop(
     target: Target,
     x: np.ndarray,
     prior_draws: np.ndarray,
-    prior_power: float,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Try random changes to single coordinates and keep the best, for several rounds."""
@@ -88,7 +92,7 @@ def _hop(
         neighbour = tried[rows, column] + rng.choice([-1, 1], len(tried))
         is_step = np.isin(column, target.discrete) & (rng.random(len(tried)) < 0.5)
         tried[rows, column] = np.where(is_step, neighbour, redrawn)
-        log_densities = _log_densities(target, tried, prior_power).reshape(len(x), -1)
+        log_densities = target.at(tried).log_density().reshape(len(x), -1)
         best = log_densities.argmax(axis=1) + _HOP_TRIES * np.arange(len(x))
         better = log_densities.flat[best] > log_density
         x, log_density = (
@@ -103,7 +107,6 @@ def differences(
     x: np.ndarray,
     steps: np.ndarray,
     log_density: np.ndarray | None = None,
-    prior_power: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log densities, unless they are given, and the gradient by forward differences.
 
@@ -112,16 +115,14 @@ def differences(
     columns = np.arange(target.dim)[target.continuous]
     nudged = np.repeat(x[:, None], len(columns) + (log_density is None), axis=1)
     nudged[:, np.arange(len(columns)), columns] += steps
-    log_densities = _log_densities(target, nudged.reshape(-1, target.dim), prior_power).reshape(
-        len(x), -1
-    )
+    log_densities = target.at(nudged.reshape(-1, target.dim)).log_density().reshape(len(x), -1)
     log_density = log_densities[:, -1] if log_density is None else log_density
     slopes = (log_densities[:, : len(columns)] - log_density[:, None]) / steps
     return log_density, np.where(np.isfinite(slopes), slopes, 0.0)
 
 
 def _probe(
-    target: Target, x: np.ndarray, scale: np.ndarray, prior_power: float, floor: np.ndarray
+    target: Target, x: np.ndarray, scale: np.ndarray, floor: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Log densities and gradients.
 
@@ -129,17 +130,15 @@ def _probe(
     than the extra call costs.
     """
     if target.has_gradient:
-        particles, gradient = gradient_at(target, x, 1 / prior_power)
-        log_density = particles.log_density(1 / prior_power) * prior_power
-        return np.where(np.isfinite(log_density), log_density, -np.inf), gradient * prior_power
+        particles, gradient = gradient_at(target, x, 1.0)
+        log_density = particles.log_density()
+        return np.where(np.isfinite(log_density), log_density, -np.inf), gradient
     steps = _DIFFERENCE_STEP * np.minimum(scale, 1 + np.abs(x[:, target.continuous]))
     if target.overhead > _FAILED_STEPS * steps.size * target.cost:
-        return differences(target, x, steps, None, prior_power)
-    log_density, gradient = _log_densities(target, x, prior_power), np.zeros(steps.shape)
+        return differences(target, x, steps)
+    log_density, gradient = target.at(x).log_density(), np.zeros(steps.shape)
     if (above := log_density > floor).any():
-        gradient[above] = differences(
-            target, x[above], steps[above], log_density[above], prior_power
-        )[1]
+        gradient[above] = differences(target, x[above], steps[above], log_density[above])[1]
     return log_density, gradient
 
 
@@ -189,14 +188,12 @@ def _rows[T: (_Iterates, _Memory)](record: T, kept: np.ndarray) -> T:
     return type(record)(*(array.take(kept, axis=0) for array in record))
 
 
-def maximise(
-    target: Target, x: np.ndarray, scale: np.ndarray, budget: Budget, prior_power: float = 1.0
-) -> Optima:
-    """Maximise `prior ** prior_power * likelihood`. `scale` is the length of a long first step."""
+def maximise(target: Target, x: np.ndarray, scale: np.ndarray, budget: Budget) -> Optima:
+    """Maximise the density. `scale` is the length of a long first step."""
     if not len(x):
         return Optima(x, np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
     rows, scale = np.arange(len(x)), np.broadcast_to(scale, x.shape)[:, target.continuous]
-    log_density, gradient = _probe(target, x, scale, prior_power, np.full(len(x), -np.inf))
+    log_density, gradient = _probe(target, x, scale, np.full(len(x), -np.inf))
     ends = Optima(x.copy(), log_density.copy(), np.isfinite(log_density) & (not scale.size), rows)
     ones, pairs = np.ones(len(x)), np.clip(2 * scale.shape[1], *_MEMORY)
     iterates = _Iterates(rows, x, scale, log_density, gradient, ones, _RADIUS * ones, 0 * ones)
@@ -204,7 +201,7 @@ def maximise(
     steps, falls = np.zeros((2, len(x), pairs, scale.shape[1]))
     memory = _Memory(steps, falls, np.zeros((len(x), pairs)), first * scale**2)
     for iteration in range(_ITERATIONS if scale.size else 0):
-        iterates, gain = _stepped(target, iterates, memory, prior_power)
+        iterates, gain = _stepped(target, iterates, memory)
         target.charge(_WORK_PER_PAIR * pairs * (iterates.scale.size + _CALL_ENTRIES))
         going = iterates.calm < _PATIENCE
         if iteration == Search.USUAL_ITERATIONS:
@@ -222,9 +219,7 @@ def maximise(
     return ends
 
 
-def _stepped(
-    target: Target, old: _Iterates, memory: _Memory, prior_power: float
-) -> tuple[_Iterates, np.ndarray]:
+def _stepped(target: Target, old: _Iterates, memory: _Memory) -> tuple[_Iterates, np.ndarray]:
     """Try one step from each iterate. Also returns the gain that the quasi-Newton step predicts."""
     step = memory.newton_step(old.gradient)
     gain, reach = np.vecdot(step, old.gradient), old.radius / np.abs(step / old.scale).max(axis=1)
@@ -232,7 +227,7 @@ def _stepped(
     step, x = step * taken[:, None], old.x.copy()
     step[~np.isfinite(step)] = 0
     x[:, target.continuous] += step
-    log_density, gradient = _probe(target, x, old.scale, prior_power, old.log_density)
+    log_density, gradient = _probe(target, x, old.scale, old.log_density)
 
     better, fall = log_density > old.log_density, old.gradient - gradient
     flattening = np.vecdot(step, fall) / np.vecdot(step, old.gradient)

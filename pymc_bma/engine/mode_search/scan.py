@@ -11,6 +11,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from pymc_bma.engine.budget import Budget
+from pymc_bma.engine.mode_search.lbfgs import Optima, affordable_starts, maximise
 from pymc_bma.engine.settings import Scan
 from pymc_bma.engine.target import Particles, Target
 
@@ -23,6 +24,12 @@ _GRADING = 3  # The largest ratio of nearby gaps. Above 2.5, halving one makes n
 _RUGGED_MODES = 8  # Tempering and the optimiser find fewer modes by themselves.
 _OTHER_MAXIMA = 4  # This many of the coarse scan's maxima are optimised.
 _MOST_POINTS = 1e6  # The most points in one grid.
+_INTEGER_WORK = 1e8  # The most work for trying the values of one integer.
+_LEAST_INTEGERS = 1000  # So many of them are tried, however costly the density.
+_SCANNED_MAXIMA = 120  # The most maxima that are optimised from one line of a scan.
+# The optimiser's first step from a maximum of a scan, in grid spacings. It is short, so that the
+# optimiser does not jump to a neighbouring mode.
+_SCANNED_STEP = 4
 _TAIL_WORK = 4e8  # Once a scan costs more than this, a negligible share may stay unresolved.
 
 
@@ -139,3 +146,46 @@ def maxima(
     tops = np.flatnonzero(_are_maxima(log_densities))
     tops = tops[np.argsort(-log_densities[tops], kind="stable")[:most]]
     return scanned.x[tops], np.gradient(grid.values)[tops]
+
+
+def scanned_optima(
+    target: Target,
+    top: np.ndarray,
+    grid: Grid,
+    scale: np.ndarray,
+    rng: np.random.Generator,
+    budget: Budget,
+) -> Optima:
+    """Optimiser runs from the maxima along a grid.
+
+    A mode shows on the grid only if the other coordinates suit it, as a wave's phase must. So the
+    grid is also laid through some lower modes, where those coordinates have other values.
+    """
+
+    def maximised(x: np.ndarray, spacing: np.ndarray) -> Optima:
+        scales = np.tile(scale, (len(x), 1))
+        scales[:, grid.column] = np.clip(_SCANNED_STEP * spacing, 1e-300, scale[grid.column])
+        return maximise(target, x, scales, budget)
+
+    most = affordable_starts(target, 1, _SCANNED_MAXIMA // 4)
+    x, spacing = maxima(target, top, grid, len(grid.values))
+    lesser = rng.integers(len(x), size=Scan.BASES - 1)
+    bases = maximised(x[lesser], spacing[lesser]).x
+    found = [(x[:most], spacing[:most]), *(maxima(target, base, grid, most) for base in bases)]
+    return maximised(*map(np.concatenate, zip(*found)))
+
+
+def integer_extremes(
+    target: Target, point: np.ndarray, column: int, draws: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The point with one integer at its most likely value, and at its least likely one.
+
+    The right value may stand alone, as a lag does, and it shows as a trough while the coefficient
+    that it acts through has the wrong sign.
+    """
+    low, span = draws[:, column].min(), int(np.ptp(draws[:, column])) + 1
+    size = min(span, max(int(_INTEGER_WORK / target.work), _LEAST_INTEGERS))
+    tried = _along(target, point, np.array(column), low + rng.choice(span, size, replace=False))
+    order = np.argsort(tried.log_likelihood)
+    order = order[np.isfinite(tried.log_density()[order])]
+    return tried.x[np.r_[order[-1:], order[:1]]]

@@ -20,9 +20,10 @@ import numpy as np
 from pymc_bma.engine.budget import Budget, metered
 from pymc_bma.engine.mode_search.census import Census, take_census
 from pymc_bma.engine.mode_search.laplace import laplace_mixture
-from pymc_bma.engine.mode_search.lbfgs import Optima, maximise, maximise_and_hop
+from pymc_bma.engine.mode_search.lbfgs import Optima, affordable_starts, maximise, maximise_and_hop
 from pymc_bma.engine.mode_search.recombination import Count, recombine
-from pymc_bma.engine.mode_search.scan import Grid, maxima, quantiles, scan
+from pymc_bma.engine.mode_search.scan import quantiles, scan, scanned_optima
+from pymc_bma.engine.mode_search.weak_prior import climb, weakened
 from pymc_bma.engine.moments import robust_scale
 from pymc_bma.engine.reparam.bijector import Composed, transformed
 from pymc_bma.engine.reparam.centring import LocScale
@@ -32,27 +33,18 @@ from pymc_bma.engine.smc.tempering import Run
 from pymc_bma.engine.symmetry.fundamental_domain import fit_domain
 from pymc_bma.engine.target import Particles, Target
 
-_WORK = 2e7  # Counted work for each kind of start, at first: a tenth of a small model's fit.
 _PATIENT_WORK = 1e9  # The most work to spend while some modes have been found only once.
-_ROUNDS = 6  # The most rounds. Each can add one more signal to a search for several periods.
-_LEAST_GAIN = 0.5  # A new mode counts as higher if its log density is greater by this much.
 _UNSEEN = 0.02  # The share of the mass that may be in modes which were found only once.
 _SYMMETRY_MODES = 16  # This many of the highest modes are used to look for symmetries.
 _RECOMBINED_DIMENSIONS = 100  # In more dimensions, there are too many pairs of coordinates to swap.
-_LEAST_STARTS = 2  # The fewest starts of each kind, however costly the density.
 _MOST_STARTS = 80  # The most starts of each kind, however cheap the density.
 _KNOWN_STARTS = 8  # Tempered points from which the optimiser starts under the weakened prior.
-_WEAK_PRIOR = 1e-6  # The power that weakens the prior. It removes shrinkage, but keeps the support.
 # Factors on the prior's scale, tried until a step of that size changes the likelihood.
 _WIDENINGS = (1, 1e2, 1e4, 1e6, 1e8, 1e10, 1e12)
 _SCREENED = (100, 30_000)  # The fewest and the most prior draws among which starts are chosen.
 _MIXTURE_SCREENING = 16  # A factor on those numbers, for a target that `may_hide_modes`.
 _PRIOR_DRAWS = (200, 2000)  # The fewest and the most that give the prior's scales and quantiles.
 _DRAWN_ENTRIES = 3e4  # The most numbers (draws times dimensions) that those draws may hold.
-_SCANNED_MAXIMA = 120  # The most maxima that are optimised from one line of a scan.
-# The optimiser's first step from a maximum of a scan, in grid spacings. It is short, so that the
-# optimiser does not jump to a neighbouring mode.
-_SCANNED_STEP = 4
 
 _KNOWN = -1
 """The origin of an optimiser run that only confirms what was found before."""
@@ -118,15 +110,17 @@ def _search(
 ) -> Findings:
     scale = robust_scale(np.nan_to_num(draws))[1]
     ends = _optima(target, posterior, draws, scale, effort, rng, budget)
-    for round_ in range(1, _ROUNDS + 1):
+    for round_ in range(1, Search.ROUNDS + 1):
         before, top = _best(ends), ends.x[ends.log_density.argmax()]
         others, grids = scan(target, top, draws, rng, budget)
-        scanned = [_scanned(target, top, grid, scale, rng, budget) for grid in grids if budget.left]
+        scanned = [
+            scanned_optima(target, top, grid, scale, rng, budget) for grid in grids if budget.left
+        ]
         ends = Optima.joined(ends, *scanned)
         if len(others):
             nearby = maximise(target, others, scale, budget)
             ends = Optima.joined(
-                ends, _known_unless(nearby, nearby.log_density > before + _LEAST_GAIN)
+                ends, _known_unless(nearby, nearby.log_density > before + Search.LEAST_GAIN)
             )
         census, count = _census(target, ends, scale, rng)
         # A scan visits every mode by design, so there only the highest need be seen again.
@@ -137,7 +131,7 @@ def _search(
             ends = Optima.joined(ends, more)
             census, count = _census(target, ends, scale, rng)
             is_patient = _unseen(target, census) > _UNSEEN
-        is_rising = _best(ends) > before + _LEAST_GAIN
+        is_rising = _best(ends) > before + Search.LEAST_GAIN
         if not budget.left or not (is_rising or is_patient):
             break
 
@@ -195,7 +189,7 @@ def _unseen(target: Target, census: Census) -> float:
 
 def _has_several_modes(target: Target, ends: Optima, census: Census) -> bool:
     """Whether to recombine: there are several modes, however light, and no integers."""
-    is_lower = ends.converged & (ends.log_density < _best(ends) - _LEAST_GAIN)
+    is_lower = ends.converged & (ends.log_density < _best(ends) - Search.LEAST_GAIN)
     is_plural = len(census.x) > 1 or bool(is_lower.any())
     return is_plural and not len(target.discrete) and target.dim <= _RECOMBINED_DIMENSIONS
 
@@ -211,12 +205,6 @@ def outweighs(target: Target, findings: Findings, run: Run) -> bool:
     return log_mass > sum(stage.log_increment for stage in run.stages) + Search.ABOVE_TEMPERING
 
 
-def _affordable_starts(target: Target, effort: float, most: int) -> int:
-    evaluations = 2 if target.has_gradient else 1 + target.dim
-    each = Search.USUAL_ITERATIONS * evaluations * target.work * (1 + target.dim / 10)
-    return int(np.clip(_WORK / each, _LEAST_STARTS, most) * 4**effort)
-
-
 def _optima(
     target: Target,
     posterior: np.ndarray,
@@ -226,19 +214,26 @@ def _optima(
     rng: np.random.Generator,
     budget: Budget,
 ) -> Optima:
-    count = _affordable_starts(target, effort, _MOST_STARTS)
+    count = affordable_starts(target, effort, _MOST_STARTS)
     screened = _screened(target, scale, count, effort, rng)
     known = posterior[rng.integers(len(posterior), size=min(count, int(_KNOWN_STARTS * 4**effort)))]
     starts = np.concatenate([known, screened[: len(known) // 2]])
     reach = _likelihood_scale(target, known[0], scale)
-    from_data = maximise_and_hop(target, starts, reach, draws, rng, budget, _WEAK_PRIOR)
+    weak, reached = weakened(target), target.at(known)
+    from_data = maximise_and_hop(weak, starts, reach, draws, rng, budget)
+    # Only where the prior holds the fit back may the data's side look different to a scan.
+    bar = reached.log_likelihood.max() + Search.ABOVE_TEMPERING + target.dim
+    is_known, in_conflict = from_data.origin < len(known), from_data.log_density.max() > bar
+    for own in (from_data.rows(is_known), from_data.rows(~is_known)):
+        higher = climb(weak, own, reach, draws, rng, budget, with_scans=in_conflict)
+        from_data = Optima.joined(from_data, higher)
     initial = [] if target.initial is None else [target.initial]
     starts = np.concatenate([known[:1], from_data.x, screened, *initial])
     ends = maximise_and_hop(target, starts, scale, draws, rng, budget)
     # An optimum reached from tempering's points is no independent find, unless it is far higher.
     # With integers, copies of one point would all rise to the same chance mode.
     from_known = np.isin(ends.origin, np.flatnonzero(np.r_[True, from_data.origin < len(known)]))
-    level = target.at(known).log_density().max() + Search.ABOVE_TEMPERING + target.dim
+    level = reached.log_density().max() + Search.ABOVE_TEMPERING + target.dim
     return _known_unless(
         ends, ~from_known | ((ends.log_density > level) & (not len(target.discrete)))
     )
@@ -269,7 +264,7 @@ def _screened(
 
     A narrow mode shows from nearby as a high density, and from afar as a steep slope.
     """
-    size = np.clip(_WORK / (2 * target.work), *_SCREENED) * 4**effort
+    size = np.clip(Search.WORK / (2 * target.work), *_SCREENED) * 4**effort
     size *= _MIXTURE_SCREENING / 2**effort if target.may_hide_modes else 1
     x = target.draw(rng, int(min(size, _PRIOR_DRAWS[1])))
     # Some priors are slow to draw from, so further points only follow each coordinate's own spread.
@@ -294,30 +289,3 @@ def _latin_hypercube(draws: np.ndarray, count: int, rng: np.random.Generator) ->
     levels = np.arange(count) + rng.random(count)
     log_odds = np.log(levels / (count - levels))
     return np.transpose([rng.permutation(quantiles(own, log_odds)) for own in np.sort(draws.T)])
-
-
-def _scanned(
-    target: Target,
-    top: np.ndarray,
-    grid: Grid,
-    scale: np.ndarray,
-    rng: np.random.Generator,
-    budget: Budget,
-) -> Optima:
-    """Optimiser runs from the maxima along a grid.
-
-    A mode shows on the grid only if the other coordinates suit it, as a wave's phase must. So the
-    grid is also laid through some lower modes, where those coordinates have other values.
-    """
-
-    def maximised(x: np.ndarray, spacing: np.ndarray) -> Optima:
-        scales = np.tile(scale, (len(x), 1))
-        scales[:, grid.column] = np.clip(_SCANNED_STEP * spacing, 1e-300, scale[grid.column])
-        return maximise(target, x, scales, budget)
-
-    most = _affordable_starts(target, 1, _SCANNED_MAXIMA // 4)
-    x, spacing = maxima(target, top, grid, len(grid.values))
-    lesser = rng.integers(len(x), size=Scan.BASES - 1)
-    bases = maximised(x[lesser], spacing[lesser]).x
-    found = [(x[:most], spacing[:most]), *(maxima(target, base, grid, most) for base in bases)]
-    return maximised(*map(np.concatenate, zip(*found)))
