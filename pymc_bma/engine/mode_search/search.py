@@ -221,11 +221,11 @@ def _optima(
     reach = _likelihood_scale(target, known[0], scale)
     weak, reached = weakened(target), target.at(known)
     from_data = maximise_and_hop(weak, starts, reach, draws, rng, budget)
-    # Only where the prior holds the fit back may the data's side look different to a scan.
+    # Prior and data conflict if the fit is far better without the prior's pull.
     bar = reached.log_likelihood.max() + Search.ABOVE_TEMPERING + target.dim
     is_known, in_conflict = from_data.origin < len(known), from_data.log_density.max() > bar
     for own in (from_data.rows(is_known), from_data.rows(~is_known)):
-        higher = climb(weak, own, reach, draws, rng, budget, with_scans=in_conflict)
+        higher = climb(weak, own, reach, draws, rng, budget, in_conflict=in_conflict)
         from_data = Optima.joined(from_data, higher)
     initial = [] if target.initial is None else [target.initial]
     starts = np.concatenate([known[:1], from_data.x, screened, *initial])

@@ -16,7 +16,8 @@ from pymc_bma.engine.settings import Search
 from pymc_bma.engine.target import Target
 
 _POWER = 1e-6  # The power that weakens the prior. It removes shrinkage, but keeps the support.
-_MOST_INTEGERS = 8  # With more, they are latent states, which the optimiser's hops serve.
+_FEW_INTEGERS = 8  # So many are always swept. More are often latent states, which the hops serve.
+_SWEEP_WORK = 1e9  # The most counted work for one sweep through the integers.
 
 
 def weakened(target: Target) -> Target:
@@ -40,19 +41,24 @@ def climb(
     rng: np.random.Generator,
     budget: Budget,
     *,
-    with_scans: bool,
+    in_conflict: bool,
 ) -> Optima:
     """From the highest of `ends`, through each integer's values and then the rugged coordinates.
 
-    The result has the one optimum reached, or none if that is no higher.
+    Scans and long sweeps are worth their cost only where prior and data are `in_conflict`. The
+    result has the one optimum reached, or none if that is no higher.
     """
     top = start = _highest(ends)
     if not np.isfinite(start.log_density).any():
         return start
-    for column in weak.discrete if len(weak.discrete) <= _MOST_INTEGERS else ():
-        extremes = integer_extremes(weak, top.x[0], column, draws, rng)
-        top = _highest(top, maximise(weak, extremes, scale, budget))
-    for _ in range(Search.ROUNDS * with_scans):
+    if in_conflict or len(weak.discrete) <= _FEW_INTEGERS:
+        end = budget.spent + _SWEEP_WORK
+        for column in sorted(weak.discrete, key=lambda column: -np.ptp(draws[:, column])):
+            extremes = integer_extremes(weak, top.x[0], column, draws, rng)
+            top = _highest(top, maximise(weak, extremes, scale, budget))
+            if budget.spent > end:
+                break
+    for _ in range(Search.ROUNDS * in_conflict):
         before, x = top.log_density[0], top.x[0]
         grids = scan(weak, x, draws, rng, budget)[1]
         found = (scanned_optima(weak, x, grid, scale, rng, budget) for grid in grids if budget.left)
