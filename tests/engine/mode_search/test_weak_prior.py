@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_bma as bma
+from pymc_bma.engine.mode_search import weak_prior
 from tests.cases.everyday import black_box, noise, wave
 from tests.cases.quadrature import Prior, curve, integers
 
@@ -59,3 +60,8 @@ def test_the_mode_on_the_side_of_the_data_is_found(name):
     fit = bma.sample_evidence(model, random_seed=1, cores=1, progressbar=False)
     assert fit.reliable
     assert fit.log_evidence == pytest.approx(truth, abs=max(0.05, 3 * fit.mcse))
+
+
+def test_more_than_a_few_lags_are_swept_too(monkeypatch):
+    monkeypatch.setattr(weak_prior, "_FEW_INTEGERS", 0)  # Ten lags would take a minute.
+    test_the_mode_on_the_side_of_the_data_is_found("six lags, with the slopes integrated out")
