@@ -10,6 +10,7 @@ from scipy.spatial import distance
 
 from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Estimate, Marginal, NoSupport, Target, estimate_evidence, estimate_from
+from pymc_bma.engine.budget import total_budget
 from pymc_bma.engine.context import Context
 from pymc_bma.engine.mode_search.search import search_modes
 from pymc_bma.marginalize.graph import SeveralModes, Unsuitable
@@ -19,8 +20,8 @@ from pymc_bma.marginalize.refinement import Refinable
 
 _SURROGATE_TOLERANCE, _SURROGATE_DRAWS = 0.1, 1000
 
-_SEARCH_WORK = 4e9
-"""The most counted work for a search of the full model."""
+_SEARCH_SHARE = 1 / 16
+"""The most work for a search of the full model, as a share of the budget for fitting it."""
 
 _ROUNDS = 3
 """How often a search for modes, or a choice of rules, is repeated before giving up."""
@@ -97,7 +98,9 @@ def estimate_reduced(
         with np.errstate(all="ignore"):
             may_be_rugged = len(reduced.explicit.discrete) or reduced.reduction.has_sines
             if may_be_rugged and len(reduced.reduction.continuous):
-                explicit = replace(reduced.explicit, initial=_starts(reduced, rng, context))
+                explicit = replace(
+                    reduced.explicit, initial=_starts(reduced, tolerance, rng, context)
+                )
                 reduced = replace(reduced, explicit=explicit)
                 target = replace(target, initial=explicit.initial)
             return _integrated(reduced, target, draws, tolerance, rng, context, own_guide)
@@ -108,14 +111,17 @@ def estimate_reduced(
     return replace(result, problems=(*result.problems, *problems), setting={"failure": failure})
 
 
-def _starts(reduced: Reduced, rng: np.random.Generator, context: Context) -> np.ndarray:
+def _starts(
+    reduced: Reduced, tolerance: float, rng: np.random.Generator, context: Context
+) -> np.ndarray:
     """The user's initial points, and the global parameters at the full model's highest modes.
 
     The latent variables' prior is inside the marginal likelihood, where the search cannot weaken
     it. So a lag or a period that shows only under a weak prior is sought in the full model.
     """
     full, given = context.stoppable(reduced.full), reduced.explicit.initial
-    found = search_modes(full, full.draw(rng, 8), full.effort, _SEARCH_WORK, rng)
+    allowance = _SEARCH_SHARE * total_budget(full, tolerance)
+    found = search_modes(full, full.draw(rng, 8), full.effort, allowance, rng)
     highest = found.modes[np.argsort(-found.log_density)[:4]][:, reduced.reduction.kept]
     return highest if given is None else np.r_[given, highest]
 

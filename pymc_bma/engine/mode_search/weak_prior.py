@@ -17,7 +17,7 @@ from pymc_bma.engine.target import Target
 
 _POWER = 1e-6  # The power that weakens the prior. It removes shrinkage, but keeps the support.
 _FEW_INTEGERS = 8  # So many are always swept. More are often latent states, which the hops serve.
-_SWEEP_WORK = 1e9  # The most counted work for one sweep through the integers.
+_MOST_INTEGERS = 32  # No more are ever swept. Those with the most values go first.
 
 
 def weakened(target: Target) -> Target:
@@ -52,12 +52,10 @@ def climb(
     if not np.isfinite(start.log_density).any():
         return start
     if in_conflict or len(weak.discrete) <= _FEW_INTEGERS:
-        end = budget.spent + _SWEEP_WORK
-        for column in sorted(weak.discrete, key=lambda column: -np.ptp(draws[:, column])):
+        widest = sorted(weak.discrete, key=lambda column: -np.ptp(draws[:, column]))
+        for column in widest[:_MOST_INTEGERS]:
             extremes = integer_extremes(weak, top.x[0], column, draws, rng)
             top = _highest(top, maximise(weak, extremes, scale, budget))
-            if budget.spent > end:
-                break
     for _ in range(Search.ROUNDS * in_conflict):
         before, x = top.log_density[0], top.x[0]
         grids = scan(weak, x, draws, rng, budget)[1]
