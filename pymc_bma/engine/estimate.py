@@ -38,7 +38,7 @@ from pymc_bma.engine.mode_search.search import Findings, outweighs, search_modes
 from pymc_bma.engine.record import Estimate, with_usable_error
 from pymc_bma.engine.region import Assignment
 from pymc_bma.engine.reparam.bijector import Composed
-from pymc_bma.engine.settings import Checks, Importance, Tempering, Work
+from pymc_bma.engine.settings import Checks, Importance, Search, Tempering, Work
 from pymc_bma.engine.smc.support import NoSupport
 from pymc_bma.engine.smc.tempering import Stage, particle_count
 from pymc_bma.engine.symmetry.fundamental_domain import fit_domain, one_turn
@@ -47,7 +47,6 @@ from pymc_bma.engine.target import Target
 _EFFORTS = 3  # Levels of effort. Each has four times the particles and optimiser runs of the last.
 _RETRY_SHARE = 0.5  # Of the budget. With less left, another attempt could not finish.
 _LEAST_FITS = 3  # The budget must allow this many fits of a proposal.
-_SEARCHING_SHARE = 0.25  # Of the remaining budget, for the search for modes.
 _GUESSED_PARTICLES = 128  # Draws that replace each tempering run in `estimate_near`.
 _MANY_MODES = 3  # Importance sampling weighs this many modes better than Markov chains do.
 _MOST_INTEGERS = 3  # With more integer parameters, importance weights grow too uneven.
@@ -205,7 +204,7 @@ def _numbered(assignment: Assignment) -> Iterator[Assignment]:
 
 def _searched(target: Target, posterior: np.ndarray, assignment: Assignment) -> Findings:
     assignment.context.report("searching for modes", 0.4)
-    allowance = assignment.allowance(_SEARCHING_SHARE)
+    allowance = assignment.allowance(Search.SHARE)
     stoppable = assignment.context.stoppable(target)
     return search_modes(
         stoppable, posterior, assignment.effort + target.effort, allowance, assignment.rng

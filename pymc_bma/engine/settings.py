@@ -40,6 +40,7 @@ class Tempering:
 class Search:
     ABOVE_TEMPERING = 10  # Tempering has failed if a mode lies this many nats above what it found.
     USUAL_ITERATIONS = 50  # Every start of the optimiser gets these, even past the budget.
+    SHARE = 0.25  # Of the remaining budget, for the search for modes.
     WORK = 2e7  # Counted work for each kind of start, at first: a tenth of a small model's fit.
     ROUNDS = 6  # The most rounds. Each can add one more signal to a search for several periods.
     LEAST_GAIN = 0.5  # A new mode counts as higher if its log density is greater by this much.

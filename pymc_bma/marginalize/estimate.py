@@ -12,16 +12,14 @@ from pymc_bma.arrays.program import Program
 from pymc_bma.engine import Estimate, Marginal, NoSupport, Target, estimate_evidence, estimate_from
 from pymc_bma.engine.budget import total_budget
 from pymc_bma.engine.context import Context
-from pymc_bma.engine.mode_search.search import search_modes
+from pymc_bma.engine.mode_search.search import UNFINISHED, search_modes
+from pymc_bma.engine.settings import Search
 from pymc_bma.marginalize.graph import SeveralModes, Unsuitable
 from pymc_bma.marginalize.integral import Integral, Setting, chunks
 from pymc_bma.marginalize.reduction import Reduction
 from pymc_bma.marginalize.refinement import Refinable
 
 _SURROGATE_TOLERANCE, _SURROGATE_DRAWS = 0.1, 1000
-
-_SEARCH_SHARE = 1 / 16
-"""The most work for a search of the full model, as a share of the budget for fitting it."""
 
 _ROUNDS = 3
 """How often a search for modes, or a choice of rules, is repeated before giving up."""
@@ -94,16 +92,19 @@ def estimate_reduced(
     """
     context = context or Context()
     own_guide = None if guide is None else guide[:, reduced.reduction.kept]
+    problems: tuple[str, ...] = ()
     try:
         with np.errstate(all="ignore"):
             may_be_rugged = len(reduced.explicit.discrete) or reduced.reduction.has_sines
             if may_be_rugged and len(reduced.reduction.continuous):
-                explicit = replace(
-                    reduced.explicit, initial=_starts(reduced, tolerance, rng, context)
-                )
-                reduced = replace(reduced, explicit=explicit)
-                target = replace(target, initial=explicit.initial)
-            return _integrated(reduced, target, draws, tolerance, rng, context, own_guide)
+                initial, problems = _starts(reduced, tolerance, rng, context)
+                reduced = replace(reduced, explicit=replace(reduced.explicit, initial=initial))
+                target = replace(target, initial=initial)
+            result = _integrated(reduced, target, draws, tolerance, rng, context, own_guide)
+        if problems:
+            problems = tuple(dict.fromkeys([*result.problems, *problems]))
+            return replace(result, problems=problems, ceiling=np.inf)
+        return result
     except (Unsuitable, NoSupport) as error:
         failure = str(error) or "the reduced density was zero wherever it was tried"
         problems = (_UNCOUNTED,) if isinstance(error, SeveralModes) else ()
@@ -113,17 +114,19 @@ def estimate_reduced(
 
 def _starts(
     reduced: Reduced, tolerance: float, rng: np.random.Generator, context: Context
-) -> np.ndarray:
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """The user's initial points, and the global parameters at the full model's highest modes.
 
     The latent variables' prior is inside the marginal likelihood, where the search cannot weaken
     it. So a lag or a period that shows only under a weak prior is sought in the full model.
+    Also returns the one problem of that search which the marginal's own cannot make up for.
     """
     full, given = context.stoppable(reduced.full), reduced.explicit.initial
-    allowance = _SEARCH_SHARE * total_budget(full, tolerance)
+    allowance = Search.SHARE * total_budget(full, tolerance)
     found = search_modes(full, full.draw(rng, 8), full.effort, allowance, rng)
     highest = found.modes[np.argsort(-found.log_density)[:4]][:, reduced.reduction.kept]
-    return highest if given is None else np.r_[given, highest]
+    problems = (UNFINISHED,) if UNFINISHED in found.problems else ()
+    return highest if given is None else np.r_[given, highest], problems
 
 
 def marginal_of(reduced: Reduced) -> Marginal:

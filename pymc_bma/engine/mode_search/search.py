@@ -49,6 +49,11 @@ _DRAWN_ENTRIES = 3e4  # The most numbers (draws times dimensions) that those dra
 _KNOWN = -1
 """The origin of an optimiser run that only confirms what was found before."""
 
+UNFINISHED = (
+    "the prior conflicts with the data, and the budget ended before the modes on the data's side "
+    "were searched. Centre and scale the data, or widen the prior"
+)
+
 
 class Findings(NamedTuple):
     """What the search found.
@@ -110,6 +115,7 @@ def _search(
 ) -> Findings:
     scale = robust_scale(np.nan_to_num(draws))[1]
     ends = _optima(target, posterior, draws, scale, effort, rng, budget)
+    problems = [UNFINISHED] if not budget.left and _has_better_fit(target, ends) else []
     for round_ in range(1, Search.ROUNDS + 1):
         before, top = _best(ends), ends.x[ends.log_density.argmax()]
         others, grids = scan(target, top, draws, rng, budget)
@@ -135,7 +141,6 @@ def _search(
         if not budget.left or not (is_rising or is_patient):
             break
 
-    problems = []
     # In a large model's funnels the optimiser never stops rising. Such points are weighed later.
     if is_rising and (grids or (_unseen(target, census) > 0.5 and not target.suits_annealing)):
         problems.append("the search was still finding higher modes when its budget ended")
@@ -163,6 +168,15 @@ def _search(
 
 def _best(ends: Optima) -> float:
     return ends.log_density[ends.converged].max(initial=-np.inf)
+
+
+def _has_better_fit(target: Target, ends: Optima) -> bool:
+    """Whether a lower mode has a far higher likelihood. Rounds go on from the highest only."""
+    if not ends.converged.any():
+        return False
+    modes = target.at(ends.x[ends.converged])
+    lead = modes.log_likelihood.max() - modes.log_likelihood[modes.log_density().argmax()]
+    return bool(lead > Search.ABOVE_TEMPERING + target.dim)
 
 
 def _census(

@@ -7,6 +7,7 @@ import pytest
 
 import pymc_bma as bma
 from pymc_bma.engine.mode_search import weak_prior
+from pymc_bma.marginalize import estimate
 from tests.cases.everyday import black_box, noise, wave
 from tests.cases.quadrature import Prior, curve, integers
 
@@ -65,3 +66,11 @@ def test_the_mode_on_the_side_of_the_data_is_found(name):
 def test_more_than_a_few_lags_are_swept_too(monkeypatch):
     monkeypatch.setattr(weak_prior, "_FEW_INTEGERS", 0)  # Ten lags would take a minute.
     test_the_mode_on_the_side_of_the_data_is_found("six lags, with the slopes integrated out")
+
+
+def test_a_search_cut_short_on_the_side_of_the_data_is_reported(monkeypatch):
+    """A small budget stands in for thousands of rows."""
+    monkeypatch.setattr(estimate, "total_budget", lambda *_: 4e9)
+    model, _ = three_periods(np.random.default_rng(0))
+    with pytest.warns(match="the prior conflicts with the data"):
+        assert not bma.sample_evidence(model, random_seed=1, cores=1, progressbar=False).reliable
