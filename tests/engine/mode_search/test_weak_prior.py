@@ -72,5 +72,6 @@ def test_a_search_cut_short_on_the_side_of_the_data_is_reported(monkeypatch):
     """A small budget stands in for thousands of rows."""
     monkeypatch.setattr(estimate, "total_budget", lambda *_: 4e9)
     model, _ = three_periods(np.random.default_rng(0))
-    with pytest.warns(match="the prior conflicts with the data"):
-        assert not bma.sample_evidence(model, random_seed=1, cores=1, progressbar=False).reliable
+    fit = bma.sample_evidence(model, random_seed=1, cores=1, progressbar=False)
+    assert not fit.reliable
+    assert "the prior conflicts with the data" in str(fit.problems)
